@@ -1,0 +1,66 @@
+/*
+ * What a supervisor and a worker say to each other, over one stream socket.
+ *
+ * A frame is its kind (one byte), its payload's size (four bytes, big-endian) and the payload, which is one
+ * msgpack value unless the kind is raw. The supervisor sends a REQUEST, and the worker ends its answer with
+ * one REPLY or REFUSAL. After a REFUSAL the session is as it was and the worker goes on serving. Otherwise a
+ * worker is silent. Its standard output and error are pipes of their own, flushed before each REPLY.
+ *
+ *   op           the request's other fields           the reply's fields
+ *   run          code, inputs?, stdin?, functions?,   status (ok, error, exit), value, repr, error,
+ * exit_code, filename?, script?                   displays exec         argv, stdin? as run call         ref,
+ * args?, kwargs?, functions?      as run write_file   path, data, offset?                  size read_file
+ * path, offset?, length?               data, size (of the whole file) list_files   path? files: [{path, type,
+ * size, mode, modified}] remove_file  path                                 nothing save         save lost,
+ * variables; DATA and REUSE frames come first restore      nothing; DATA frames and END follow  lost,
+ * warnings inspect      nothing; DATA frames and END follow  hash_seed, variables, lost; builds no object
+ *
+ * Any request may carry `save`: {fresh, timeout}. After its REPLY (but not after a REFUSAL) the worker then
+ * answers as if `save` had been requested too, which spares a round trip. A snapshot is a run of chunks, each
+ * either new (DATA) or one of the snapshot that the worker last saved or restored (REUSE). `fresh` says that
+ * the supervisor does not hold that snapshot. `timeout` is how many seconds the supervisor will wait.
+ * A worker reads up to END even when it will refuse.
+ */
+#ifndef POLICY_FRAME_H
+#define POLICY_FRAME_H
+
+#include <signal.h>
+
+#include "policy/error.h"
+
+#define FRAME_HEADER_SIZE 5
+#define FRAME_MAX_DATA (1 * MIB)
+
+/* Sent to a worker whose time is up, which may answer with a TRACEBACK before it is killed. */
+#define FRAME_TRACEBACK_SIGNAL (SIGRTMAX - 1)
+
+enum frame_kind {
+    FRAME_READY = 1,  /* worker, once, when confined: {} */
+    FRAME_REQUEST,    /* supervisor: {op, ...} */
+    FRAME_REPLY,      /* worker: a map */
+    FRAME_REFUSAL,    /* worker: {code, message} */
+    FRAME_DATA,       /* either: raw, and not empty */
+    FRAME_END,        /* supervisor: raw and empty */
+    FRAME_REUSE,      /* worker: [first, count], in chunks */
+    FRAME_HOST_CALL,  /* worker: {id, name, args, kwargs} */
+    FRAME_HOST_REPLY, /* supervisor: {id, value} or {id, error: {type, message}} */
+    FRAME_TRACEBACK,  /* worker: raw text */
+    FRAME_KIND_END
+};
+
+struct frame {
+    enum frame_kind kind;
+    struct bytes payload;
+};
+
+const char *frame_name(enum frame_kind kind);
+void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], enum frame_kind kind, size_t size);
+/* Sets the kind and the payload's size. Refuses an unknown kind, and a size that the kind cannot have. */
+MUST_CHECK bool frame_read_header(const uint8_t header[FRAME_HEADER_SIZE], struct frame *frame,
+                                  struct error *error);
+/* Checks that a frame of this kind may have this size, and that its payload is the sort of value it carries.
+ */
+MUST_CHECK bool frame_check_size(const struct frame *frame, struct error *error);
+MUST_CHECK bool frame_check_payload(const struct frame *frame, struct error *error);
+
+#endif

@@ -1,0 +1,261 @@
+#include "policy/wire.h"
+
+#include "policy/utf8.h"
+
+enum {
+    FIRST_TYPED_TAG = 0xc0,
+    FIRST_SIGNED_TAG = 0xd0,
+    NEVER_USED_TAG = 0xc1
+};
+
+/* Tags 0xc0 to 0xdf: the type, how wide its number is, and the payload's size where the tag fixes it. */
+static const struct {
+    uint8_t type, width, fixed;
+} typed_tags[32] = {
+    {WIRE_NIL, 0, 0},   {WIRE_ABSENT, 0, 0}, {WIRE_BOOL, 0, 0}, {WIRE_BOOL, 0, 0},  {WIRE_BIN, 1, 0},
+    {WIRE_BIN, 2, 0},   {WIRE_BIN, 4, 0},    {WIRE_EXT, 1, 0},  {WIRE_EXT, 2, 0},   {WIRE_EXT, 4, 0},
+    {WIRE_FLOAT, 4, 0}, {WIRE_FLOAT, 8, 0},  {WIRE_INT, 1, 0},  {WIRE_INT, 2, 0},   {WIRE_INT, 4, 0},
+    {WIRE_INT, 8, 0},   {WIRE_INT, 1, 0},    {WIRE_INT, 2, 0},  {WIRE_INT, 4, 0},   {WIRE_INT, 8, 0},
+    {WIRE_EXT, 0, 1},   {WIRE_EXT, 0, 2},    {WIRE_EXT, 0, 4},  {WIRE_EXT, 0, 8},   {WIRE_EXT, 0, 16},
+    {WIRE_STR, 1, 0},   {WIRE_STR, 2, 0},    {WIRE_STR, 4, 0},  {WIRE_ARRAY, 2, 0}, {WIRE_ARRAY, 4, 0},
+    {WIRE_MAP, 2, 0},   {WIRE_MAP, 4, 0},
+};
+
+static void read_untyped_head(uint8_t tag, struct wire_token *token)
+{
+    if (tag < 0x80 || tag >= 0xe0)
+        *token = (struct wire_token){.type = WIRE_INT, .integer = tag < 0x80 ? tag : tag - 0x100};
+    else if (tag < 0xa0)
+        *token = (struct wire_token){.type = tag < 0x90 ? WIRE_MAP : WIRE_ARRAY, .count = tag & 0x0fU};
+    else
+        *token = (struct wire_token){.type = WIRE_STR, .payload.size = tag & 0x1fU};
+}
+
+static double float_of_bits(uint64_t bits, size_t width)
+{
+    union {
+        uint32_t bits;
+        float value;
+    } narrow = {(uint32_t)bits};
+    union {
+        uint64_t bits;
+        double value;
+    } wide = {bits};
+    return width == sizeof narrow ? narrow.value : wide.value;
+}
+
+/* Reads all of a token but its payload, whose size it sets. Returns the head's size, or 0 if it is not all
+ * there. */
+static size_t read_head(struct bytes input, struct wire_token *token)
+{
+    if (input.size == 0 || input.data[0] == NEVER_USED_TAG)
+        return 0;
+    uint8_t tag = input.data[0];
+    if (tag < FIRST_TYPED_TAG || tag >= 0xe0) {
+        read_untyped_head(tag, token);
+        return 1;
+    }
+
+    *token = (struct wire_token){.type = typed_tags[tag - FIRST_TYPED_TAG].type};
+    size_t width = typed_tags[tag - FIRST_TYPED_TAG].width;
+    size_t size = 1 + width + (token->type == WIRE_EXT ? 1 : 0);
+    if (input.size < size)
+        return 0;
+    bool negative = token->type == WIRE_INT && tag >= FIRST_SIGNED_TAG && input.data[1] >= 0x80;
+    uint64_t number = negative ? UINT64_MAX : typed_tags[tag - FIRST_TYPED_TAG].fixed;
+    for (size_t i = 1; i <= width; i++)
+        number = number << 8 | input.data[i];
+
+    switch (token->type) {
+    case WIRE_BOOL:
+        token->boolean = (tag & 1) != 0;
+        break;
+    case WIRE_INT:
+        token->unsigned_integer = number;
+        if (!negative && number > INT64_MAX)
+            token->type = WIRE_UINT;
+        break;
+    case WIRE_FLOAT:
+        token->real = float_of_bits(number, width);
+        break;
+    case WIRE_ARRAY:
+    case WIRE_MAP:
+        token->count = (uint32_t)number;
+        break;
+    case WIRE_EXT:
+        token->extension = (int8_t)input.data[size - 1];
+        token->payload.size = number;
+        break;
+    default:
+        token->payload.size = number;
+    }
+    return size;
+}
+
+bool wire_read_token(struct bytes *input, struct wire_token *token)
+{
+    size_t head = read_head(*input, token);
+    if (head == 0 || token->payload.size > input->size - head)
+        return false;
+    token->payload.data = input->data + head;
+    bytes_skip(input, head + token->payload.size);
+    return true;
+}
+
+static uint64_t children_of(const struct wire_token *token)
+{
+    if (token->type == WIRE_MAP)
+        return 2 * (uint64_t)token->count;
+    return token->type == WIRE_ARRAY ? token->count : 0;
+}
+
+static enum wire_progress scan_token(struct wire_scan *scan, struct bytes rest, struct error *error)
+{
+    struct wire_token token;
+    size_t head = read_head(rest, &token);
+    if (head == 0 && (rest.size == 0 || rest.data[0] != NEVER_USED_TAG))
+        return WIRE_PARTIAL;
+    if (head == 0) {
+        error_set(error, ERROR_BAD_MESSAGE, "byte %zu of the message is not msgpack", scan->size);
+        return WIRE_REFUSED;
+    }
+    /* Each child takes a byte at least, so a count alone can show that the message is too large. */
+    uint64_t children = children_of(&token);
+    if (scan->size + head + token.payload.size + children > WIRE_MAX_SIZE) {
+        error_set(error, ERROR_TOO_LARGE, "the message is larger than the limit of %d MiB",
+                  (int)(WIRE_MAX_SIZE / MIB));
+        return WIRE_REFUSED;
+    }
+    if (token.payload.size > rest.size - head)
+        return WIRE_PARTIAL;
+    if (token.type == WIRE_STR && !utf8_is_valid(bytes_of(rest.data + head, token.payload.size))) {
+        error_set(error, ERROR_BAD_MESSAGE, "the string at byte %zu of the message is not UTF-8", scan->size);
+        return WIRE_REFUSED;
+    }
+    if ((token.type == WIRE_ARRAY || token.type == WIRE_MAP) && scan->depth == WIRE_MAX_DEPTH) {
+        error_set(error, ERROR_TOO_LARGE, "the message is nested deeper than the limit of %d levels",
+                  WIRE_MAX_DEPTH);
+        return WIRE_REFUSED;
+    }
+
+    scan->size += head + token.payload.size;
+    if (children > 0)
+        scan->pending[scan->depth++] = (uint32_t)children;
+    else
+        while (scan->depth > 0 && --scan->pending[scan->depth - 1] == 0)
+            scan->depth--;
+    return WIRE_COMPLETE;
+}
+
+enum wire_progress wire_scan(struct wire_scan *scan, struct bytes stream, struct error *error)
+{
+    enum wire_progress progress;
+    do {
+        struct bytes rest = stream;
+        bytes_skip(&rest, scan->size);
+        progress = scan_token(scan, rest, error);
+    } while (progress == WIRE_COMPLETE && scan->depth > 0);
+    return progress;
+}
+
+bool wire_check(struct bytes message, struct error *error)
+{
+    struct wire_scan scan = {0};
+    enum wire_progress progress = wire_scan(&scan, message, error);
+    if (progress == WIRE_PARTIAL)
+        return error_set(error, ERROR_BAD_MESSAGE, "the message is cut short");
+    if (progress == WIRE_COMPLETE && scan.size != message.size)
+        return error_set(error, ERROR_BAD_MESSAGE, "the message has bytes after its end");
+    return progress == WIRE_COMPLETE;
+}
+
+static struct wire_token first_token(struct bytes value)
+{
+    struct wire_token token;
+    return wire_read_token(&value, &token) ? token : (struct wire_token){.type = WIRE_ABSENT};
+}
+
+enum wire_type wire_type_of(struct bytes value)
+{
+    return first_token(value).type;
+}
+
+bool wire_is_given(struct bytes value)
+{
+    return wire_type_of(value) > WIRE_NIL;
+}
+
+struct bytes wire_text(struct bytes value)
+{
+    struct wire_token token = first_token(value);
+    return token.type == WIRE_STR ? token.payload : BYTES_NONE;
+}
+
+struct bytes wire_data(struct bytes value)
+{
+    struct wire_token token = first_token(value);
+    return token.type == WIRE_STR || token.type == WIRE_BIN ? token.payload : BYTES_NONE;
+}
+
+bool wire_bool(struct bytes value, bool fallback)
+{
+    struct wire_token token = first_token(value);
+    return token.type == WIRE_BOOL ? token.boolean : fallback;
+}
+
+int64_t wire_int(struct bytes value, int64_t fallback)
+{
+    struct wire_token token = first_token(value);
+    return token.type == WIRE_INT ? token.integer : fallback;
+}
+
+double wire_number(struct bytes value, double fallback)
+{
+    struct wire_token token = first_token(value);
+    if (token.type == WIRE_INT)
+        return (double)token.integer;
+    return token.type == WIRE_FLOAT ? token.real : fallback;
+}
+
+struct wire_items wire_items_of(struct bytes container)
+{
+    struct wire_token token;
+    if (!wire_read_token(&container, &token))
+        return (struct wire_items){0};
+    return (struct wire_items){.rest = container, .left = children_of(&token)};
+}
+
+bool wire_next(struct wire_items *items, struct bytes *item)
+{
+    if (items->left == 0)
+        return false;
+    struct bytes start = items->rest;
+    for (uint64_t pending = 1; pending > 0; pending--) {
+        struct wire_token token;
+        if (!wire_read_token(&items->rest, &token))
+            return false;
+        pending += children_of(&token);
+    }
+    items->left--;
+    *item = bytes_head(start, start.size - items->rest.size);
+    return true;
+}
+
+bool wire_next_pair(struct wire_items *items, struct bytes *key, struct bytes *value)
+{
+    return wire_next(items, key) && wire_next(items, value);
+}
+
+struct bytes wire_get(struct bytes map, const char *key)
+{
+    if (wire_type_of(map) != WIRE_MAP)
+        return BYTES_NONE;
+    struct wire_items items = wire_items_of(map);
+    struct bytes wanted = bytes_of_string(key);
+    struct bytes name;
+    struct bytes value;
+    while (wire_next_pair(&items, &name, &value))
+        if (bytes_equal(wire_text(name), wanted))
+            return value;
+    return BYTES_NONE;
+}

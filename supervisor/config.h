@@ -1,0 +1,58 @@
+/* What the operator decides, from the command line and the configuration file. It outlives the service. */
+#ifndef SUPERVISOR_CONFIG_H
+#define SUPERVISOR_CONFIG_H
+
+#include <sys/types.h>
+
+#include "policy/limits.h"
+#include "policy/string_list.h"
+#include "policy/tier.h"
+
+/* What a template is started with. Paths are absolute. */
+struct profile {
+    char *name;
+    char *venv;                     /* or NULL */
+    struct string_list preloads;    /* module names */
+    struct string_list rules;       /* modules that add snapshot rules for a library's types */
+    struct string_list ro_binds;    /* host paths that sessions may read */
+    struct string_list environment; /* NAME=value */
+    struct limits limits;
+};
+
+struct tenant {
+    char *name; /* its key in the store */
+    const struct profile *profile;
+    bool is_operator; /* may raise limits and search any path, as the one who started cellkeep */
+    struct string_list search_roots; /* where any other tenant may search */
+    /* Quotas; 0 for none. */
+    uint64_t max_sessions; /* stored */
+    uint64_t max_storage;  /* bytes in the store */
+    uint64_t max_workers;  /* alive at once */
+    uint64_t max_running;  /* requests being served at once */
+    uint64_t max_queued;   /* requests waiting */
+};
+
+struct config {
+    char *store;  /* a folder or a postgresql:// URL; NULL if every session is temporary */
+    bool durable; /* each commit reaches the disk before its reply */
+    enum tier tier;
+    bool require_cgroups;   /* refuse to serve with only rlimits and a watchdog */
+    bool one_shot;          /* one command, then exit: keep no worker ready and import nothing ahead */
+    bool log_runs;          /* a line on standard error for each run */
+    unsigned ready_workers; /* for each template */
+    /* 0 for no limit. */
+    uint64_t memory_budget; /* bytes, for all live workers */
+    uint64_t max_running;   /* requests being served at once, for all tenants */
+    double idle_timeout;    /* seconds until an idle session is saved and its worker ended */
+    double session_ttl;     /* seconds until an unused session is deleted */
+    struct profile *profiles;
+    size_t profile_count;
+    struct tenant *tenants; /* one at least */
+    size_t tenant_count;
+};
+
+/* The defaults: one profile, and one tenant called "default" who is the operator. */
+MUST_CHECK bool config_init(struct config *config, struct error *error);
+void config_free(struct config *config);
+
+#endif

@@ -1,0 +1,84 @@
+/*
+ * Confined workers, as the rest of the supervisor sees them: processes to start, freeze, measure and end.
+ * Nothing here blocks the loop, and no event is delivered from inside a call.
+ */
+#ifndef SUPERVISOR_SANDBOX_SANDBOX_H
+#define SUPERVISOR_SANDBOX_SANDBOX_H
+
+#include <event2/event.h>
+
+#include "supervisor/config.h"
+
+/* What all sandboxes share: the tier, the compiled filter and cellkeep's own cgroups. */
+struct host;
+/* One template, started at once and again if it dies, and the workers that wait ready. */
+struct pool;
+struct sandbox;
+
+/* Call before any thread starts. Warns once on standard error if there is no cgroup to use. */
+MUST_CHECK struct host *host_open(struct event_base *loop, const struct config *config, struct error *error);
+/* After every pool is freed. Waits until each process has ended and each cgroup is removed. */
+void host_close(struct host *host);
+
+MUST_CHECK struct pool *pool_create(struct host *host, const struct profile *profile, uint32_t hash_seed,
+                                    struct error *error);
+/* After each of its sandboxes is freed. */
+void pool_free(struct pool *pool);
+
+struct sandbox_spec {
+    struct limits limits;                   /* memory, processes, disk and files are enforced here */
+    const struct string_list *search_paths; /* absolute host paths to show read-only as well; or NULL */
+};
+
+enum sandbox_cause {
+    SANDBOX_NOT_STARTED, /* `error` says why; no tenant code ran */
+    SANDBOX_EXITED,      /* `number` is the exit status */
+    SANDBOX_SIGNALLED,   /* `number` is the signal */
+    SANDBOX_OUT_OF_MEMORY
+};
+
+/* The word of the kernel and of the sandbox's init, never the worker's. */
+struct sandbox_end {
+    enum sandbox_cause cause;
+    int number;
+    struct error error;
+};
+
+struct sandbox_usage {
+    double cpu;      /* seconds, of all its processes since it started */
+    uint64_t memory; /* bytes now; after its end, the most that it held, where the kernel says */
+};
+
+/* The supervisor's ends: non-blocking, and closed by sandbox_free. */
+struct sandbox_streams {
+    int channel, stdout_pipe, stderr_pipe;
+};
+
+/* Each may free the sandbox. */
+struct sandbox_events {
+    /* The worker is confined, thawed, and its READY frame has been read. */
+    void (*ready)(void *context, struct sandbox_streams streams);
+    void (*frozen)(void *context);
+    /* The worker has ended, or never started. No event follows. */
+    void (*ended)(void *context, const struct sandbox_end *end);
+};
+
+/* Takes a ready worker that fits `spec`, or starts one. `spec` is copied. */
+MUST_CHECK struct sandbox *sandbox_start(struct pool *pool, const struct sandbox_spec *spec,
+                                         const struct sandbox_events *events, void *context,
+                                         struct error *error);
+/* Stops every process. True if that is confirmed already; otherwise `frozen` or `ended` follows. */
+MUST_CHECK bool sandbox_freeze(struct sandbox *sandbox);
+/* Undoes sandbox_freeze, confirmed or not. A sandbox that cannot be thawed is ended. */
+void sandbox_thaw(struct sandbox *sandbox);
+/* Sends FRAME_TRACEBACK_SIGNAL to the worker. */
+void sandbox_interrupt(struct sandbox *sandbox);
+/* Valid from `ready` until sandbox_free. */
+struct sandbox_usage sandbox_usage(struct sandbox *sandbox);
+/* From `ready` on: appends the two map entries python ("3.11.7") and isolation ({tier, layers}), as in force.
+ */
+void sandbox_describe(const struct sandbox *sandbox, struct buffer *out);
+/* Kills every process at once and delivers no more events. The rest of the teardown goes on behind. */
+void sandbox_free(struct sandbox *sandbox);
+
+#endif

@@ -1,0 +1,139 @@
+/*
+ * Where sessions are kept. A session is a list of generations, and a generation is a list of chunk ids; the
+ * store never looks inside a chunk. Any number of supervisors may share a store, and one at a time holds a
+ * session's lease. Every call blocks and belongs on the store's thread (queue.h). A call that fails changes
+ * nothing.
+ */
+#ifndef SUPERVISOR_STORE_STORE_H
+#define SUPERVISOR_STORE_STORE_H
+
+#include "policy/error.h"
+
+#define STORE_NEWEST (-1) /* as a generation */
+#define STORE_NEW_CHUNK 0 /* as a chunk id; real ids are positive */
+
+struct store;
+
+struct store_name {
+    const char *tenant, *session;
+};
+
+/* Chunk ids in a snapshot's order. The holder frees `ids`. */
+struct store_chunks {
+    int64_t *ids;
+    size_t count;
+};
+
+/* The right to change one session. */
+struct store_lease {
+    int64_t session_id;
+    int64_t fence;
+};
+
+/* `location` is a folder, made with mode 0700 if missing, or a postgresql:// URL. */
+MUST_CHECK struct store *store_open(const char *location, bool durable, struct error *error);
+/* Releases any lease still held. */
+void store_close(struct store *store);
+
+/* The hash seed of the tenant's new sessions: random, not 0, and the same ever after. */
+MUST_CHECK bool store_hash_seed(struct store *store, const char *tenant, uint32_t *seed, struct error *error);
+
+enum store_creation {
+    STORE_MUST_EXIST,
+    STORE_CREATE,          /* if missing, at generation 0 */
+    STORE_CREATE_ON_COMMIT /* if missing; unseen until a commit, and gone if the lease ends without one */
+};
+
+struct store_claim {
+    struct store_name name;
+    enum store_creation creation;
+    struct bytes settings; /* replace those stored, unless empty */
+    uint64_t max_sessions; /* ERROR_LIMIT rather than give the tenant more; 0 for no limit */
+};
+
+struct store_session {
+    struct store_lease lease;
+    bool created;
+    struct buffer settings; /* opaque here; the caller frees it */
+};
+
+/* ERROR_UNKNOWN_SESSION; ERROR_SESSION_BUSY, at once, if another supervisor holds it. */
+MUST_CHECK bool store_acquire(struct store *store, const struct store_claim *claim,
+                              struct store_session *session, struct error *error);
+MUST_CHECK bool store_configure(struct store *store, struct store_lease lease, struct bytes settings,
+                                struct error *error);
+/* Also drops chunks that were put and not committed, and marks the session as used now. */
+void store_release(struct store *store, struct store_lease lease);
+/* Erases the session and ends the lease. Its chunks are collected later. */
+MUST_CHECK bool store_delete(struct store *store, struct store_lease lease, struct error *error);
+
+/* Chunks that are not stored yet. */
+struct store_batch {
+    const struct bytes *chunks;
+    size_t count;
+};
+
+/* Stores chunks ahead of their generation, so that none waits in memory. Fills `ids`; adds to
+ * `*stored_bytes`. */
+MUST_CHECK bool store_put(struct store *store, struct store_lease lease, struct store_batch batch,
+                          int64_t *ids, uint64_t *stored_bytes, struct error *error);
+/* Drops the chunks that were put since the last commit. */
+void store_discard(struct store *store, struct store_lease lease);
+
+struct store_commit {
+    /* Ids of the newest generation or from store_put. Each STORE_NEW_CHUNK stands for the next chunk of
+     * `batch`, and is overwritten with its id. */
+    struct store_chunks chunks;
+    struct store_batch batch;
+    uint64_t size;         /* of the whole snapshot */
+    uint64_t stored_bytes; /* from store_put; the commit adds its own */
+    uint32_t hash_seed;
+    struct bytes code; /* what led to it, for the history */
+    const char *status;
+    struct bytes variables; /* opaque here */
+    struct bytes lost;      /* opaque here */
+    uint64_t keep;          /* older generations than the newest `keep` go */
+    uint64_t max_storage;   /* ERROR_LIMIT rather than let the tenant's chunks pass it; 0 for no limit */
+};
+
+/* Adds a generation in one transaction. ERROR_LEASE_LOST if another supervisor has taken the session. */
+MUST_CHECK bool store_commit(struct store *store, struct store_lease lease, struct store_commit *commit,
+                             int64_t *generation, struct error *error);
+/* Adds a generation that holds what `target` held. */
+MUST_CHECK bool store_rewind(struct store *store, struct store_lease lease, int64_t target, uint64_t keep,
+                             struct error *error);
+/* Makes the session `copy`, with the source's settings and, under the same number, that generation. Stores no
+ * chunk. */
+MUST_CHECK bool store_fork(struct store *store, struct store_name source, int64_t generation,
+                           const char *copy, uint64_t max_sessions, struct error *error);
+
+/* Generation 0 always exists, and has no chunks and the tenant's hash seed. */
+struct store_generation {
+    int64_t session_id;
+    int64_t number;
+    uint64_t size;
+    uint32_t hash_seed;
+    struct store_chunks chunks;
+    struct buffer variables, lost;
+};
+
+/* Readers need no lease. ERROR_UNKNOWN_SESSION; ERROR_UNKNOWN_GENERATION, naming those that there are. */
+MUST_CHECK bool store_read_generation(struct store *store, struct store_name name, int64_t number,
+                                      struct store_generation *generation, struct error *error);
+void store_generation_free(struct store_generation *generation);
+/* Appends one chunk as it was given. ERROR_STORE_DAMAGED if it is missing or fails its checksum. */
+MUST_CHECK bool store_read_chunk(struct store *store, int64_t session_id, int64_t chunk_id,
+                                 struct buffer *out, struct error *error);
+
+/* Appends an array, oldest first, of {generation, time, code, status, size, bytes}. Times are Unix seconds.
+ */
+MUST_CHECK bool store_pack_history(struct store *store, struct store_name name, struct buffer *out,
+                                   struct error *error);
+/* Appends an array, by name, of {session, generation, size, created, updated}. */
+MUST_CHECK bool store_pack_sessions(struct store *store, const char *tenant, struct buffer *out,
+                                    struct error *error);
+
+/* Deletes a bounded number of sessions that nobody holds and that were last used over `age` seconds ago. */
+MUST_CHECK bool store_expire(struct store *store, double age, struct error *error);
+
+#endif

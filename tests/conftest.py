@@ -1,0 +1,20 @@
+import pytest
+
+from support.rpc import Server
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def server(store):
+    with Server(store) as running:
+        yield running
+        assert running.stop() == 0
+
+
+@pytest.fixture
+def session(server):
+    return server.open("test")

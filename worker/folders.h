@@ -1,0 +1,16 @@
+/* The folders that a session can write and that its snapshot holds. Set while the worker is being confined.
+ */
+#ifndef WORKER_FOLDERS_H
+#define WORKER_FOLDERS_H
+
+enum folder {
+    FOLDER_WORKSPACE, /* where a session starts */
+    FOLDER_TMP,
+    FOLDER_STAGED, /* packages that `call` brought in */
+    FOLDER_COUNT
+};
+
+/* /workspace, /tmp and /staged, except in the tiers that have no mount namespace. */
+extern const char *folder_paths[FOLDER_COUNT];
+
+#endif

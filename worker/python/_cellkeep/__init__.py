@@ -1,0 +1,9 @@
+"""The parts of the worker that are written in Python. They are compiled into it and never enter `__main__`."""
+
+
+class Refusal(Exception):
+    """Ends a request with one of the protocol's error codes. The session must be as it was."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

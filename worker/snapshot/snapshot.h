@@ -1,0 +1,30 @@
+/* Saving and restoring a session. docs/snapshot-format.md specifies the stream. */
+#ifndef WORKER_SNAPSHOT_SNAPSHOT_H
+#define WORKER_SNAPSHOT_SNAPSHOT_H
+
+#include "worker/operation.h"
+
+#include "worker/runtime/runtime.h"
+
+/* In the template, in this order: before Py_Initialize; before the preloads; after them, before gc.freeze().
+ */
+MUST_CHECK bool snapshot_register(struct error *error);
+MUST_CHECK bool snapshot_prepare(const struct runtime_config *config, struct error *error);
+MUST_CHECK bool snapshot_settle(const struct runtime_config *config, struct error *error);
+/* In a new worker, last before it serves: what the process holds now is the empty session. */
+MUST_CHECK bool snapshot_after_fork(struct error *error);
+
+/*
+ * A dict (borrowed) in which the rest of the worker keeps what belongs to the session but not to its
+ * namespace. It is saved with the graph, and a restore fills this same dict. In Python it is
+ * `_cellkeep_snapshot.extras`.
+ */
+PyObject *snapshot_extras(void);
+
+/* Takes the request's `save` map. */
+operation snapshot_save;
+/* Only in a worker that has served nothing else. After a refusal the supervisor ends the worker. */
+operation snapshot_restore;
+operation snapshot_inspect;
+
+#endif
