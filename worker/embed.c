@@ -1,5 +1,7 @@
 #include "worker/embed.h"
 
+#define DEFAULT_RECURSION_LIMIT 1000
+
 PyObject *embed_lookup(const char *module, const char *attribute)
 {
     AUTO_DECREF PyObject *name = PyUnicode_FromString(module);
@@ -20,6 +22,40 @@ PyObject *embed_call(const char *module, const char *function, const char *forma
     va_end(list);
     AUTO_DECREF PyObject *callable = arguments != NULL ? embed_lookup(module, function) : NULL;
     return callable != NULL ? PyObject_CallObject(callable, arguments) : NULL;
+}
+
+int embed_allow_recursion(void)
+{
+    int limit = Py_GetRecursionLimit();
+    if (limit < DEFAULT_RECURSION_LIMIT)
+        Py_SetRecursionLimit(DEFAULT_RECURSION_LIMIT);
+    return limit;
+}
+
+void embed_restore_recursion(int limit)
+{
+    if (limit < DEFAULT_RECURSION_LIMIT)
+        Py_SetRecursionLimit(limit);
+}
+
+PyObject *embed_call_shielded(const char *module, const char *function, const char *format, ...)
+{
+    /* Found at start-up and kept, as a session can empty sys.modules. */
+    static PyObject *shield;
+    if (shield == NULL && (shield = embed_lookup("_cellkeep.shield", "call")) == NULL)
+        return NULL;
+    va_list list;
+    va_start(list, format);
+    AUTO_DECREF PyObject *arguments = Py_VaBuildValue(format, list);
+    va_end(list);
+    if (arguments == NULL)
+        return NULL;
+    int limit = embed_allow_recursion();
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    PyObject *result = PyObject_CallFunction(shield, "ssO", module, function, arguments);
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    embed_restore_recursion(limit);
+    return result;
 }
 
 PyObject *embed_take_exception(void)
@@ -44,8 +80,7 @@ static struct bytes text_of(PyObject *object, PyObject **owner)
     AUTO_DECREF PyObject *text = object != NULL ? PyObject_Str(object) : NULL;
     *owner = text != NULL ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
     PyErr_Clear();
-    return *owner != NULL ? bytes_of(PyBytes_AS_STRING(*owner), (size_t)PyBytes_GET_SIZE(*owner))
-                          : BYTES_NONE;
+    return *owner != NULL ? embed_bytes(*owner) : BYTES_NONE;
 }
 
 bool embed_fail(struct error *error, enum error_code code)

@@ -14,6 +14,19 @@ static inline void embed_release(PyObject **object)
     Py_XDECREF(*object);
 }
 
+/* The contents of a bytes object. */
+static inline struct bytes embed_bytes(PyObject *bytes)
+{
+    return bytes_of(PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes));
+}
+
+/* An interned str for a literal, made once: borrowed, or NULL with an exception set. */
+#define EMBED_NAME(literal)                                                             \
+    __extension__({                                                                     \
+        static PyObject *interned;                                                      \
+        interned != NULL ? interned : (interned = PyUnicode_InternFromString(literal)); \
+    })
+
 /* The `_cellkeep` package, compiled in from worker/python by freeze.py. */
 extern const struct _frozen embed_frozen_modules[];
 
@@ -22,6 +35,12 @@ MUST_CHECK PyObject *embed_lookup(const char *module, const char *attribute);
 /* Calls `module.function` with the arguments that Py_BuildValue makes of `format`, which must give a tuple.
  */
 MUST_CHECK PyObject *embed_call(const char *module, const char *function, const char *format, ...);
+/* As embed_call, but safe from what a session has done to builtins, sys.path, tracing and the recursion
+ * limit. */
+MUST_CHECK PyObject *embed_call_shielded(const char *module, const char *function, const char *format, ...);
+/* Raises the recursion limit to the default if it is below. Give the result to embed_restore_recursion. */
+MUST_CHECK int embed_allow_recursion(void);
+void embed_restore_recursion(int limit);
 /* Takes the current exception, normalised and with its traceback: a new reference, or NULL if there is none.
  */
 PyObject *embed_take_exception(void);

@@ -29,7 +29,9 @@ def link_flags() -> str:
 
 def main() -> None:
     if not (3, 11) <= sys.version_info[:2] <= (3, 14) or setting("Py_GIL_DISABLED"):
-        sys.exit(f"cellkeep needs CPython 3.11 to 3.14 with the GIL, not {sys.version}; choose one with make PYTHON=...")
+        sys.exit(
+            f"cellkeep needs CPython 3.11 to 3.14 with the GIL, not {sys.version}; choose one with make PYTHON=..."
+        )
     executable = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     print(f"PYTHON_EXECUTABLE := {executable}")
     print(f"PYTHON_CFLAGS := -isystem {setting('INCLUDEPY')} -DPYTHON_EXECUTABLE='\"{executable}\"'")

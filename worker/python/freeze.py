@@ -14,7 +14,9 @@ def main() -> None:
         name = ".".join((path.parent if is_package else path.with_suffix("")).relative_to(ROOT).parts)
         code = marshal.dumps(compile(path.read_bytes(), f"<frozen {name}>", "exec", dont_inherit=True))
         print(f"static const unsigned char code_{number}[] = {{{','.join(map(str, code))}}};")
-        entries.append(f'{{.name = "{name}", .code = code_{number}, .size = {len(code)}, .is_package = {is_package:d}}}')
+        entries.append(
+            f'{{.name = "{name}", .code = code_{number}, .size = {len(code)}, .is_package = {is_package:d}}}'
+        )
     print(f"const struct _frozen embed_frozen_modules[] = {{{', '.join(entries)}, {{0}}}};")
 
 

@@ -7,3 +7,9 @@ class Refusal(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class HostError(Exception):
+    """A host function failed. `type` is the name of the exception that it raised. Sessions have it as a builtin."""
+
+    type = "HostError"

@@ -1,0 +1,28 @@
+"""The event loop that top-level `await` runs on. It is kept, so tasks go on in the next run that awaits."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def runner() -> Callable[[Coroutine[Any, Any, Any]], Any]:
+    global _loop
+    if _loop is None or _loop.is_closed():
+        _loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(_loop)
+    return _run
+
+
+def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    assert _loop is not None
+    # A task works on a copy of the context, but what a run sets must hold in the next.
+    context = contextvars.copy_context()
+    task = _loop.create_task(coroutine, context=context)
+    try:
+        return _loop.run_until_complete(task)
+    finally:
+        for variable, value in context.items():
+            variable.set(value)

@@ -1,0 +1,131 @@
+"""A result's `displays`: matplotlib's figures, and the rich forms of the last value."""
+
+import io
+import sys
+
+from _cellkeep_runtime import shown
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+    from typing import Any
+
+_METHODS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_latex_": "text/latex",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_png_": "image/png",
+    "_repr_jpeg_": "image/jpeg",
+    "_repr_pdf_": "application/pdf",
+    "_repr_json_": "application/json",
+    "_repr_javascript_": "application/javascript",
+}
+_DEEPEST = 100
+
+
+def _note(text: str) -> None:
+    print(f"cellkeep: {text}", file=sys.stderr)
+
+
+def _unchanged(figure: "Any", _: bool) -> None:
+    """Stays a figure's `stale_callback` until the figure changes. Its `stale` will not do: any drawing clears it."""
+    figure.stale_callback = None
+
+
+def _show(figure: "Any", *, even_unchanged: bool = False) -> None:
+    from binascii import crc32
+
+    if figure.stale_callback is _unchanged and not even_unchanged:
+        return
+    image = io.BytesIO()
+    try:
+        figure.savefig(image, format="png", bbox_inches="tight")
+    except Exception as failure:
+        _note(f"a figure could not be drawn: {type(failure).__name__}: {failure}")
+    else:
+        # Kept on the figure, so that it goes through a snapshot.
+        digest = image.tell(), crc32(image.getvalue())
+        display = {"image/png": image.getvalue()}
+        if (even_unchanged and display not in shown()) or digest != getattr(figure, "_cellkeep_digest", None):
+            shown().append(display)
+        figure._cellkeep_digest = digest
+    figure.stale_callback = _unchanged
+
+
+def _show_open_figures() -> None:
+    if helpers := sys.modules.get("matplotlib._pylab_helpers"):
+        for manager in sorted(helpers.Gcf.get_all_fig_managers(), key=lambda manager: manager.num):
+            if len(manager.canvas.figure.get_children()) > 1:  # more than its background
+                _show(manager.canvas.figure)
+
+
+def _manager_show(manager: "Any") -> None:
+    _show(manager.canvas.figure)
+
+
+def _pyplot_show(_: type, *, block: bool | None = None) -> None:
+    """As in a notebook, or once a window is closed, the next plot starts a new figure."""
+    _show_open_figures()
+    if block is not False:
+        sys.modules["matplotlib._pylab_helpers"].Gcf.destroy_all()
+
+
+def capture_show(backend_bases: "ModuleType") -> None:
+    backend_bases.FigureManagerBase.show = _manager_show
+    backend_bases.FigureManagerBase.pyplot_show = classmethod(_pyplot_show)
+
+
+def _size(data: object, depth: int = 0) -> int:
+    """No less than the encoded size. TypeError for what JSON and msgpack do not both have, bytes apart."""
+    if type(data) is str:
+        return len(data.encode()) + 9
+    if type(data) is bytes:
+        return len(data) + 9
+    if data is None or type(data) in (bool, int, float):
+        return 9
+    if depth < _DEEPEST and (type(data) is list or type(data) is tuple):
+        return 11 + sum(_size(item, depth + 1) for item in data)
+    if depth < _DEEPEST and type(data) is dict:
+        return 5 + sum(_size(key, depth + 1) + _size(item, depth + 1) for key, item in data.items())
+    raise TypeError
+
+
+def _ask(value: object, method: str, **arguments: None) -> "Any":
+    """What a display method gives, without its metadata. One that fails gives nothing."""
+    try:
+        # On the type, as some objects claim to have every attribute.
+        data = getattr(value, method)(**arguments) if hasattr(type(value), method) else None
+        data = data[0] if isinstance(data, tuple) else data
+        data = str.__str__(data) if isinstance(data, str) else data
+        _size(data)
+    except BaseException:
+        return None
+    return data
+
+
+def _rich_forms(value: object) -> "dict[str, Any]":
+    bundle = _ask(value, "_repr_mimebundle_", include=None, exclude=None)
+    forms = {kind: data for kind, data in bundle.items() if type(kind) is str} if type(bundle) is dict else {}
+    for method, kind in _METHODS.items():
+        if kind not in forms and (data := _ask(value, method)) is not None:
+            forms[kind] = data
+    return forms
+
+
+def collect(value: object, room: int) -> "list[dict[str, Any]]":
+    _show_open_figures()
+    figures = sys.modules.get("matplotlib.figure")
+    if figures is not None and issubclass(type(value), figures.Figure):
+        _show(value, even_unchanged=True)
+    elif not isinstance(value, type) and (forms := _rich_forms(value)):
+        shown().append(forms)
+    displays = []
+    for display in shown():
+        if (size := _size(display)) < room:
+            displays.append(display)
+            room -= size
+        else:
+            _note(f"a display of {size} bytes was left out of the result, which has no room for it")
+    shown().clear()
+    return displays

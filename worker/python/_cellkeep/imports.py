@@ -1,0 +1,101 @@
+"""The two finders that the worker adds to the import system: one asked first, and one last."""
+
+import sys
+from _frozen_importlib_external import FileFinder, PathFinder
+
+from _cellkeep_runtime import folders
+
+from _cellkeep import shield, sources
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+__builtins__ = shield.ORIGINAL_BUILTINS
+
+# The lines of code in .pth files that have yet to run, each with its folder.
+site_hooks: list[tuple[str, str]] = []
+
+
+def run_site_hooks() -> None:
+    pending = site_hooks.copy()
+    site_hooks.clear()
+    # The session's own folders stay out of reach, or a sitecustomize.py in one would run.
+    own = [entry for entry in sys.path if not str(entry).startswith("/") or _is_writable(entry)]
+    before = sys.path.copy()
+    sys.path[:] = [entry for entry in before if entry not in own]
+    for sitedir, line in pending:  # noqa: B007 (setuptools' hooks read `sitedir` from this frame)
+        try:
+            exec(line)
+        except Exception as failure:
+            print(f"cellkeep: a .pth file failed: {failure!r}", file=sys.stderr)
+    sys.path[:] = before + [entry for entry in sys.path if entry not in before]
+
+
+def _is_writable(path: str) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders())) and not path.startswith(
+        sys.prefix
+    )
+
+
+def _capture_figures(module: "ModuleType") -> None:
+    shield.call("_cellkeep.displays", "capture_show", (module,))
+
+
+_AFTER_IMPORT: "dict[str, Callable[[ModuleType], None]]" = {
+    "linecache": sources.attach,
+    "matplotlib.backend_bases": _capture_figures,
+}
+
+
+def _follow(loader: "Any", action: "Callable[[ModuleType], None]") -> None:
+    def exec_module(module: "ModuleType") -> None:
+        del loader.exec_module
+        loader.exec_module(module)
+        action(module)
+
+    loader.exec_module = exec_module
+
+
+class FirstFinder:
+    """Finds nothing itself. It runs the .pth hooks before the first import that could need them, and adapts
+    a few modules as they load."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+        is_standard = name in sys.stdlib_module_names and name != "distutils"
+        if site_hooks and path is None and not is_standard and not name.startswith("_cellkeep"):
+            # Jython's `org` is tried by copy and pickle.
+            if name == "org":
+                return None
+            run_site_hooks()
+        elif name not in _AFTER_IMPORT:
+            return None
+        for finder in sys.meta_path.copy():
+            if finder is not cls and (spec := finder.find_spec(name, path, target)) is not None:
+                if name in _AFTER_IMPORT and (spec.origin or "").endswith(".py"):
+                    _follow(spec.loader, _AFTER_IMPORT[name])
+                return spec
+        return None
+
+
+class LastFinder:
+    """Looks again with fresh listings. importlib trusts a folder's time, which moves only once a clock tick."""
+
+    @classmethod
+    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+        for entry, finder in sys.path_importer_cache.copy().items():
+            if finder is None:
+                del sys.path_importer_cache[entry]
+            elif isinstance(finder, FileFinder) and _is_writable(finder.path):
+                finder.invalidate_caches()
+        return PathFinder.find_spec(name, path, target)
+
+
+def install() -> None:
+    sys.meta_path[:] = [FirstFinder, *sys.meta_path, LastFinder]
+    if "linecache" in sys.modules:
+        sources.attach(sys.modules["linecache"])

@@ -1,0 +1,122 @@
+"""Sets the interpreter up in the template, and renews it in each fork. Every worker pays for what this imports."""
+
+import builtins
+import gc
+import os
+import site
+import sys
+
+from _cellkeep import HostError, Refusal, imports, shield
+
+# What a run may need, and is worth having in a template that many workers share.
+_AHEAD = ("displays", "files", "host", "reprs", "script", "tracebacks")
+
+installed_path: list[str] = []
+
+
+def _read_venv(venv: str) -> dict[str, str]:
+    try:
+        with open(f"{venv}/pyvenv.cfg", encoding="utf-8", errors="replace") as file:
+            pairs = [line.partition("=") for line in file]
+    except OSError as failure:
+        raise Refusal("usage", f"{venv} is not a virtualenv: pyvenv.cfg: {failure.strerror}") from None
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
+def _enter_venv(venv: str) -> list[str]:
+    """Returns the prefixes whose packages the virtualenv offers."""
+    settings = _read_venv(venv)
+    ours = "{}.{}".format(*sys.version_info)
+    theirs = ".".join(settings.get("version", settings.get("version_info", ours)).split(".")[:2])
+    if theirs != ours:
+        raise Refusal(
+            "usage",
+            f"the virtualenv {venv} is for Python {theirs}, and this cellkeep embeds Python {ours}; "
+            f"make one with {sys.executable} -m venv, or build cellkeep with make PYTHON={venv}/bin/python",
+        )
+    if not os.path.isdir(f"{venv}/lib/python{ours}/site-packages"):
+        raise Refusal("usage", f"{venv} is not a virtualenv of Python {ours}: it has no lib/python{ours}")
+    sys.prefix = sys.exec_prefix = venv
+    sys.executable = f"{venv}/bin/python"
+    shares_base = settings.get("include-system-site-packages", "").lower() == "true"
+    return [venv, sys.base_prefix] if shares_base else [venv]
+
+
+def _add_site_folder(folder: str) -> None:
+    """As site.addsitedir, but the code in .pth files is only noted: it can take longer than all the rest."""
+    sys.path.append(folder)
+    for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth") and name[0] != "."):
+        try:
+            with open(f"{folder}/{name}", encoding="utf-8", errors="replace") as file:
+                lines = file.read().removeprefix("\ufeff").splitlines()
+        except OSError:
+            continue
+        for line in lines:
+            if line.startswith(("import ", "import\t")):
+                imports.site_hooks.append((folder, line))
+            elif line.strip() and not line.startswith("#"):
+                path = os.path.normpath(os.path.join(folder, line.rstrip()))
+                if path not in sys.path and os.path.exists(path):
+                    sys.path.append(path)
+
+
+def configure(venv: bytes | None, warm: bool) -> None:
+    if venv is not None:
+        site.PREFIXES = _enter_venv(os.path.abspath(os.fsdecode(venv)))
+    site.ENABLE_USER_SITE = False
+    for folder in site.getsitepackages():
+        if folder not in sys.path and os.path.isdir(folder):
+            _add_site_folder(folder)
+    imports.site_hooks.append(("", "import site; site.execsitecustomize()"))
+    installed_path.extend(path for path in sys.path if path not in shield.standard_path)
+    site.setquit()
+    site.setcopyright()
+    site.sethelper()
+    vars(builtins)["HostError"] = HostError
+    imports.install()
+    if warm:
+        imports.run_site_hooks()
+        for name in _AHEAD:
+            __import__(f"_cellkeep.{name}")
+
+
+def preload(name: bytes) -> None:
+    try:
+        __import__(os.fsdecode(name))
+    except (Exception, SystemExit) as failure:
+        advice = (
+            "; name a virtualenv that has it with --venv" if isinstance(failure, ModuleNotFoundError) else ""
+        )
+        reason = f"{type(failure).__name__}: {failure}{advice}"
+        raise Refusal("usage", f"cannot preload {os.fsdecode(name)}: {reason}") from None
+
+
+def settle(warm: bool) -> None:
+    sys.path.insert(0, "")
+    if warm:
+        gc.collect()
+
+
+def paths() -> list[bytes]:
+    found = [sys.base_prefix, sys.base_exec_prefix, sys.prefix, *sys.path]
+    # A virtualenv may have been made by another installation of the same Python, which its `python` then needs.
+    found.append(os.path.dirname(os.path.dirname(os.path.realpath(sys.executable))))
+    return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
+
+
+def renew(home: bytes | None, temporary: bytes | None) -> None:
+    """Replaces what the template's forks must not share. `random` and `threading` see to themselves."""
+    for name, value in (b"HOME", home), (b"TMPDIR", temporary):
+        if value is not None and os.environb.get(name) != value:
+            os.environb[name] = value
+    modules = sys.modules
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "multiprocessing.process" in modules:
+        modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+    if "tempfile" in modules:
+        vars(modules["tempfile"])["tempdir"] = None
+    if "torch" in modules:
+        modules["torch"].seed()
+    if "sympy.core.random" in modules:
+        modules["sympy.core.random"].seed()

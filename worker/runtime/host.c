@@ -1,0 +1,230 @@
+/*
+ * Each caller sends its own frame. Then one of those who wait reads the channel for all, and hands each reply
+ * to its owner. Nobody holds the GIL while waiting, or takes it while holding the mutex.
+ */
+#include "worker/runtime/host.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+
+#include "worker/runtime/plain.h"
+
+#define URGENT_ATTEMPTS 50
+
+enum call_state {
+    CALL_WAITING,
+    CALL_ANSWERED,
+    CALL_ABANDONED
+};
+
+struct call {
+    int64_t id;
+    enum call_state state;
+    struct buffer reply;
+    LIST_ENTRY(call) link;
+};
+
+static struct {
+    /* Guarded by the GIL. */
+    struct channel *channel;
+    PyObject *offered; /* a list of names; NULL if no call may start */
+    int64_t last_id;
+    int wake; /* an eventfd that takes the reader out of poll */
+    /* Guarded by the mutex. */
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    LIST_HEAD(, call) calls;
+    bool reading, sending;
+    atomic_flag mid_frame; /* `sending` again, for the signal handler */
+} host = {
+    .wake = -1,
+    .mutex = PTHREAD_MUTEX_INITIALIZER,
+    .changed = PTHREAD_COND_INITIALIZER,
+    .mid_frame = ATOMIC_FLAG_INIT,
+};
+
+bool host_begin(struct channel *channel, struct bytes names, PyObject *globals, struct error *error)
+{
+    host.channel = channel;
+    if (wire_items_of(names).left == 0)
+        return true;
+    if (host.wake < 0 && (host.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return error_errno(error, ERROR_LIMIT, "cannot offer host functions");
+    AUTO_DECREF PyObject *offered = plain_unpack(names);
+    AUTO_DECREF PyObject *bound =
+        offered != NULL ? embed_call_shielded("_cellkeep.host", "bind", "(OO)", offered, globals) : NULL;
+    if (bound == NULL)
+        return embed_fail(error, ERROR_BAD_PARAMS);
+    host.offered = take_pointer(&offered);
+    return true;
+}
+
+/* The mutex is held, here and down to `await_reply`. */
+static void abandon_all(void)
+{
+    struct call *call;
+    LIST_FOREACH (call, &host.calls, link)
+        if (call->state == CALL_WAITING)
+            call->state = CALL_ABANDONED;
+    pthread_cond_broadcast(&host.changed);
+}
+
+static void send_call(struct call *call, struct bytes payload)
+{
+    while (host.sending && call->state == CALL_WAITING)
+        pthread_cond_wait(&host.changed, &host.mutex);
+    if (call->state != CALL_WAITING)
+        return;
+    host.sending = true;
+    pthread_mutex_unlock(&host.mutex);
+    while (atomic_flag_test_and_set(&host.mid_frame))
+        sched_yield();
+    struct error error;
+    bool sent = channel_send(host.channel, FRAME_HOST_CALL, payload, &error);
+    atomic_flag_clear(&host.mid_frame);
+    pthread_mutex_lock(&host.mutex);
+    host.sending = false;
+    if (!sent)
+        call->state = CALL_ABANDONED;
+    pthread_cond_broadcast(&host.changed);
+}
+
+static void deliver(struct bytes reply)
+{
+    int64_t id = wire_int(wire_get(reply, "id"), -1);
+    struct call *call;
+    LIST_FOREACH (call, &host.calls, link)
+        if (call->id == id && call->state == CALL_WAITING) {
+            buffer_append_bytes(&call->reply, reply);
+            call->state = CALL_ANSWERED;
+        }
+}
+
+/* False if a signal or host_end came first. */
+static bool wait_for_frame(void)
+{
+    if (host.channel->incoming.size > host.channel->consumed)
+        return true;
+    struct pollfd waits[] = {{.fd = host.channel->fd, .events = POLLIN}, {.fd = host.wake, .events = POLLIN}};
+    return poll(waits, COUNT_OF(waits), -1) > 0 && waits[1].revents == 0;
+}
+
+/* Returns early if a signal came, whose Python handler may want to raise. */
+static void await_reply(struct call *call)
+{
+    for (bool readable = true; readable && call->state == CALL_WAITING;) {
+        if (host.reading) {
+            pthread_cond_wait(&host.changed, &host.mutex);
+            continue;
+        }
+        host.reading = true;
+        pthread_mutex_unlock(&host.mutex);
+        struct frame frame;
+        struct error error;
+        readable = wait_for_frame();
+        bool received = readable && channel_receive(host.channel, &frame, &error);
+        pthread_mutex_lock(&host.mutex);
+        host.reading = false;
+        if (received && frame.kind == FRAME_HOST_REPLY)
+            deliver(frame.payload);
+        else if (readable)
+            abandon_all();
+        pthread_cond_broadcast(&host.changed);
+    }
+}
+
+/* False if a signal's handler raised. */
+static bool exchange(struct call *call, struct bytes payload)
+{
+    /* Listed before the GIL goes, so that host_end cannot miss it. */
+    pthread_mutex_lock(&host.mutex);
+    LIST_INSERT_HEAD(&host.calls, call, link);
+    bool interrupted = false;
+    for (bool sent = false; !interrupted && call->state == CALL_WAITING; sent = true) {
+        PyThreadState *thread = PyEval_SaveThread();
+        if (!sent)
+            send_call(call, payload);
+        await_reply(call);
+        pthread_mutex_unlock(&host.mutex);
+        PyEval_RestoreThread(thread);
+        interrupted = PyErr_CheckSignals() < 0;
+        pthread_mutex_lock(&host.mutex);
+    }
+    LIST_REMOVE(call, link);
+    pthread_mutex_unlock(&host.mutex);
+    return !interrupted;
+}
+
+static bool pack_call(struct buffer *out, int64_t id, PyObject *name, PyObject *args, PyObject *kwargs)
+{
+    AUTO_DECREF PyObject *call =
+        Py_BuildValue("{sLsOsOsO}", "id", (long long)id, "name", name, "args", args, "kwargs", kwargs);
+    return call != NULL && plain_pack(out, call, PLAIN_MAX_SIZE + 16 * MIB);
+}
+
+PyObject *host_call(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *name;
+    PyObject *args;
+    PyObject *kwargs;
+    if (!PyArg_ParseTuple(arguments, "UO!O!", &name, &PyList_Type, &args, &PyDict_Type, &kwargs))
+        return NULL;
+    struct call call = {.id = ++host.last_id};
+    AUTO_BUFFER struct buffer payload = {0};
+    if (!pack_call(&payload, call.id, name, args, kwargs))
+        return NULL;
+    if (host.offered == NULL || PySequence_Contains(host.offered, name) != 1)
+        return PyErr_Format(
+            PyExc_RuntimeError,
+            "the host function %R is not on offer: it can be called only by the session's own "
+            "process, during a run that names it in `functions`",
+            name);
+    bool finished = exchange(&call, buffer_bytes(&payload));
+    AUTO_BUFFER struct buffer reply = call.reply;
+    if (!finished)
+        return NULL;
+    if (call.state == CALL_ABANDONED)
+        return PyErr_Format(PyExc_RuntimeError, "the run ended before the host function %R returned", name);
+    return reply.failed ? PyErr_NoMemory() : plain_unpack(buffer_bytes(&reply));
+}
+
+void host_end(void)
+{
+    if (host.offered == NULL)
+        return;
+    Py_CLEAR(host.offered);
+    pthread_mutex_lock(&host.mutex);
+    abandon_all();
+    if (host.reading || host.sending) {
+        eventfd_t count;
+        eventfd_write(host.wake, 1);
+        while (host.reading || host.sending)
+            pthread_cond_wait(&host.changed, &host.mutex);
+        eventfd_read(host.wake, &count);
+    }
+    pthread_mutex_unlock(&host.mutex);
+}
+
+void host_send_urgently(enum frame_kind kind, struct bytes payload)
+{
+    for (int attempt = 0; attempt < URGENT_ATTEMPTS; attempt++) {
+        if (!atomic_flag_test_and_set(&host.mid_frame)) {
+            struct error error;
+            bool sent = channel_send(&(struct channel){.fd = host.channel->fd}, kind, payload, &error);
+            /* After part of a frame, nothing more may be written. */
+            if (sent)
+                atomic_flag_clear(&host.mid_frame);
+            return;
+        }
+        poll(NULL, 0, 1);
+    }
+}
+
+void host_disown(void)
+{
+    /* Not released, as the fork may have come from a thread without the GIL. */
+    host.offered = NULL;
+}

@@ -1,0 +1,22 @@
+/* Plain data, as docs/protocol.md defines it. Neither direction runs any Python code. */
+#ifndef WORKER_RUNTIME_PLAIN_H
+#define WORKER_RUNTIME_PLAIN_H
+
+#include "worker/embed.h"
+
+#include "policy/wire.h"
+
+/* What a frame may hold, so that the supervisor can still add a run's output and its own envelope. */
+#define PLAIN_MAX_SIZE (WIRE_MAX_SIZE - 17 * MIB)
+#define PLAIN_MAX_DEPTH (WIRE_MAX_DEPTH - 4)
+
+/*
+ * Appends `value`, unless `out` would pass `most` bytes. On failure `out` is as it was, and the exception is
+ * TypeError (a type that is not exactly a plain one), ValueError (too deep, as a cycle is), OverflowError
+ * (too large) or MemoryError.
+ */
+MUST_CHECK bool plain_pack(struct buffer *out, PyObject *value, size_t most);
+/* A new reference, or NULL with an exception set. `value` need not have been checked. */
+MUST_CHECK PyObject *plain_unpack(struct bytes value);
+
+#endif

@@ -1,0 +1,169 @@
+#include "worker/runtime/result.h"
+
+#include "worker/runtime/plain.h"
+
+#define LONGEST_REPR ((Py_ssize_t)(64 * KIB))
+#define DEEPEST_QUICK_REPR 50
+
+static void take_exit(struct result *result, PyObject *exception)
+{
+    result->exited = result->has_exit_code = true;
+    AUTO_DECREF PyObject *code = PyObject_GetAttrString(exception, "code");
+    if (code != NULL && PyLong_Check(code)) {
+        result->exit_code = PyLong_AsLong(code);
+    } else if (code != Py_None) {
+        PyErr_Clear();
+        PySys_FormatStderr("%S\n", code != NULL ? code : exception);
+        result->exit_code = 1;
+    }
+    PyErr_Clear();
+}
+
+void result_take_exception(struct result *result, bool script)
+{
+    AUTO_DECREF PyObject *exception = embed_take_exception();
+    if (PyErr_GivenExceptionMatches(exception, PyExc_SystemExit)) {
+        take_exit(result, exception);
+        return;
+    }
+    result->has_exit_code = script;
+    result->exit_code = 1;
+    result->error = embed_call_shielded("_cellkeep.tracebacks", "describe", "(Oi)", exception, script);
+    if (result->error != NULL)
+        return;
+    /* Out of memory or descriptors, most likely. */
+    PyErr_Clear();
+    const char *type = Py_TYPE(exception)->tp_name;
+    AUTO_DECREF PyObject *message = PyObject_Str(exception);
+    PyErr_Clear();
+    result->error =
+        Py_BuildValue("{sssNsN}", "type", type, "message", PyUnicode_FromFormat("%.1000V", message, ""),
+                      "traceback", PyUnicode_FromFormat("%s: %.1000V\n", type, message, ""));
+    PyErr_Clear();
+    if (result->error == NULL)
+        result->error = Py_NewRef(Py_None);
+}
+
+/* Takes from `budget` a lower bound on the length of the repr, and stops once that is spent. */
+static Py_ssize_t spend(PyObject *value, Py_ssize_t budget, int depth)
+{
+    if (PyUnicode_CheckExact(value) || PyBytes_CheckExact(value) || PyAnySet_CheckExact(value))
+        return budget - 1 - PyObject_Length(value);
+    if (depth == DEEPEST_QUICK_REPR)
+        return -1;
+    PyObject *key;
+    PyObject *item;
+    if (PyDict_CheckExact(value))
+        for (Py_ssize_t position = 0; budget >= 0 && PyDict_Next(value, &position, &key, &item);)
+            budget = spend(item, spend(key, budget, depth + 1), depth + 1);
+    if (PyList_CheckExact(value) || PyTuple_CheckExact(value))
+        for (Py_ssize_t i = 0; budget >= 0 && i < PySequence_Fast_GET_SIZE(value); i++)
+            budget = spend(PySequence_Fast_GET_ITEM(value, i), budget, depth + 1);
+    return budget - 1;
+}
+
+static PyObject *bounded_repr(PyObject *value)
+{
+    AUTO_DECREF PyObject *text =
+        spend(value, LONGEST_REPR, 0) >= 0
+            ? PyObject_Repr(value)
+            : embed_call_shielded("_cellkeep.reprs", "beginning", "(On)", value, LONGEST_REPR);
+    if (text == NULL) {
+        AUTO_DECREF PyObject *failure = embed_take_exception();
+        return PyUnicode_FromFormat("<%s object, whose repr raised %s>", Py_TYPE(value)->tp_name,
+                                    Py_TYPE(failure)->tp_name);
+    }
+    if (PyUnicode_GET_LENGTH(text) <= LONGEST_REPR)
+        return take_pointer(&text);
+    AUTO_DECREF PyObject *head = PyUnicode_Substring(text, 0, LONGEST_REPR);
+    return head != NULL ? PyUnicode_FromFormat("%U...", head) : NULL;
+}
+
+static void pack_repr(struct buffer *reply, PyObject *value)
+{
+    AUTO_DECREF PyObject *text = value != Py_None ? bounded_repr(value) : NULL;
+    AUTO_DECREF PyObject *encoded =
+        text != NULL ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
+    PyErr_Clear();
+    if (encoded != NULL)
+        wire_put_text(reply, embed_bytes(encoded));
+    else
+        wire_put_nil(reply);
+}
+
+PyObject *result_shown(void)
+{
+    static PyObject *shown;
+    return shown != NULL ? shown : (shown = PyList_New(0));
+}
+
+static bool has_figures(void)
+{
+    PyObject *helpers = PyDict_GetItem(PyImport_GetModuleDict(), EMBED_NAME("matplotlib._pylab_helpers"));
+    if (helpers == NULL)
+        return false;
+    AUTO_DECREF PyObject *registry = PyObject_GetAttr(helpers, EMBED_NAME("Gcf"));
+    AUTO_DECREF PyObject *open = registry != NULL ? PyObject_GetAttr(registry, EMBED_NAME("figs")) : NULL;
+    bool any = (open != NULL && PyObject_Length(open) > 0) || PyList_GET_SIZE(result_shown()) > 0;
+    PyErr_Clear();
+    return any;
+}
+
+/* The types that the interpreter defines, and their instances, have no display methods. */
+static bool may_have_displays(PyObject *value)
+{
+    return !PyType_Check(value) && PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE);
+}
+
+/* Says on standard error why the reply lacks something. */
+static void note_omission(const char *what)
+{
+    AUTO_DECREF PyObject *reason = embed_take_exception();
+    PySys_FormatStderr("cellkeep: %s was left out of the result: %S\n", what, reason);
+}
+
+static void pack_displays(struct buffer *reply, PyObject *value)
+{
+    if (may_have_displays(value) || has_figures()) {
+        AUTO_DECREF PyObject *displays =
+            embed_call_shielded("_cellkeep.displays", "collect", "(On)", value,
+                                (Py_ssize_t)PLAIN_MAX_SIZE - (Py_ssize_t)reply->size);
+        if (displays != NULL && plain_pack(reply, displays, PLAIN_MAX_SIZE))
+            return;
+        note_omission("`displays`");
+    }
+    wire_put_array(reply, 0);
+}
+
+static void pack_value(struct buffer *reply, PyObject *value)
+{
+    if (plain_pack(reply, value, PLAIN_MAX_SIZE))
+        return;
+    if (PyErr_ExceptionMatches(PyExc_TypeError))
+        PyErr_Clear();
+    else
+        note_omission("`value`");
+    wire_put_nil(reply);
+}
+
+void result_pack(struct buffer *reply, struct result *result)
+{
+    PyObject *value = result->value != NULL ? result->value : Py_None;
+    wire_put_map(reply, 6);
+    wire_field_string(reply, "status", result->error != NULL ? "error" : result->exited ? "exit" : "ok");
+    wire_put_string(reply, "exit_code");
+    if (result->has_exit_code)
+        wire_put_int(reply, result->exit_code);
+    else
+        wire_put_nil(reply);
+    wire_put_string(reply, "error");
+    pack_value(reply, result->error != NULL ? result->error : Py_None);
+    wire_put_string(reply, "repr");
+    pack_repr(reply, value);
+    wire_put_string(reply, "displays");
+    pack_displays(reply, value);
+    wire_put_string(reply, "value");
+    pack_value(reply, value);
+    Py_CLEAR(result->value);
+    Py_CLEAR(result->error);
+}

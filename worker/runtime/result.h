@@ -1,0 +1,23 @@
+/* How a run ended, and the reply that says so. */
+#ifndef WORKER_RUNTIME_RESULT_H
+#define WORKER_RUNTIME_RESULT_H
+
+#include "worker/embed.h"
+
+/* It owns its objects, and each may be NULL. All zeros is a run that ended well with no value. */
+struct result {
+    PyObject *value;
+    PyObject *error; /* {type, message, traceback} */
+    bool exited;     /* by sys.exit, or a command that failed */
+    bool has_exit_code;
+    long exit_code;
+};
+
+/* Takes the current exception as the run's end. For a script it also goes to standard error. */
+void result_take_exception(struct result *result, bool script);
+/* Appends the reply, running the session's `__repr__` and display methods. Leaves `result` empty. */
+void result_pack(struct buffer *reply, struct result *result);
+/* The list (borrowed) of figures that the session has shown during this run; NULL with an exception set. */
+PyObject *result_shown(void);
+
+#endif

@@ -1,0 +1,139 @@
+#include "worker/runtime/run.h"
+
+#include "worker/runtime/host.h"
+#include "worker/runtime/plain.h"
+#include "worker/runtime/source.h"
+#include "worker/runtime/stack.h"
+#include "worker/runtime/streams.h"
+
+static PyObject *globals; /* of `__main__` */
+static pid_t worker;
+
+bool run_start(struct error *error)
+{
+    globals = embed_lookup("__main__", "__dict__");
+    return (globals != NULL && result_shown() != NULL) || embed_fail(error, ERROR_INTERNAL);
+}
+
+void run_after_fork(void)
+{
+    worker = getpid();
+}
+
+void run_end_if_forked(const struct result *result)
+{
+    if (getpid() == worker)
+        return;
+    streams_flush();
+    _exit((int)(result->exit_code & 0xff));
+}
+
+static PyObject *unpack_inputs(struct bytes inputs, struct error *error)
+{
+    AUTO_DECREF PyObject *names = plain_unpack(inputs);
+    if (names == NULL) {
+        embed_fail(error, ERROR_BAD_PARAMS);
+        error_prefix(error, "inputs");
+        return NULL;
+    }
+    PyObject *name;
+    for (Py_ssize_t position = 0; PyDict_Check(names) && PyDict_Next(names, &position, &name, NULL);)
+        if (!PyUnicode_Check(name) || !PyUnicode_IsIdentifier(name)) {
+            PyErr_Format(PyExc_ValueError, "%.100R is not a Python name", name);
+            embed_fail(error, ERROR_BAD_PARAMS);
+            error_prefix(error, "inputs");
+            return NULL;
+        }
+    return take_pointer(&names);
+}
+
+/* All that can refuse the request. The names are bound last, so that a refusal changes nothing. */
+static bool begin(struct channel *channel, struct bytes request, struct error *error)
+{
+    AUTO_DECREF PyObject *inputs = unpack_inputs(wire_get(request, "inputs"), error);
+    if (inputs == NULL || !streams_renew(wire_data(wire_get(request, "stdin")), error) ||
+        !host_begin(channel, wire_get(request, "functions"), globals, error))
+        return false;
+    if (PyDict_Check(inputs) && PyDict_Update(globals, inputs) < 0) {
+        host_end();
+        return embed_fail(error, ERROR_NO_MEMORY);
+    }
+    return true;
+}
+
+static PyObject *await(PyObject *coroutine)
+{
+    AUTO_DECREF PyObject *runner = embed_call_shielded("_cellkeep.awaiting", "runner", "()");
+    if (runner == NULL)
+        return NULL;
+    stack_awaiting(coroutine);
+    PyObject *value = PyObject_CallOneArg(runner, coroutine);
+    stack_awaiting(NULL);
+    return value;
+}
+
+static PyObject *evaluate(PyObject *code)
+{
+    if (code == NULL)
+        Py_RETURN_NONE;
+    AUTO_DECREF PyObject *value = PyEval_EvalCode(code, globals, globals);
+    if (value != NULL && (((PyCodeObject *)code)->co_flags & CO_COROUTINE) != 0)
+        return await(value);
+    return take_pointer(&value);
+}
+
+static PyObject *evaluate_source(const struct source *source)
+{
+    AUTO_DECREF PyObject *done = evaluate(source->statements);
+    return done != NULL ? evaluate(source->expression) : NULL;
+}
+
+/* Code from a file sees its name in `__file__` and sys.argv. True if `__file__` has to go again. */
+static bool enter_file(PyObject *filename)
+{
+    if (PyUnicode_READ_CHAR(filename, 0) == '<' || PyDict_GetItem(globals, EMBED_NAME("__file__")) != NULL)
+        return false;
+    AUTO_DECREF PyObject *argv = Py_BuildValue("[O]", filename);
+    bool entered = argv != NULL && PySys_SetObject("argv", argv) == 0 &&
+                   PyDict_SetItem(globals, EMBED_NAME("__file__"), filename) == 0;
+    PyErr_Clear();
+    return entered;
+}
+
+static void end_script(struct result *result)
+{
+    AUTO_DECREF PyObject *done = embed_call_shielded("_cellkeep.script", "finish", "()");
+    PyErr_Clear();
+    result->has_exit_code = true;
+    result->exit_code &= 0xff;
+}
+
+/* `value` is what the session's code gave, or NULL if it raised. */
+static void finish(PyObject *value, bool script, struct buffer *reply)
+{
+    struct result result = {.value = value};
+    if (value == NULL)
+        result_take_exception(&result, script || getpid() != worker);
+    if (script)
+        end_script(&result);
+    run_end_if_forked(&result);
+    result_pack(reply, &result);
+    host_end();
+}
+
+bool run_code(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
+{
+    if (!begin(channel, request, error))
+        return false;
+    bool script = wire_bool(wire_get(request, "script"), false);
+    struct source source = {0};
+    stack_watch(true);
+    bool compiled = source_compile(&source, wire_get(request, "code"), wire_get(request, "filename"), script);
+    bool in_file = compiled && enter_file(source.filename);
+    finish(compiled ? evaluate_source(&source) : NULL, script, reply);
+    stack_watch(false);
+    if (in_file && PyDict_DelItem(globals, EMBED_NAME("__file__")) < 0)
+        PyErr_Clear();
+    source_release(&source);
+    return true;
+}

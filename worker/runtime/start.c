@@ -1,0 +1,152 @@
+/* Starting the interpreter in the template, and making a fork of it a session's own. */
+#include "worker/runtime/run.h"
+
+#include "policy/wire.h"
+#include "worker/folders.h"
+#include "worker/runtime/host.h"
+#include "worker/runtime/source.h"
+#include "worker/runtime/stack.h"
+#include "worker/runtime/streams.h"
+#include "worker/snapshot/snapshot.h"
+
+#define STARTUP "_cellkeep.startup"
+/* Where `no_site` is in sys.flags. */
+#define NO_SITE_FLAG 6
+
+static PyObject *get_folders(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_BuildValue("(NNN)", PyUnicode_DecodeFSDefault(folder_paths[FOLDER_WORKSPACE]),
+                         PyUnicode_DecodeFSDefault(folder_paths[FOLDER_TMP]),
+                         PyUnicode_DecodeFSDefault(folder_paths[FOLDER_STAGED]));
+}
+
+static PyObject *get_extras(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_NewRef(snapshot_extras());
+}
+
+static PyObject *get_shown(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_XNewRef(result_shown());
+}
+
+/* worker/python/_cellkeep_runtime.pyi describes it. */
+static PyObject *create_module(void)
+{
+    static PyMethodDef functions[] = {
+        {"folders", get_folders, METH_NOARGS, NULL},
+        {"extras", get_extras, METH_NOARGS, NULL},
+        {"shown", get_shown, METH_NOARGS, NULL},
+        {"host_call", host_call, METH_VARARGS, NULL},
+        {0},
+    };
+    static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_cellkeep_runtime",
+                                 .m_methods = functions};
+    return PyModuleDef_Init(&module);
+}
+
+static bool check_status(PyStatus status, struct error *error)
+{
+    return !PyStatus_Exception(status) ||
+           error_set(error, ERROR_WORKER_FAILED, "cannot start %s: %s", PYTHON_EXECUTABLE,
+                     status.err_msg != NULL ? status.err_msg : "it exited");
+}
+
+static bool initialise(uint32_t hash_seed, struct error *error)
+{
+    PyPreConfig early;
+    PyPreConfig_InitPythonConfig(&early);
+    early.utf8_mode = 1;
+    early.coerce_c_locale = 0;
+    if (!check_status(Py_PreInitialize(&early), error))
+        return false;
+
+    PyConfig config;
+    PyConfig_InitPythonConfig(&config);
+    config.parse_argv = 0;
+    config.site_import = 0; /* the startup module does that work, and puts off the slow part */
+    config.user_site_directory = 0;
+    config.write_bytecode = 0;
+    config.buffered_stdio = 1;
+    config.use_hash_seed = 1;
+    config.hash_seed = hash_seed;
+    bool started =
+        check_status(PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE), error) &&
+        check_status(Py_InitializeFromConfig(&config), error);
+    PyConfig_Clear(&config);
+    if (!started)
+        return false;
+    /* Otherwise multiprocessing would start its children with -S, and without the installed packages. */
+    PyObject *flags = PySys_GetObject("flags");
+    Py_DECREF(PyStructSequence_GetItem(flags, NO_SITE_FLAG));
+    PyStructSequence_SetItem(flags, NO_SITE_FLAG, PyLong_FromLong(0));
+    return true;
+}
+
+/* Takes what a call returned. */
+static bool succeeded(PyObject *result, struct error *error)
+{
+    Py_XDECREF(result);
+    return result != NULL || embed_fail(error, ERROR_WORKER_FAILED);
+}
+
+static bool preload(const struct string_list *modules, struct error *error)
+{
+    for (size_t i = 0; i < modules->count; i++)
+        if (!succeeded(embed_call(STARTUP, "preload", "(y)", modules->items[i]), error))
+            return false;
+    return true;
+}
+
+bool runtime_start(const struct runtime_config *config, struct error *error)
+{
+    PyImport_FrozenModules = embed_frozen_modules;
+    if (PyImport_AppendInittab("_cellkeep_runtime", create_module) < 0)
+        return error_no_memory(error);
+    if (!snapshot_register(error) || !initialise(config->hash_seed, error))
+        return false;
+    /* Start-up makes next to no garbage. */
+    PyGC_Disable();
+    bool started = streams_start(error) && run_start(error) &&
+                   succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
+                   snapshot_prepare(config, error) && preload(&config->preloads, error) &&
+                   (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
+                   succeeded(embed_call_shielded(STARTUP, "settle", "(i)", config->warm), error) &&
+                   snapshot_settle(config, error) && succeeded(embed_call("gc", "freeze", "()"), error);
+    PyGC_Enable();
+    streams_flush();
+    return started;
+}
+
+bool runtime_paths(struct string_list *paths, struct error *error)
+{
+    AUTO_DECREF PyObject *found = embed_call(STARTUP, "paths", "()");
+    if (found == NULL)
+        return embed_fail(error, ERROR_WORKER_FAILED);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(found); i++)
+        if (!string_list_add(paths, embed_bytes(PyList_GET_ITEM(found, i)), error))
+            return false;
+    return true;
+}
+
+const char *runtime_version(void)
+{
+    static char version[sizeof "255.255.255"];
+    snprintf(version, sizeof version, "%lu.%lu.%lu", Py_Version >> 24 & 0xff, Py_Version >> 16 & 0xff,
+             Py_Version >> 8 & 0xff);
+    return version;
+}
+
+bool runtime_after_fork(struct error *error)
+{
+    /* The template forked without telling Python, whose hooks for the child undo those for before the fork.
+     */
+    PyOS_BeforeFork();
+    PyOS_AfterFork_Child();
+    run_after_fork();
+    if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
+        return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
+    return streams_after_fork(error) && stack_after_fork(error) &&
+           succeeded(embed_call(STARTUP, "renew", "(yy)", getenv("HOME"), getenv("TMPDIR")), error) &&
+           snapshot_after_fork(error);
+}

@@ -1,0 +1,15 @@
+/* A session's standard streams: the descriptors, C's stdio and Python's objects. */
+#ifndef WORKER_RUNTIME_STREAMS_H
+#define WORKER_RUNTIME_STREAMS_H
+
+#include "worker/embed.h"
+
+/* In the template. */
+MUST_CHECK bool streams_start(struct error *error);
+/* Takes descriptors 0 to 2, as they are now, for the session's own. */
+MUST_CHECK bool streams_after_fork(struct error *error);
+/* Makes `input` all that descriptor 0 and sys.stdin hold, and opens again what the last run closed. */
+MUST_CHECK bool streams_renew(struct bytes input, struct error *error);
+void streams_flush(void);
+
+#endif
