@@ -50,6 +50,8 @@ struct wire_token {
 
 /* Takes one token off `input`. False, taking nothing, if it is cut short or is not msgpack. */
 MUST_CHECK bool wire_read_token(struct bytes *input, struct wire_token *token);
+/* Reads all of a token but its payload, whose size it sets. Returns the head's size, or 0 as above. */
+size_t wire_read_head(struct bytes input, struct wire_token *token);
 
 /* Finds where a message ends in a stream that arrives in pieces. All zeros starts a message. */
 struct wire_scan {

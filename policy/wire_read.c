@@ -44,9 +44,7 @@ static double float_of_bits(uint64_t bits, size_t width)
     return width == sizeof narrow ? narrow.value : wide.value;
 }
 
-/* Reads all of a token but its payload, whose size it sets. Returns the head's size, or 0 if it is not all
- * there. */
-static size_t read_head(struct bytes input, struct wire_token *token)
+size_t wire_read_head(struct bytes input, struct wire_token *token)
 {
     if (input.size == 0 || input.data[0] == NEVER_USED_TAG)
         return 0;
@@ -94,7 +92,7 @@ static size_t read_head(struct bytes input, struct wire_token *token)
 
 bool wire_read_token(struct bytes *input, struct wire_token *token)
 {
-    size_t head = read_head(*input, token);
+    size_t head = wire_read_head(*input, token);
     if (head == 0 || token->payload.size > input->size - head)
         return false;
     token->payload.data = input->data + head;
@@ -112,7 +110,7 @@ static uint64_t children_of(const struct wire_token *token)
 static enum wire_progress scan_token(struct wire_scan *scan, struct bytes rest, struct error *error)
 {
     struct wire_token token;
-    size_t head = read_head(rest, &token);
+    size_t head = wire_read_head(rest, &token);
     if (head == 0 && (rest.size == 0 || rest.data[0] != NEVER_USED_TAG))
         return WIRE_PARTIAL;
     if (head == 0) {
