@@ -1,0 +1,144 @@
+/* `resolve` and `call`. The search paths are only named here: a worker opens them. */
+#include "policy/utf8.h"
+#include "policy/wire.h"
+#include "supervisor/cli/execute.h"
+#include "supervisor/cli/print.h"
+#include "supervisor/cli/runner.h"
+#include "supervisor/front/json.h"
+
+static const struct command_option option_path = {
+    .name = "--path", .value = "DIR", .help = "a folder or zip file to search, in order", .repeats = true};
+static const struct command_option option_include = {.name = "--include",
+                                                     .value = "NAME",
+                                                     .help = "stage this too, though nothing imports it",
+                                                     .repeats = true};
+static const struct command_option option_args = {
+    .name = "--args", .value = "JSON", .help = "an array of positional arguments"};
+static const struct command_option option_kwargs = {
+    .name = "--kwargs", .value = "JSON", .help = "an object of keyword arguments"};
+
+static bool add_list(struct execution *execution, const char *key, const struct invocation *invocation,
+                     const struct command_option *option, struct error *error)
+{
+    AUTO_STRING_LIST struct string_list list = {0};
+    if (!invocation_values(invocation, option, option == &option_path, &list, error))
+        return false;
+    if (list.count == 0)
+        return true;
+    struct buffer *out = execution_field(execution, key);
+    wire_put_array(out, list.count);
+    for (size_t i = 0; i < list.count; i++) {
+        struct bytes item = bytes_of_string(list.items[i]);
+        (utf8_is_valid(item) ? wire_put_text : wire_put_bin)(out, item);
+    }
+    return true;
+}
+
+static bool add_reference(struct execution *execution, const struct invocation *invocation,
+                          struct error *error)
+{
+    wire_put_string(execution_field(execution, "ref"), invocation->operands[0]);
+    return add_list(execution, "paths", invocation, &option_path, error) &&
+           add_list(execution, "include", invocation, &option_include, error);
+}
+
+static bool add_json(struct execution *execution, const struct invocation *invocation,
+                     const struct command_option *option, enum wire_type type, struct error *error)
+{
+    const char *text = invocation_value(invocation, option);
+    AUTO_BUFFER struct buffer value = {0};
+    if (text == NULL)
+        return true;
+    if (!json_to_wire(&value, bytes_of_string(text), error)) {
+        error->code = error->code == ERROR_NO_MEMORY ? ERROR_NO_MEMORY : ERROR_USAGE;
+        return error_prefix(error, "%s", option->name);
+    }
+    if (wire_type_of(buffer_bytes(&value)) != type)
+        return error_set(error, ERROR_USAGE, "%s must be a JSON %s", option->name,
+                         type == WIRE_MAP ? "object, such as {\"n\": 1}" : "array, such as [1, 2]");
+    wire_put_value(execution_field(execution, option->name + strlen("--")), buffer_bytes(&value));
+    return true;
+}
+
+static bool call(struct invocation *invocation, struct error *error)
+{
+    AUTO_EXECUTION struct execution execution = {.method = "call"};
+    return add_reference(&execution, invocation, error) &&
+           add_json(&execution, invocation, &option_args, WIRE_ARRAY, error) &&
+           add_json(&execution, invocation, &option_kwargs, WIRE_MAP, error) &&
+           execution_run(&execution, invocation, error);
+}
+
+static void put_row(struct buffer *out, const char *label, struct bytes value)
+{
+    if (!wire_is_given(value))
+        return;
+    buffer_printf(out, "%-9s", label);
+    print_cell_text(out, value);
+    buffer_printf(out, "\n");
+}
+
+static bool ask_resolve(struct runner *runner, void *context, struct error *error)
+{
+    const struct execution *execution = context;
+    AUTO_BUFFER struct buffer params = {0};
+    AUTO_BUFFER struct buffer reply = {0};
+    wire_put_map(&params, execution->field_count);
+    buffer_append_bytes(&params, buffer_bytes(&execution->fields));
+    params.failed |= execution->fields.failed;
+    if (!runner_ask(runner, "resolve", &params, &reply, error))
+        return false;
+    struct bytes result = buffer_bytes(&reply);
+    if (runner->invocation->json)
+        return print_json(runner->invocation, result, error);
+
+    AUTO_BUFFER struct buffer out = {0};
+    put_row(&out, "kind", wire_get(result, "kind"));
+    put_row(&out, "origin", wire_get(result, "origin"));
+    put_row(&out, "project", wire_get(result, "project"));
+    struct wire_items files = wire_items_of(wire_get(result, "files"));
+    struct bytes file;
+    for (const char *label = "files"; wire_next(&files, &file); label = "")
+        put_row(&out, label, file);
+    print_losses(result);
+    return print_buffer(STDOUT_FILENO, &out, error);
+}
+
+static bool resolve(struct invocation *invocation, struct error *error)
+{
+    AUTO_EXECUTION struct execution execution = {0};
+    return add_reference(&execution, invocation, error) &&
+           runner_do(invocation, false, ask_resolve, &execution, error);
+}
+
+const struct command command_call = {
+    .name = "call",
+    .synopsis = "REF [--path DIR]...",
+    .summary = "Call a package's function in a confined session",
+    .details = "REF is package.module:function. Only the code that it needs is copied into the session.\n"
+               "The output and the exit status are those of 'run'.\n\n"
+               "Example:\n"
+               "  cellkeep call grader.rules:score --path ./env --args '[\"answer\"]' --kwargs '{\"strict\": "
+               "true}'\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
+    .options = (const struct command_option *const[]){&option_path, &option_include, &option_args,
+                                                      &option_kwargs, &option_session, NULL},
+    .run = call,
+};
+
+const struct command command_resolve = {
+    .name = "resolve",
+    .synopsis = "REF [--path DIR]...",
+    .summary = "Find a function's module without running any of its code",
+    .details =
+        "REF is package.module:function. Prints where the module is, and which files 'call' would stage.\n\n"
+        "Example:\n"
+        "  cellkeep resolve grader.rules:score --path ./env\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_WORKERS,
+    .options = (const struct command_option *const[]){&option_path, &option_include, NULL},
+    .run = resolve,
+};

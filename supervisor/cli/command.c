@@ -1,0 +1,236 @@
+#include "supervisor/cli/command.h"
+
+#include <ctype.h>
+
+#include "supervisor/cli/help.h"
+#include "supervisor/cli/options.h"
+#include "supervisor/cli/print.h"
+#include "supervisor/front/json.h"
+
+/* In the order of the help. */
+/* clang-format off */
+const struct command *const commands[] = {
+    &command_run,
+    &command_call,
+    &command_resolve,
+    &command_sessions,
+    &command_history,
+    &command_vars,
+    &command_fork,
+    &command_rewind,
+    &command_export,
+    &command_import,
+    &command_rm,
+    &command_serve,
+    NULL,
+};
+/* clang-format on */
+
+/* The caller can mend these by calling differently. Anything else is cellkeep's failure or refusal. */
+static const enum error_code wrong_calls[] = {
+    ERROR_USAGE,           ERROR_BAD_INPUT,          ERROR_BAD_PARAMS,     ERROR_BAD_SESSION_NAME,
+    ERROR_UNKNOWN_SESSION, ERROR_UNKNOWN_GENERATION, ERROR_SESSION_EXISTS, ERROR_BAD_REF,
+    ERROR_NOT_FOUND,       ERROR_NOT_A_PACKAGE,
+};
+
+/* A negative number is an operand, so that its error is about the number. */
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && word[1] != '\0' && !isdigit((unsigned char)word[1]);
+}
+
+/* Splits "--name=value" and "-cvalue". `*value` is NULL if the word holds none. */
+static struct bytes option_name(const char *word, const char **value)
+{
+    bool is_long = word[1] == '-';
+    size_t length = is_long ? strcspn(word, "=") : 2;
+    *value = word[length] == '\0' ? NULL : word + length + is_long;
+    return bytes_is(bytes_of(word, length), "-h") && *value == NULL ? bytes_of_string("--help")
+                                                                    : bytes_of(word, length);
+}
+
+static const struct command_option *find_own_option(const struct command *command, struct bytes name)
+{
+    for (size_t i = 0; command->options != NULL && command->options[i] != NULL; i++)
+        if (bytes_is(name, command->options[i]->name))
+            return command->options[i];
+    return NULL;
+}
+
+/* Without a command, any command's option will do: it is enough to tell whether a value follows. */
+static const struct command_option *find_option(const struct command *command, struct bytes name)
+{
+    const struct command_option *option = command != NULL ? find_own_option(command, name) : NULL;
+    for (size_t i = 0; option == NULL && common_options[i].option != NULL; i++)
+        if (bytes_is(name, common_options[i].option->name))
+            option = common_options[i].option;
+    for (size_t i = 0; option == NULL && command == NULL && commands[i] != NULL; i++)
+        option = find_own_option(commands[i], name);
+    return option;
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; commands[i] != NULL; i++)
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+    return NULL;
+}
+
+/* Reads the option at `**cursor`, and leaves the cursor on its last word. */
+static bool read_option(struct invocation *invocation, char *const **cursor, struct error *error)
+{
+    const char *word = **cursor;
+    const char *value;
+    struct bytes name = option_name(word, &value);
+    const struct command_option *option = find_option(invocation->command, name);
+    if (option == NULL)
+        return error_set(error, ERROR_USAGE, "unknown option '%.*s'",
+                         BYTES_FORMAT(word[1] == '-' ? name : bytes_of_string(word)));
+    if (option->value == NULL && value != NULL)
+        return error_set(error, ERROR_USAGE, "%s takes no value", option->name);
+    if (option->value != NULL && value == NULL && (*cursor)[1] == NULL)
+        return error_set(error, ERROR_USAGE, "%s needs a value: %s", option->name, option->value);
+    if (value == NULL)
+        value = option->value != NULL ? *++*cursor : "";
+    if (option->value != NULL && !option->repeats && invocation_value(invocation, option) != NULL)
+        return error_set(error, ERROR_USAGE, "%s is given twice", option->name);
+    invocation->given[invocation->given_count++] = (struct given_option){option, value};
+    return true;
+}
+
+/* Goes on after a mistake, since a later --json decides how the first one is told. */
+static bool read_words(struct invocation *invocation, char *const *words, struct error *error)
+{
+    struct error later;
+    bool options_ended = false;
+    bool correct = true;
+    invocation->operand_count = invocation->given_count = 0;
+    for (; *words != NULL; words++) {
+        if (options_ended || !is_option(*words))
+            invocation->operands[invocation->operand_count++] = *words;
+        else if (strcmp(*words, "--") == 0)
+            options_ended = true;
+        else if (!read_option(invocation, &words, correct ? error : &later))
+            correct = false;
+    }
+    invocation->json = invocation_value(invocation, &option_json) != NULL;
+    return correct;
+}
+
+static void drop_first_operand(struct invocation *invocation)
+{
+    invocation->operand_count--;
+    memmove(invocation->operands, invocation->operands + 1, invocation->operand_count * sizeof(char *));
+}
+
+/* Options may come before the command's name, so one reading finds the command, and another its options. */
+static bool parse(struct invocation *invocation, char *const *words, bool *wants_help, struct error *error)
+{
+    bool correct = read_words(invocation, words, error);
+    size_t name_at = invocation->operand_count > 0 && strcmp(invocation->operands[0], "help") == 0 ? 1 : 0;
+    *wants_help = name_at > 0 || invocation_value(invocation, &option_help) != NULL;
+    if (invocation->operand_count == name_at)
+        return correct;
+    invocation->command = find_command(invocation->operands[name_at]);
+    if (invocation->command == NULL)
+        return correct &&
+               error_set(error, ERROR_USAGE, "unknown command '%s'", invocation->operands[name_at]);
+    if (*wants_help)
+        return true;
+    if (!read_words(invocation, words, error))
+        return false;
+    drop_first_operand(invocation);
+    return true;
+}
+
+static bool check_operands(const struct invocation *invocation, struct error *error)
+{
+    const struct command *command = invocation->command;
+    if (invocation->operand_count > command->most_operands)
+        return error_set(error, ERROR_USAGE, "unexpected operand '%s'",
+                         invocation->operands[command->most_operands]);
+    if (invocation->operand_count < command->least_operands)
+        return error_set(error, ERROR_USAGE, "an operand is missing from: cellkeep %s %s", command->name,
+                         command->synopsis);
+    return true;
+}
+
+static bool dispatch(struct invocation *invocation, char *const *words, struct error *error)
+{
+    bool wants_help;
+    if (!parse(invocation, words, &wants_help, error))
+        return false;
+    if (wants_help)
+        return help_print(invocation->command, error);
+    if (invocation_value(invocation, &option_version) != NULL)
+        return print_bytes(STDOUT_FILENO,
+                           bytes_of_string(invocation->json ? "{\"version\":\"" CELLKEEP_VERSION "\"}\n"
+                                                            : "cellkeep " CELLKEEP_VERSION "\n"),
+                           error);
+    if (invocation->command == NULL)
+        return error_set(error, ERROR_USAGE, "no command was given");
+    return check_operands(invocation, error) && options_apply(invocation, error) &&
+           invocation->command->run(invocation, error);
+}
+
+static int report_failure(const struct invocation *invocation, const struct error *error)
+{
+    AUTO_BUFFER struct buffer out = {0};
+    struct error ignored;
+    bool as_json = invocation->json && !invocation->answered;
+    if (as_json) {
+        json_from_error(&out, error);
+        buffer_printf(&out, "\n");
+    }
+    if (!as_json || !print_buffer(STDOUT_FILENO, &out, &ignored)) {
+        print_note("%s", error->message);
+        if (error->code == ERROR_USAGE)
+            print_note("see 'cellkeep %s%s--help'",
+                       invocation->command != NULL ? invocation->command->name : "",
+                       invocation->command != NULL ? " " : "");
+    }
+    for (size_t i = 0; i < COUNT_OF(wrong_calls); i++)
+        if (error->code == wrong_calls[i])
+            return STATUS_WRONG_CALL;
+    return invocation->status > STATUS_SIGNAL ? invocation->status : STATUS_FAILED;
+}
+
+int command_line_run(char *const *words)
+{
+    size_t count = 0;
+    while (words[count] != NULL)
+        count++;
+    AUTO_FREE const char **operands = calloc(count + 1, sizeof *operands);
+    AUTO_FREE struct given_option *given = calloc(count + 1, sizeof *given);
+    struct invocation invocation = {.operands = operands, .given = given};
+    struct error error;
+    bool succeeded = ((operands != NULL && given != NULL) || error_no_memory(&error)) &&
+                     config_init(&invocation.config, &error) && dispatch(&invocation, words, &error);
+    config_free(&invocation.config);
+    return succeeded ? invocation.status : report_failure(&invocation, &error);
+}
+
+const char *invocation_value(const struct invocation *invocation, const struct command_option *option)
+{
+    for (size_t i = invocation->given_count; i-- > 0;)
+        if (invocation->given[i].option == option)
+            return invocation->given[i].value;
+    return NULL;
+}
+
+bool invocation_values(const struct invocation *invocation, const struct command_option *option,
+                       bool are_paths, struct string_list *list, struct error *error)
+{
+    for (size_t i = 0; i < invocation->given_count; i++) {
+        if (invocation->given[i].option != option)
+            continue;
+        const char *value = invocation->given[i].value;
+        AUTO_FREE char *path = are_paths ? options_absolute_path(value, error) : NULL;
+        if (are_paths && path == NULL)
+            return error_prefix(error, "%s", option->name);
+        if (!string_list_add(list, bytes_of_string(are_paths ? path : value), error))
+            return false;
+    }
+    return true;
+}

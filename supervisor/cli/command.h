@@ -1,0 +1,85 @@
+/*
+ * The command line is two kinds of table. To add a command, define a `struct command` beside its code,
+ * declare it below and list it in command.c. To add an option, list it in its command's `options`.
+ */
+#ifndef SUPERVISOR_CLI_COMMAND_H
+#define SUPERVISOR_CLI_COMMAND_H
+
+#include "supervisor/config.h"
+
+enum {
+    STATUS_EXCEPTION = 1,
+    STATUS_WRONG_CALL = 2,
+    STATUS_TIMEOUT = 124,
+    STATUS_FAILED = 125,
+    STATUS_SIGNAL = 128 /* plus the signal */
+};
+
+struct invocation;
+
+struct command_option {
+    const char *name;  /* with its dashes */
+    const char *value; /* what help calls its value, or NULL for a flag */
+    const char *help;
+    bool repeats; /* otherwise a second use is an error */
+    /* Called before the command runs. If NULL, the command asks for it with invocation_value. */
+    bool (*apply)(struct invocation *invocation, const char *value, struct error *error);
+};
+
+/* Every command accepts the common options. These say which of them its help lists. */
+enum command_uses {
+    USES_STORE = 1,
+    USES_WORKERS = 2,
+    USES_LIMITS = 4
+};
+
+struct command {
+    const char *name;
+    const char *synopsis; /* what follows the name */
+    const char *summary;  /* one line */
+    const char *details;  /* ends with an example */
+    size_t least_operands, most_operands;
+    unsigned uses;
+    /* Ends with NULL, and may be NULL. One of these hides a common option of the same name. */
+    const struct command_option *const *options;
+    /* A failure is printed for the command, and its code decides the exit status. */
+    bool (*run)(struct invocation *invocation, struct error *error);
+};
+
+struct given_option {
+    const struct command_option *option;
+    const char *value; /* "" for a flag */
+};
+
+struct invocation {
+    const struct command *command;
+    /* The common options, applied. `store` is NULL unless it was given, and `one_shot` is set. */
+    struct config config;
+    bool json;
+    bool answered; /* standard output has its JSON object, so a later failure goes to standard error */
+    int status;    /* to exit with, if the command does not fail */
+    const char **operands;
+    size_t operand_count;
+    struct given_option *given;
+    size_t given_count;
+};
+
+/* `words` follow the program's name, and end with NULL. Returns the exit status. */
+int command_line_run(char *const *words);
+
+/* The option's last value, "" for a flag, or NULL if it was not given. */
+const char *invocation_value(const struct invocation *invocation, const struct command_option *option);
+/* Adds every value of the option to `list`, as absolute paths if `are_paths`. */
+MUST_CHECK bool invocation_values(const struct invocation *invocation, const struct command_option *option,
+                                  bool are_paths, struct string_list *list, struct error *error);
+
+/* Ends with NULL. */
+extern const struct command *const commands[];
+
+extern const struct command command_run, command_call, command_resolve;
+extern const struct command command_sessions, command_history, command_vars;
+extern const struct command command_fork, command_rewind, command_rm;
+extern const struct command command_export, command_import;
+extern const struct command command_serve;
+
+#endif

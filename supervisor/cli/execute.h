@@ -1,0 +1,25 @@
+/* What `run` and `call` share: opening the session, and showing a result as Python's prompt would. */
+#ifndef SUPERVISOR_CLI_EXECUTE_H
+#define SUPERVISOR_CLI_EXECUTE_H
+
+#include "supervisor/cli/command.h"
+
+struct execution {
+    const char *method;
+    struct buffer fields; /* the params but `session` and `stream`, with no head */
+    size_t field_count;
+    const char *warning; /* of the command's own, or NULL */
+};
+
+extern const struct command_option option_session;
+
+/* Counts a field, writes its key, and returns the buffer for its value. */
+struct buffer *execution_field(struct execution *execution, const char *key);
+void execution_free(struct execution *execution);
+/* Prints the result, and sets the exit status. */
+MUST_CHECK bool execution_run(struct execution *execution, struct invocation *invocation,
+                              struct error *error);
+
+#define AUTO_EXECUTION __attribute__((cleanup(execution_free)))
+
+#endif

@@ -1,0 +1,243 @@
+#include "supervisor/cli/options.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+/* Drops the last component, for a "..". Only the kernel knows where that leads from a link. */
+static bool go_up(struct buffer *path)
+{
+    const char *string = buffer_string(path);
+    struct stat status;
+    if (string == NULL || path->size == 0)
+        return true;
+    if (lstat(string, &status) == 0 && S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *target = realpath(string, NULL);
+        if (target == NULL)
+            return false;
+        buffer_clear(path);
+        buffer_append_bytes(path, bytes_of_string(target));
+    }
+    while (path->size > 0 && path->data[--path->size] != '/')
+        continue;
+    return true;
+}
+
+char *options_absolute_path(const char *path, struct error *error)
+{
+    AUTO_BUFFER struct buffer absolute = {0};
+    if (path[0] == '\0') {
+        error_set(error, ERROR_USAGE, "the path is empty");
+        return NULL;
+    }
+    AUTO_FREE char *folder = path[0] != '/' ? getcwd(NULL, 0) : NULL;
+    bool found = path[0] == '/' || folder != NULL;
+    if (folder != NULL && strcmp(folder, "/") != 0)
+        buffer_append_bytes(&absolute, bytes_of_string(folder));
+    for (const char *at = path; found && *(at += strspn(at, "/")) != '\0'; at += strcspn(at, "/")) {
+        struct bytes component = bytes_of(at, strcspn(at, "/"));
+        if (bytes_is(component, ".."))
+            found = go_up(&absolute);
+        else if (!bytes_is(component, "."))
+            buffer_printf(&absolute, "/%.*s", BYTES_FORMAT(component));
+    }
+    if (!found) {
+        error_errno(error, ERROR_BAD_INPUT, "cannot tell where '%s' is", path);
+        return NULL;
+    }
+    if (absolute.size == 0)
+        buffer_printf(&absolute, "/");
+    if (buffer_string(&absolute) == NULL) {
+        error_no_memory(error);
+        return NULL;
+    }
+    return (char *)buffer_take(&absolute).data;
+}
+
+bool options_parse_count(const char *what, const char *text, int64_t *count, struct error *error)
+{
+    char *end;
+    errno = 0;
+    *count = strtoll(text, &end, 10);
+    if (!isdigit((unsigned char)text[0]) || *end != '\0' || errno != 0)
+        return error_set(error, ERROR_USAGE, "%s must be a whole number from 0 up, not '%s'", what, text);
+    return true;
+}
+
+static char *existing_path(const char *value, struct error *error)
+{
+    AUTO_FREE char *path = options_absolute_path(value, error);
+    if (path != NULL && access(path, F_OK) != 0) {
+        error_errno(error, ERROR_BAD_INPUT, "cannot use '%s'", value);
+        return NULL;
+    }
+    return take_pointer(&path);
+}
+
+static bool is_virtualenv(const char *folder)
+{
+    char marker[PATH_MAX];
+    return snprintf(marker, sizeof marker, "%s/pyvenv.cfg", folder) < PATH_MAX && access(marker, F_OK) == 0;
+}
+
+static bool apply_store(struct invocation *invocation, const char *value, struct error *error)
+{
+    static const char *const schemes[] = {"postgresql://", "postgres://"};
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        if (strncmp(value, schemes[i], strlen(schemes[i])) == 0)
+            return (invocation->config.store = strdup(value)) != NULL || error_no_memory(error);
+    size_t scheme = strcspn(value, ":/");
+    if (scheme > 0 && strncmp(value + scheme, "://", 3) == 0)
+        return error_set(error, ERROR_USAGE, "a store is a folder or a postgresql:// URL, not %.*s://",
+                         (int)scheme, value);
+    return (invocation->config.store = options_absolute_path(value, error)) != NULL;
+}
+
+static bool apply_durable(struct invocation *invocation, const char *value, struct error *error)
+{
+    (void)value, (void)error;
+    invocation->config.durable = true;
+    return true;
+}
+
+static bool apply_venv(struct invocation *invocation, const char *value, struct error *error)
+{
+    return (invocation->config.profiles->venv = existing_path(value, error)) != NULL;
+}
+
+static bool apply_preload(struct invocation *invocation, const char *value, struct error *error)
+{
+    return string_list_add(&invocation->config.profiles->preloads, bytes_of_string(value), error);
+}
+
+static bool apply_rules(struct invocation *invocation, const char *value, struct error *error)
+{
+    return string_list_add(&invocation->config.profiles->rules, bytes_of_string(value), error);
+}
+
+static bool apply_ro_bind(struct invocation *invocation, const char *value, struct error *error)
+{
+    AUTO_FREE char *path = existing_path(value, error);
+    return path != NULL &&
+           string_list_add(&invocation->config.profiles->ro_binds, bytes_of_string(path), error);
+}
+
+static bool check_assignment(const char *value, struct error *error)
+{
+    return (value[0] != '=' && strchr(value, '=') != NULL) ||
+           error_set(error, ERROR_USAGE, "expected NAME=VALUE, not '%s'", value);
+}
+
+static bool apply_env(struct invocation *invocation, const char *value, struct error *error)
+{
+    return check_assignment(value, error) &&
+           string_list_add(&invocation->config.profiles->environment, bytes_of_string(value), error);
+}
+
+static bool apply_isolation(struct invocation *invocation, const char *value, struct error *error)
+{
+    return tier_parse(value, &invocation->config.tier, error);
+}
+
+static bool set_limit(struct invocation *invocation, const char *name, const char *value, struct error *error)
+{
+    if (limits_parse(&invocation->config.profiles->limits, name, value, error))
+        return true;
+    error->code = ERROR_USAGE;
+    return false;
+}
+
+static bool apply_timeout(struct invocation *invocation, const char *value, struct error *error)
+{
+    return set_limit(invocation, "timeout", value, error);
+}
+
+static bool apply_memory(struct invocation *invocation, const char *value, struct error *error)
+{
+    return set_limit(invocation, "memory", value, error);
+}
+
+static bool apply_limit(struct invocation *invocation, const char *value, struct error *error)
+{
+    if (!check_assignment(value, error))
+        return false;
+    AUTO_FREE char *name = strndup(value, strcspn(value, "="));
+    return name != NULL ? set_limit(invocation, name, value + strlen(name) + 1, error)
+                        : error_no_memory(error);
+}
+
+const struct command_option option_help = {.name = "--help", .help = "show this help"};
+const struct command_option option_version = {.name = "--version", .help = "show the version"};
+const struct command_option option_json = {.name = "--json",
+                                           .help = "print one JSON object: the result, or the error"};
+const struct command_option option_generation = {
+    .name = "--generation", .value = "N", .help = "use this generation (default: the newest)"};
+
+#define OPTION(...) (&(const struct command_option){__VA_ARGS__})
+
+const struct common_option common_options[] = {
+    {OPTION("--timeout", "SECONDS", "wall time a run (default 30)", false, apply_timeout), USES_LIMITS},
+    {OPTION("--memory", "SIZE", "memory a session, such as 512M (default 1G)", false, apply_memory),
+     USES_LIMITS},
+    {OPTION("--limit", "NAME=VALUE", "cpu, processes, disk, files, output or generations", true, apply_limit),
+     USES_LIMITS},
+    {OPTION("--store", "DIR|URL", "a folder or postgresql:// URL (default ~/.local/state/cellkeep)", false,
+            apply_store),
+     USES_STORE},
+    {OPTION("--durable", NULL, "wait for each commit to reach the disk", false, apply_durable), USES_STORE},
+    {OPTION("--venv", "DIR", "a virtualenv that sessions import from", false, apply_venv), USES_WORKERS},
+    {OPTION("--preload", "MODULE", "import it ahead, once for all sessions", true, apply_preload),
+     USES_WORKERS},
+    {OPTION("--rules", "MODULE", "a module of snapshot rules for a library's types", true, apply_rules),
+     USES_WORKERS},
+    {OPTION("--ro-bind", "DIR", "a host folder that sessions may read", true, apply_ro_bind), USES_WORKERS},
+    {OPTION("--env", "NAME=VALUE", "an environment variable for sessions", true, apply_env), USES_WORKERS},
+    {OPTION("--isolation", "TIER", "namespaces (default), uid or landlock", false, apply_isolation),
+     USES_WORKERS},
+    {&option_json, 0},
+    {&option_help, 0},
+    {&option_version, 0},
+    {NULL, 0},
+};
+
+bool options_default_store(struct config *config, struct error *error)
+{
+    if (config->store != NULL)
+        return true;
+    /* The XDG specification has a relative path ignored. */
+    const char *state = getenv("XDG_STATE_HOME");
+    bool has_state = state != NULL && state[0] == '/';
+    const char *base = has_state ? state : getenv("HOME");
+    if (base == NULL || base[0] != '/')
+        return error_set(error, ERROR_USAGE,
+                         "there is no default store without XDG_STATE_HOME or HOME; give --store");
+    if (asprintf(&config->store, "%s%s/cellkeep", base, has_state ? "" : "/.local/state") < 0) {
+        config->store = NULL;
+        return error_no_memory(error);
+    }
+    return true;
+}
+
+/* pip puts the program in a virtualenv's bin/, and its users expect that environment's packages. */
+static bool default_venv(struct profile *profile, struct error *error)
+{
+    char path[PATH_MAX];
+    ssize_t length = profile->venv == NULL ? readlink("/proc/self/exe", path, sizeof path) : -1;
+    char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
+    if (slash == NULL || slash - path < 4 || memcmp(slash - 4, "/bin", 4) != 0)
+        return true;
+    slash[-4] = '\0';
+    return !is_virtualenv(path) || (profile->venv = strdup(path)) != NULL || error_no_memory(error);
+}
+
+bool options_apply(struct invocation *invocation, struct error *error)
+{
+    invocation->config.one_shot = true;
+    for (size_t i = 0; i < invocation->given_count; i++) {
+        const struct given_option *given = &invocation->given[i];
+        if (given->option->apply != NULL && !given->option->apply(invocation, given->value, error))
+            return error_prefix(error, "%s", given->option->name);
+    }
+    return default_venv(invocation->config.profiles, error);
+}

@@ -1,0 +1,164 @@
+#include "supervisor/cli/runner.h"
+
+#include <signal.h>
+
+#include "policy/clock.h"
+#include "supervisor/cli/options.h"
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+static void turn(struct runner *runner)
+{
+    if (event_base_loop(runner->loop, EVLOOP_ONCE) < 0)
+        abort(); /* epoll itself has failed, so nothing can be saved; the workers die with us */
+}
+
+static void on_stopped(void *context, const struct error *error)
+{
+    struct runner *runner = context;
+    runner->stopped = true;
+    runner->succeeded = error == NULL;
+    if (error != NULL)
+        *runner->error = *error;
+}
+
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    (void)what;
+    struct runner *runner = context;
+    if (runner->signal == 0)
+        runner->signal = number;
+    if (runner->request != NULL)
+        request_cancel(runner->request);
+    else if (runner->stopping && !runner->stopped)
+        service_stop(runner->service, 0, on_stopped, runner);
+}
+
+static bool start(struct runner *runner, struct error *error)
+{
+    runner->loop = event_base_new();
+    if (runner->loop == NULL)
+        return error_errno(error, ERROR_INTERNAL, "cannot make an event loop");
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        /* nohup and a shell's & mean a signal to be ignored. */
+        struct sigaction inherited;
+        if (sigaction(stop_signals[i], NULL, &inherited) == 0 && inherited.sa_handler == SIG_IGN)
+            continue;
+        runner->signal_events[i] = evsignal_new(runner->loop, stop_signals[i], on_signal, runner);
+        if (runner->signal_events[i] == NULL || event_add(runner->signal_events[i], NULL) != 0)
+            return error_errno(error, ERROR_INTERNAL, "cannot watch for signals");
+    }
+    runner->service = service_create(runner->loop, &runner->invocation->config, error);
+    return runner->service != NULL;
+}
+
+bool runner_stop(struct runner *runner, double grace, struct error *error)
+{
+    if (runner->stopping)
+        return true;
+    runner->stopping = true;
+    runner->error = error;
+    service_stop(runner->service, grace, on_stopped, runner);
+    while (!runner->stopped)
+        turn(runner);
+    return runner->succeeded;
+}
+
+bool runner_do(struct invocation *invocation, bool with_store,
+               bool (*work)(struct runner *runner, void *context, struct error *error), void *context,
+               struct error *error)
+{
+    if (!with_store)
+        free(take_pointer(&invocation->config.store));
+    else if (!options_default_store(&invocation->config, error))
+        return false;
+
+    struct runner runner = {.invocation = invocation};
+    struct error later;
+    bool succeeded = start(&runner, error) && work(&runner, context, error);
+    if (runner.service != NULL) {
+        succeeded = runner_stop(&runner, 0, succeeded ? error : &later) && succeeded;
+        service_free(runner.service);
+    }
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        if (runner.signal_events[i] != NULL)
+            event_free(runner.signal_events[i]);
+    if (runner.loop != NULL)
+        event_base_free(runner.loop);
+    return succeeded;
+}
+
+static void on_reply(void *context, const struct error *error, struct bytes result)
+{
+    struct runner *runner = context;
+    runner->request = NULL;
+    buffer_clear(runner->result);
+    buffer_append_bytes(runner->result, result);
+    if (error != NULL)
+        *runner->error = *error;
+    runner->succeeded = error == NULL && (!runner->result->failed || error_no_memory(runner->error));
+}
+
+static bool on_output(void *context, struct bytes params)
+{
+    struct runner *runner = context;
+    if (runner->show_output != NULL && !runner->output_failed)
+        runner->output_failed = !runner->show_output(params, &runner->output_failure);
+    return true;
+}
+
+bool runner_ask(struct runner *runner, const char *method, const struct buffer *params, struct buffer *result,
+                struct error *error)
+{
+    static const struct request_events events = {.reply = on_reply, .output = on_output};
+    if (params->failed)
+        return error_no_memory(error);
+    if (runner->signal != 0)
+        return runner_interrupted(runner, error);
+    runner->result = result;
+    runner->error = error;
+    runner->request = service_request(runner->service, runner->invocation->config.tenants,
+                                      bytes_of_string(method), buffer_bytes(params), &events, runner, error);
+    if (runner->request == NULL)
+        return false;
+    while (runner->request != NULL && !runner->output_failed)
+        turn(runner);
+    if (runner->request != NULL)
+        request_cancel(runner->request);
+    while (runner->request != NULL)
+        turn(runner);
+    if (!runner->succeeded && error->code == ERROR_CANCELLED && runner->signal != 0)
+        return runner_interrupted(runner, error);
+    return runner->succeeded;
+}
+
+bool runner_wait(struct runner *runner, const bool *done)
+{
+    while (!*done && runner->signal == 0)
+        turn(runner);
+    return *done;
+}
+
+void runner_set_flag(evutil_socket_t fd, short what, void *flag)
+{
+    (void)fd, (void)what;
+    *(bool *)flag = true;
+}
+
+void runner_linger(struct runner *runner, const bool *done, double seconds)
+{
+    bool expired = false;
+    struct timeval interval = clock_interval(seconds);
+    struct event *timer = evtimer_new(runner->loop, runner_set_flag, &expired);
+    if (timer == NULL)
+        return;
+    for (expired = evtimer_add(timer, &interval) != 0; !*done && !expired;)
+        turn(runner);
+    event_free(timer);
+}
+
+bool runner_interrupted(struct runner *runner, struct error *error)
+{
+    runner->invocation->status = STATUS_SIGNAL + runner->signal;
+    return error_set(error, ERROR_CANCELLED, "stopped by SIG%s", sigabbrev_np(runner->signal));
+}

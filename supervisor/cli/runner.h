@@ -1,0 +1,47 @@
+/* The loop and the service of one command, which asks one thing at a time and waits for the answer. */
+#ifndef SUPERVISOR_CLI_RUNNER_H
+#define SUPERVISOR_CLI_RUNNER_H
+
+#include "supervisor/cli/command.h"
+#include "supervisor/service/service.h"
+
+struct runner {
+    struct invocation *invocation;
+    struct event_base *loop;
+    struct service *service;
+    /* The first of SIGINT, SIGTERM and SIGHUP to arrive, or 0. It cancels what is being asked. */
+    int signal;
+    /* If set, takes the `output` of what is being asked. A failure cancels that, and is kept here. */
+    bool (*show_output)(struct bytes params, struct error *error);
+    bool output_failed;
+    struct error output_failure;
+    /* The rest is runner.c's. */
+    struct event *signal_events[3];
+    struct request *request;
+    struct buffer *result;
+    struct error *error;
+    bool succeeded, stopping, stopped;
+};
+
+/*
+ * Starts the service, calls `work`, and stops the service, which saves what is left to save. Without
+ * `with_store`, no store is opened or made, whatever the options say.
+ */
+MUST_CHECK bool runner_do(struct invocation *invocation, bool with_store,
+                          bool (*work)(struct runner *runner, void *context, struct error *error),
+                          void *context, struct error *error);
+/* Calls a method as the first tenant. `params` is reported if it has failed. `result` is overwritten. */
+MUST_CHECK bool runner_ask(struct runner *runner, const char *method, const struct buffer *params,
+                           struct buffer *result, struct error *error);
+/* Runs the loop until `*done`. False if a signal comes first. */
+bool runner_wait(struct runner *runner, const bool *done);
+/* Runs the loop until `*done`, or for `seconds`, whatever signals come. */
+void runner_linger(struct runner *runner, const bool *done, double seconds);
+/* An event callback that sets the bool it is given. */
+void runner_set_flag(evutil_socket_t fd, short what, void *flag);
+/* Stops the service now rather than after `work`, for a front end that has last replies to send. */
+MUST_CHECK bool runner_stop(struct runner *runner, double grace, struct error *error);
+/* Sets the error and the exit status of a command that a signal has stopped. Always false. */
+bool runner_interrupted(struct runner *runner, struct error *error);
+
+#endif

@@ -1,0 +1,199 @@
+/* The commands that are one request about stored sessions. */
+#include "policy/wire.h"
+#include "supervisor/cli/options.h"
+#include "supervisor/cli/print.h"
+#include "supervisor/cli/runner.h"
+
+struct query {
+    const char *method;
+    const char *session, *new_session, *generation; /* each may be NULL */
+    /* What people see: the table of this field, or else where the session now stands, or else nothing. */
+    const char *rows;
+    const struct print_column *columns;
+    bool shows_generation;
+    struct buffer params;
+};
+
+static bool ask(struct runner *runner, void *context, struct error *error)
+{
+    const struct query *query = context;
+    AUTO_BUFFER struct buffer reply = {0};
+    if (!runner_ask(runner, query->method, &query->params, &reply, error))
+        return false;
+    struct bytes result = buffer_bytes(&reply);
+    if (runner->invocation->json)
+        return print_json(runner->invocation, result, error);
+
+    AUTO_BUFFER struct buffer out = {0};
+    if (query->rows != NULL)
+        print_table(&out, query->columns, wire_get(result, query->rows));
+    bool printed =
+        query->shows_generation ? print_generation(result, error) : print_buffer(STDOUT_FILENO, &out, error);
+    print_losses(result);
+    return printed;
+}
+
+static bool run_query(struct invocation *invocation, struct query query, struct error *error)
+{
+    int64_t generation = 0;
+    if (query.generation != NULL &&
+        !options_parse_count("a generation", query.generation, &generation, error))
+        return false;
+    wire_put_map(&query.params,
+                 (size_t)(query.session != NULL) + (query.new_session != NULL) + (query.generation != NULL));
+    if (query.session != NULL)
+        wire_field_string(&query.params, "session", query.session);
+    if (query.new_session != NULL)
+        wire_field_string(&query.params, "new", query.new_session);
+    if (query.generation != NULL)
+        wire_field_int(&query.params, "generation", generation);
+    bool succeeded = runner_do(invocation, true, ask, &query, error);
+    buffer_free(&query.params);
+    return succeeded;
+}
+
+static bool list_sessions(struct invocation *invocation, struct error *error)
+{
+    static const struct print_column columns[] = {
+        {"SESSION", "session", print_cell_text},
+        {"GENERATION", "generation", print_cell_number},
+        {"SIZE", "size", print_cell_size},
+        {"UPDATED", "updated", print_cell_time},
+        {NULL, NULL, NULL},
+    };
+    return run_query(invocation, (struct query){.method = "sessions", .rows = "sessions", .columns = columns},
+                     error);
+}
+
+static bool list_history(struct invocation *invocation, struct error *error)
+{
+    static const struct print_column columns[] = {
+        {"GENERATION", "generation", print_cell_number},
+        {"TIME", "time", print_cell_time},
+        {"STATUS", "status", print_cell_text},
+        {"SIZE", "size", print_cell_size},
+        {"CODE", "code", print_cell_excerpt},
+        {NULL, NULL, NULL},
+    };
+    struct query query = {
+        .method = "history", .session = invocation->operands[0], .rows = "generations", .columns = columns};
+    return run_query(invocation, query, error);
+}
+
+static bool list_variables(struct invocation *invocation, struct error *error)
+{
+    static const struct print_column columns[] = {
+        {"NAME", "name", print_cell_text},
+        {"TYPE", "type", print_cell_text},
+        {"SIZE", "size", print_cell_size},
+        {"PREVIEW", "preview", print_cell_excerpt},
+        {NULL, NULL, NULL},
+    };
+    struct query query = {.method = "vars",
+                          .session = invocation->operands[0],
+                          .generation = invocation_value(invocation, &option_generation),
+                          .rows = "variables",
+                          .columns = columns};
+    return run_query(invocation, query, error);
+}
+
+static bool fork_session(struct invocation *invocation, struct error *error)
+{
+    struct query query = {.method = "fork",
+                          .session = invocation->operands[0],
+                          .new_session = invocation->operands[1],
+                          .generation = invocation_value(invocation, &option_generation),
+                          .shows_generation = true};
+    return run_query(invocation, query, error);
+}
+
+static bool rewind_session(struct invocation *invocation, struct error *error)
+{
+    struct query query = {.method = "rewind",
+                          .session = invocation->operands[0],
+                          .generation = invocation->operands[1],
+                          .shows_generation = true};
+    return run_query(invocation, query, error);
+}
+
+static bool remove_session(struct invocation *invocation, struct error *error)
+{
+    return run_query(invocation, (struct query){.method = "delete", .session = invocation->operands[0]},
+                     error);
+}
+
+const struct command command_sessions = {
+    .name = "sessions",
+    .synopsis = "",
+    .summary = "List the stored sessions",
+    .details = "Example:\n"
+               "  cellkeep sessions --store ./store\n",
+    .uses = USES_STORE,
+    .run = list_sessions,
+};
+
+const struct command command_history = {
+    .name = "history",
+    .synopsis = "NAME",
+    .summary = "List a session's generations, with the code that made each",
+    .details = "The table shortens long code; --json has all that was kept.\n\n"
+               "Example:\n"
+               "  cellkeep history demo\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_STORE,
+    .run = list_history,
+};
+
+const struct command command_vars = {
+    .name = "vars",
+    .synopsis = "NAME",
+    .summary = "List a session's variables, without running anything",
+    .details = "Example:\n"
+               "  cellkeep vars demo --generation 2\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_STORE,
+    .options = (const struct command_option *const[]){&option_generation, NULL},
+    .run = list_variables,
+};
+
+const struct command command_fork = {
+    .name = "fork",
+    .synopsis = "NAME NEW",
+    .summary = "Copy a session under a new name",
+    .details = "The two share their stored data, and from then on change apart.\n\n"
+               "Example:\n"
+               "  cellkeep fork demo trial --generation 2\n",
+    .least_operands = 2,
+    .most_operands = 2,
+    .uses = USES_STORE | USES_WORKERS,
+    .options = (const struct command_option *const[]){&option_generation, NULL},
+    .run = fork_session,
+};
+
+const struct command command_rewind = {
+    .name = "rewind",
+    .synopsis = "NAME N",
+    .summary = "Take a session back to generation N",
+    .details = "This adds a generation and erases none, so another rewind undoes it.\n\n"
+               "Example:\n"
+               "  cellkeep rewind demo 1\n",
+    .least_operands = 2,
+    .most_operands = 2,
+    .uses = USES_STORE | USES_WORKERS,
+    .run = rewind_session,
+};
+
+const struct command command_rm = {
+    .name = "rm",
+    .synopsis = "NAME",
+    .summary = "Erase a session and its history",
+    .details = "Its forks stay whole.\n\n"
+               "Example:\n"
+               "  cellkeep rm demo\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_STORE,
+    .run = remove_session,
+};

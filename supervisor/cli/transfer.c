@@ -1,0 +1,205 @@
+/* `export` and `import`: a snapshot as a file, moved in pieces and never looked into. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "policy/wire.h"
+#include "supervisor/cli/input.h"
+#include "supervisor/cli/options.h"
+#include "supervisor/cli/print.h"
+#include "supervisor/cli/runner.h"
+#include "supervisor/front/stream.h"
+
+#define PIECE_SIZE (4 * MIB)
+
+/* A regular file is written under another name, and takes its own only when it is whole. */
+struct target {
+    int fd;
+    char *path;
+    char *partial; /* NULL for standard output, a pipe or a device */
+};
+
+static void target_free(struct target *target)
+{
+    close_fd(&target->fd);
+    if (target->partial != NULL)
+        unlink(target->partial);
+    free(target->partial);
+    free(target->path);
+}
+
+static bool target_open(struct target *target, const char *path, struct error *error)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (strcmp(path, "-") == 0) {
+        target->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+    } else if (exists && !S_ISREG(status.st_mode)) {
+        target->fd = open(path, O_WRONLY | O_CLOEXEC);
+    } else {
+        char *partial;
+        target->path = exists ? realpath(path, NULL) : strdup(path);
+        if (target->path != NULL && asprintf(&partial, "%s.XXXXXX", target->path) >= 0) {
+            target->fd = mkostemp(partial, O_CLOEXEC);
+            target->partial = target->fd >= 0 ? take_pointer(&partial) : NULL;
+            free(partial);
+        }
+    }
+    return target->fd >= 0 || error_errno(error, ERROR_BAD_INPUT, "cannot write %s", path);
+}
+
+static bool target_commit(struct target *target, struct error *error)
+{
+    if (target->partial == NULL)
+        return true;
+    if (fsync(target->fd) != 0 || rename(target->partial, target->path) != 0)
+        return error_errno(error, ERROR_FILE, "cannot write %s", target->path);
+    free(take_pointer(&target->partial));
+    return true;
+}
+
+struct exporting {
+    struct target target;
+    int64_t generation; /* -1 until it is known */
+};
+
+static bool export_pieces(struct runner *runner, void *context, struct error *error)
+{
+    struct exporting *export = context;
+    struct invocation *invocation = runner->invocation;
+    AUTO_BUFFER struct buffer params = {0};
+    AUTO_BUFFER struct buffer reply = {0};
+    struct bytes cursor = BYTES_NONE;
+    int64_t written = 0;
+    do {
+        buffer_clear(&params);
+        wire_put_map(&params, export->generation >= 0 ? 3 : 2);
+        wire_field_string(&params, "session", invocation->operands[0]);
+        wire_field_value(&params, "cursor", cursor);
+        if (export->generation >= 0)
+            wire_field_int(&params, "generation", export->generation);
+        if (!runner_ask(runner, "export", &params, &reply, error))
+            return false;
+        struct bytes data = wire_data(wire_get(buffer_bytes(&reply), "data"));
+        if (!print_bytes(export->target.fd, data, error))
+            return error_prefix(error, "%s", invocation->operands[1]);
+        written += (int64_t)data.size;
+        export->generation = wire_int(wire_get(buffer_bytes(&reply), "generation"), -1);
+        cursor = wire_get(buffer_bytes(&reply), "cursor");
+    } while (wire_is_given(cursor));
+    if (!target_commit(&export->target, error))
+        return false;
+    if (!invocation->json)
+        return true;
+
+    buffer_clear(&reply);
+    wire_put_map(&reply, 3);
+    wire_field_string(&reply, "session", invocation->operands[0]);
+    wire_field_int(&reply, "generation", export->generation);
+    wire_field_int(&reply, "size", written);
+    return reply.failed ? error_no_memory(error) : print_json(invocation, buffer_bytes(&reply), error);
+}
+
+static bool export_session(struct invocation *invocation, struct error *error)
+{
+    struct exporting export = {.target.fd = -1, .generation = -1};
+    const char *path = invocation->operands[1];
+    const char *generation = invocation_value(invocation, &option_generation);
+    if (generation != NULL && !options_parse_count("a generation", generation, &export.generation, error))
+        return false;
+    if (strcmp(path, "-") == 0 && invocation->json)
+        return error_set(error, ERROR_USAGE, "standard output cannot carry both the snapshot and --json");
+    if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+        return error_set(error, ERROR_USAGE, "a snapshot is binary, and standard output is a terminal");
+    bool succeeded = target_open(&export.target, path, error) &&
+                     runner_do(invocation, true, export_pieces, &export, error);
+    target_free(&export.target);
+    return succeeded;
+}
+
+/* Waits in the loop, so that a silent pipe holds up neither Ctrl-C nor the service. */
+static bool await_input(struct runner *runner, int fd, struct error *error)
+{
+    bool ready = false;
+    struct event *readable = event_new(runner->loop, fd, EV_READ, runner_set_flag, &ready);
+    if (readable == NULL)
+        return error_no_memory(error);
+    bool succeeded = event_add(readable, NULL) == 0
+                         ? runner_wait(runner, &ready) || runner_interrupted(runner, error)
+                         : error_errno(error, ERROR_INTERNAL, "cannot wait for input");
+    event_free(readable);
+    return succeeded;
+}
+
+static bool read_piece(struct runner *runner, int fd, struct buffer *piece, bool *ended, struct error *error)
+{
+    bool can_poll = stream_can_poll(fd);
+    buffer_clear(piece);
+    while (piece->size < PIECE_SIZE && !*ended)
+        if ((can_poll && !await_input(runner, fd, error)) ||
+            !input_read_some(fd, runner->invocation->operands[1], piece, PIECE_SIZE - piece->size, ended,
+                             error))
+            return false;
+    return true;
+}
+
+static bool import_pieces(struct runner *runner, void *context, struct error *error)
+{
+    struct invocation *invocation = runner->invocation;
+    AUTO_BUFFER struct buffer piece = {0};
+    AUTO_BUFFER struct buffer params = {0};
+    AUTO_BUFFER struct buffer reply = {0};
+    bool ended = false;
+    for (int64_t offset = 0; !ended; offset += (int64_t)piece.size) {
+        if (!read_piece(runner, *(const int *)context, &piece, &ended, error))
+            return false;
+        buffer_clear(&params);
+        wire_put_map(&params, 4);
+        wire_field_string(&params, "session", invocation->operands[0]);
+        wire_field_int(&params, "offset", offset);
+        wire_field_bool(&params, "more", !ended);
+        wire_field_bin(&params, "data", buffer_bytes(&piece));
+        if (!runner_ask(runner, "import", &params, &reply, error))
+            return false;
+    }
+    struct bytes result = buffer_bytes(&reply);
+    if (invocation->json)
+        return print_json(invocation, result, error);
+    print_losses(result);
+    return print_generation(result, error);
+}
+
+static bool import_session(struct invocation *invocation, struct error *error)
+{
+    AUTO_CLOSE int fd = input_open(invocation->operands[1], error);
+    return fd >= 0 && runner_do(invocation, true, import_pieces, &fd, error);
+}
+
+const struct command command_export = {
+    .name = "export",
+    .synopsis = "NAME FILE",
+    .summary = "Write a session's snapshot to a file",
+    .details = "FILE may be - for standard output. A file appears only when it is whole, with mode 0600.\n\n"
+               "Example:\n"
+               "  cellkeep export demo demo.snapshot\n",
+    .least_operands = 2,
+    .most_operands = 2,
+    .uses = USES_STORE,
+    .options = (const struct command_option *const[]){&option_generation, NULL},
+    .run = export_session,
+};
+
+const struct command command_import = {
+    .name = "import",
+    .synopsis = "NAME FILE",
+    .summary = "Make an exported snapshot a session's newest generation",
+    .details =
+        "FILE may be - for standard input. The session is made if it is missing. A truncated, damaged\n"
+        "or foreign file is refused, and changes nothing.\n\n"
+        "Example:\n"
+        "  cellkeep export demo - | cellkeep import copy - --store ./elsewhere\n",
+    .least_operands = 2,
+    .most_operands = 2,
+    .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
+    .run = import_session,
+};
