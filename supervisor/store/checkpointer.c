@@ -1,0 +1,117 @@
+#include "supervisor/store/checkpointer.h"
+
+#include <math.h>
+#include <sqlite3.h>
+
+#include "supervisor/store/thread.h"
+
+/* In pages of 4 KiB. */
+enum {
+    PASS_PAGES = 1024,     /* written between passes */
+    LONG_LOG_PAGES = 4096, /* from here on, each write waits a little for the copy to catch up */
+    FULL_LOG_PAGES = 16384 /* and from here on, for as long as that takes */
+};
+
+#define SHORT_WAIT_SECONDS 0.008
+
+struct checkpointer {
+    const char *path;
+    pthread_t thread;
+    bool started;
+    int pages, pages_at_request;
+
+    pthread_mutex_t mutex; /* guards what follows */
+    pthread_cond_t changed;
+    uint64_t requested, served; /* a pass serves the requests that came before it began */
+    bool stopping;
+};
+
+/* A pass that fails leaves the log as it was. The writer meets the cause, and reports it. */
+static void run_pass(const char *path, sqlite3 **connection)
+{
+    /* A connection opens the log when it first reads. */
+    if (*connection == NULL &&
+        (sqlite3_open_v2(path, connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK ||
+         sqlite3_exec(*connection, "PRAGMA synchronous = NORMAL; PRAGMA user_version", NULL, NULL, NULL) !=
+             SQLITE_OK)) {
+        sqlite3_close(*connection);
+        *connection = NULL;
+        return;
+    }
+    sqlite3_wal_checkpoint_v2(*connection, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    /* SQLite syncs the database only in a pass that catches up, which is the one that a writer waits for. */
+    sqlite3_file *file = NULL;
+    if (sqlite3_file_control(*connection, "main", SQLITE_FCNTL_FILE_POINTER, &file) == SQLITE_OK)
+        file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY);
+}
+
+static void *serve(void *argument)
+{
+    struct checkpointer *checkpointer = argument;
+    sqlite3 *connection = NULL;
+    pthread_mutex_lock(&checkpointer->mutex);
+    while (!checkpointer->stopping) {
+        uint64_t requested = checkpointer->requested;
+        if (checkpointer->served == requested) {
+            pthread_cond_wait(&checkpointer->changed, &checkpointer->mutex);
+            continue;
+        }
+        pthread_mutex_unlock(&checkpointer->mutex);
+        run_pass(checkpointer->path, &connection);
+        pthread_mutex_lock(&checkpointer->mutex);
+        checkpointer->served = requested;
+        pthread_cond_broadcast(&checkpointer->changed);
+    }
+    pthread_mutex_unlock(&checkpointer->mutex);
+    sqlite3_close(connection);
+    return NULL;
+}
+
+struct checkpointer *checkpointer_create(const char *path)
+{
+    struct checkpointer *checkpointer = malloc(sizeof *checkpointer);
+    if (checkpointer != NULL)
+        *checkpointer = (struct checkpointer){
+            .path = path, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    return checkpointer;
+}
+
+void checkpointer_free(struct checkpointer *checkpointer)
+{
+    if (checkpointer != NULL && checkpointer->started) {
+        pthread_mutex_lock(&checkpointer->mutex);
+        checkpointer->stopping = true;
+        pthread_cond_broadcast(&checkpointer->changed);
+        pthread_mutex_unlock(&checkpointer->mutex);
+        pthread_join(checkpointer->thread, NULL);
+    }
+    free(checkpointer);
+}
+
+void checkpointer_note(struct checkpointer *checkpointer, int pages)
+{
+    if (pages < checkpointer->pages)
+        checkpointer->pages_at_request = 0;
+    checkpointer->pages = pages;
+    if (pages - checkpointer->pages_at_request < PASS_PAGES && pages < LONG_LOG_PAGES)
+        return;
+    if (!checkpointer->started)
+        checkpointer->started = thread_start(&checkpointer->thread, serve, checkpointer) == 0;
+    checkpointer->pages_at_request = pages;
+    pthread_mutex_lock(&checkpointer->mutex);
+    checkpointer->requested++;
+    pthread_cond_broadcast(&checkpointer->changed);
+    pthread_mutex_unlock(&checkpointer->mutex);
+}
+
+void checkpointer_give_way(struct checkpointer *checkpointer)
+{
+    if (checkpointer->pages < LONG_LOG_PAGES || !checkpointer->started)
+        return;
+    double limit = checkpointer->pages < FULL_LOG_PAGES ? clock_now() + SHORT_WAIT_SECONDS : INFINITY;
+    pthread_mutex_lock(&checkpointer->mutex);
+    while (checkpointer->served != checkpointer->requested &&
+           thread_wait(&checkpointer->changed, &checkpointer->mutex, limit))
+        continue;
+    pthread_mutex_unlock(&checkpointer->mutex);
+}

@@ -1,0 +1,109 @@
+/* Writing and reading chunks, and counting the holds on them. */
+#include <inttypes.h>
+
+#include "supervisor/store/internal.h"
+
+struct sealed_batch chunks_seal(struct store *store, struct store_batch batch)
+{
+    struct sealed_batch sealed = {0};
+    for (size_t i = 0; i < batch.count; i++) {
+        seal(&store->sealer, batch.chunks[i], &sealed.data);
+        buffer_append(&sealed.ends, &sealed.data.size, sizeof sealed.data.size);
+    }
+    return sealed;
+}
+
+void chunks_free_batch(struct sealed_batch *batch)
+{
+    buffer_free(&batch->data);
+    buffer_free(&batch->ends);
+}
+
+void chunks_count_usage(struct db *db, int64_t tenant, int64_t bytes)
+{
+    if (bytes != 0)
+        db_run(db, SQL_USAGE_ADD, DB_INT(tenant), DB_INT(db->usage_slot), DB_INT(bytes));
+}
+
+int64_t chunks_add(struct store *store, const struct session_row *session, const struct sealed_batch *batch)
+{
+    struct db *db = store->db;
+    store_check_memory(store, &batch->data);
+    store_check_memory(store, &batch->ends);
+    const size_t *ends = (const void *)batch->ends.data;
+    size_t count = batch->ends.size / sizeof *ends;
+    int64_t first = db_new_ids(db, count);
+    for (size_t i = 0, start = 0; i < count && !db->failed; start = ends[i++]) {
+        struct bytes chunk = bytes_of(batch->data.data + start, ends[i] - start);
+        db_run(db, SQL_CHUNK_ADD, DB_INT(first + (int64_t)i), DB_INT(session->family), DB_INT(chunk.size),
+               DB_BLOB(chunk));
+    }
+    return first;
+}
+
+void chunks_hold(struct store *store, const struct runs *set)
+{
+    store_check_memory(store, &set->memory);
+    for (size_t i = 0; i < runs_count(set); i++)
+        db_run(store->db, SQL_SHARE_ADD, DB_INT(runs_at(set, i)->first), DB_INT(runs_at(set, i)->end - 1));
+}
+
+static void add_loose(struct store *store, int64_t id, int64_t owner, const struct session_row *session,
+                      const struct runs *list)
+{
+    AUTO_BUFFER struct buffer room = {0};
+    struct bytes sealed = store_seal_runs(store, list, &room);
+    db_run(store->db, SQL_LOOSE_ADD, DB_INT(id), DB_INT(owner), DB_INT(session->tenant),
+           DB_INT(session->family), DB_BLOB(sealed));
+}
+
+void chunks_let_go(struct store *store, const struct session_row *session, const struct runs *list)
+{
+    store_check_memory(store, &list->memory);
+    if (runs_count(list) == 0)
+        return;
+    add_loose(store, db_new_ids(store->db, 1), 0, session, list);
+    store->has_garbage = true;
+}
+
+bool store_put(struct store *store, struct store_lease lease, struct store_batch batch, int64_t *ids,
+               uint64_t *stored_bytes, struct error *error)
+{
+    if (batch.count == 0)
+        return true;
+    AUTO_SEALED_BATCH struct sealed_batch sealed = chunks_seal(store, batch);
+    db_begin(store->db, DB_WRITE);
+    struct session_row session = sessions_leased(store->db, lease);
+    int64_t first = chunks_add(store, &session, &sealed);
+    AUTO_RUNS struct runs added = {0};
+    runs_append(&added, first, first + (int64_t)batch.count);
+    /* The list borrows its first chunk's id: one of its own would break the run between two batches. */
+    add_loose(store, first, session.id, &session, &added);
+    chunks_count_usage(store->db, session.tenant, (int64_t)sealed.data.size);
+    if (!db_end(store->db, error))
+        return false;
+    for (size_t i = 0; i < batch.count; i++)
+        ids[i] = first + (int64_t)i;
+    *stored_bytes += sealed.data.size;
+    return true;
+}
+
+bool store_read_chunk(struct store *store, int64_t session_id, int64_t chunk_id, struct buffer *out,
+                      struct error *error)
+{
+    struct db *db = store->db;
+    size_t size = out->size;
+    db_begin(db, DB_READ);
+    if (db_query(db, SQL_CHUNK_READ, DB_INT(session_id), DB_INT(chunk_id)))
+        store_unseal(store, db_bytes(db, 0), "a chunk", out);
+    else
+        db_fail(db, ERROR_STORE_DAMAGED,
+                "chunk %" PRId64
+                " is missing from the store %s: either its generation has just been deleted, or "
+                "the store is damaged",
+                chunk_id, db->name);
+    if (db_end(db, error))
+        return true;
+    out->size = size;
+    return false;
+}

@@ -1,0 +1,121 @@
+#include "supervisor/store/db.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+/* Part of the format: block n holds the ids from n times this. */
+#define IDS_IN_BLOCK ((int64_t)1 << 20)
+
+bool db_init(struct db *db, const struct db_driver *driver, const char *name, struct error *error)
+{
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        return error_errno(error, ERROR_INTERNAL, "cannot get random bytes");
+    *db = (struct db){.driver = driver, .holder = (int64_t)(random >> 2 | (uint64_t)1 << 61)};
+    snprintf(db->name, sizeof db->name, "%s", name);
+    return true;
+}
+
+void db_check_version(struct db *db, int64_t version)
+{
+    if (version != STORE_FORMAT_VERSION)
+        db_fail(db, ERROR_STORE_UNAVAILABLE,
+                "the store %s has format version %" PRId64
+                ", and this cellkeep reads version %d: use a newer "
+                "cellkeep, or another store",
+                db->name, version, STORE_FORMAT_VERSION);
+}
+
+void db_begin(struct db *db, enum db_mode mode)
+{
+    db->driver->begin(db, mode);
+}
+
+bool db_end(struct db *db, struct error *error)
+{
+    if (!db->failed)
+        db->driver->commit(db);
+    if (!db->failed)
+        return true;
+    db->driver->rollback(db);
+    db->end_id = db->next_id; /* the reservation may have been undone too */
+    db->failed = false;
+    *error = db->error;
+    return false;
+}
+
+void db_fail(struct db *db, enum error_code code, const char *format, ...)
+{
+    if (db->failed)
+        return;
+    char message[sizeof db->error.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    error_format(&db->error, code, 0, "%s", message);
+    db->failed = true;
+}
+
+void db_fail_no_memory(struct db *db)
+{
+    if (!db->failed)
+        db->failed = !error_no_memory(&db->error);
+}
+
+void db_fail_damaged(struct db *db, const char *cause)
+{
+    db_fail(db, ERROR_STORE_DAMAGED, "the store %s is damaged: %s", db->name, cause);
+}
+
+void db_run_call(struct db *db, struct db_call call)
+{
+    if (!db->failed)
+        db->driver->run(db, call);
+}
+
+bool db_query_call(struct db *db, struct db_call call)
+{
+    return !db->failed && db->driver->query(db, call);
+}
+
+bool db_next(struct db *db)
+{
+    return !db->failed && db->driver->next(db);
+}
+
+int64_t db_int(struct db *db, int column)
+{
+    return db->failed ? 0 : db->driver->integer(db, column);
+}
+
+struct bytes db_bytes(struct db *db, int column)
+{
+    return db->failed ? BYTES_NONE : db->driver->bytes(db, column);
+}
+
+int64_t db_new_ids(struct db *db, size_t count)
+{
+    if (count > (size_t)IDS_IN_BLOCK) {
+        db_fail(db, ERROR_TOO_LARGE, "the store takes at most %" PRId64 " chunks at once", IDS_IN_BLOCK);
+        return 0;
+    }
+    if ((int64_t)count > db->end_id - db->next_id) {
+        int64_t block = db_query_call(db, (struct db_call){.statement = SQL_RESERVE_IDS}) ? db_int(db, 0) : 0;
+        if (block <= 0 || block >= INT64_MAX / 4 / IDS_IN_BLOCK) {
+            db_fail_damaged(db, "its counter of ids is wrong");
+            return 0;
+        }
+        db->next_id = block * IDS_IN_BLOCK;
+        db->end_id = db->next_id + IDS_IN_BLOCK;
+    }
+    db->next_id += (int64_t)count;
+    return db->next_id - (int64_t)count;
+}
+
+enum db_presence db_presence(struct db *db, int64_t holder)
+{
+    return db->failed || holder == db->holder ? DB_PRESENT : db->driver->presence(db, holder);
+}

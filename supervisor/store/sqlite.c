@@ -1,0 +1,428 @@
+/*
+ * The SQLite driver. A store is a folder with `store.db`, its write-ahead log, and the empty file `holders`.
+ * Each supervisor locks the byte of `holders` at its own number, and the kernel unlocks it however the
+ * supervisor ends.
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <math.h>
+#include <signal.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "policy/clock.h"
+#include "supervisor/store/checkpointer.h"
+#include "supervisor/store/db.h"
+
+#define APPLICATION_ID 0x636b6570 /* "ckep" */
+#define BUSY_SECONDS 10.0
+/* A longer log is folded into the database at closing. That takes two fsyncs; reading it at opening is
+ * quicker. */
+#define LONGEST_LOG_LEFT (512 * KIB)
+
+enum control {
+    CONTROL_BEGIN_READ,
+    CONTROL_BEGIN_WRITE,
+    CONTROL_COMMIT,
+    CONTROL_ROLLBACK,
+    CONTROL_COUNT
+};
+
+static const char *const control_texts[CONTROL_COUNT] = {"BEGIN", "BEGIN IMMEDIATE", "COMMIT", "ROLLBACK"};
+
+struct sqlite_db {
+    struct db db;
+    char path[PATH_MAX];
+    int holders_fd;
+    sqlite3 *connection;
+    struct checkpointer *checkpointer;
+    sqlite3_stmt *statements[SQL_STATEMENT_COUNT], *controls[CONTROL_COUNT];
+    sqlite3_stmt *current; /* the one that may have rows left */
+    bool durable, syncing;
+    double busy_since;
+};
+
+static struct sqlite_db *sqlite_of(struct db *db)
+{
+    return CONTAINER_OF(db, struct sqlite_db, db);
+}
+
+static void fail_system(struct db *db, const char *action, int number)
+{
+    char text[128];
+    bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+    db_fail(db, full ? ERROR_STORE_FULL : ERROR_STORE_UNAVAILABLE, "cannot %s the store %s: %s%s", action,
+            db->name, strerror_r(number, text, sizeof text),
+            number == EFBIG ? " (see ulimit -f)"
+            : full          ? " (the disk is full)"
+                            : "");
+}
+
+/* errno is that of the call that failed: sqlite3_system_errno misses the failures of a commit. */
+static void fail(struct sqlite_db *self, int status)
+{
+    struct db *db = &self->db;
+    int number = errno;
+    switch (status & 0xff) {
+    case SQLITE_NOMEM:
+        db_fail_no_memory(db);
+        break;
+    case SQLITE_FULL:
+        fail_system(db, "write to", ENOSPC);
+        break;
+    case SQLITE_NOTADB:
+    case SQLITE_CORRUPT:
+    case SQLITE_CONSTRAINT:
+    case SQLITE_ERROR: /* the statements are fixed, so the tables must be wrong */
+        db_fail_damaged(db, sqlite3_errmsg(self->connection));
+        break;
+    case SQLITE_READONLY:
+        db_fail(db, ERROR_STORE_UNAVAILABLE, "cannot write to the store %s: it is read-only", db->name);
+        break;
+    case SQLITE_BUSY:
+        db_fail(db, ERROR_STORE_UNAVAILABLE, "another process has kept the store %s locked for %g seconds",
+                db->name, BUSY_SECONDS);
+        break;
+    case SQLITE_IOERR:
+    case SQLITE_CANTOPEN:
+        if (status == SQLITE_IOERR_NOMEM)
+            db_fail_no_memory(db);
+        fail_system(db, "use", number != 0 ? number : EIO);
+        break;
+    default:
+        db_fail(db, ERROR_STORE_UNAVAILABLE, "cannot use the store %s: %s", db->name, sqlite3_errstr(status));
+    }
+}
+
+static bool check(struct sqlite_db *self, int status)
+{
+    if (status != SQLITE_OK)
+        fail(self, status);
+    return status == SQLITE_OK;
+}
+
+static void execute(struct sqlite_db *self, const char *text)
+{
+    errno = 0;
+    if (!self->db.failed)
+        check(self, sqlite3_exec(self->connection, text, NULL, NULL, NULL));
+}
+
+static void finish_current(struct sqlite_db *self)
+{
+    if (self->current != NULL)
+        sqlite3_reset(self->current);
+    self->current = NULL;
+}
+
+/* Makes the statement current, compiling it on first use. */
+static bool prepare(struct sqlite_db *self, sqlite3_stmt **statement, const char *text)
+{
+    finish_current(self);
+    if (*statement == NULL) {
+        /* To SQLite $2 is a name, and ?2 the second parameter. */
+        char converted[512];
+        snprintf(converted, sizeof converted, "%s", text);
+        for (char *mark = converted; (mark = strchr(mark, '$')) != NULL;)
+            *mark = '?';
+        errno = 0;
+        if (!check(self, sqlite3_prepare_v3(self->connection, converted, -1, SQLITE_PREPARE_PERSISTENT,
+                                            statement, NULL)))
+            return false;
+    }
+    self->current = *statement;
+    return true;
+}
+
+static bool next(struct db *db)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    errno = 0;
+    int status = sqlite3_step(self->current);
+    if (status != SQLITE_ROW && status != SQLITE_DONE)
+        fail(self, status);
+    return status == SQLITE_ROW;
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const struct db_value *value)
+{
+    const void *data = value->bytes.size > 0 ? (const void *)value->bytes.data : "";
+    if (value->type == DB_TYPE_INT)
+        return sqlite3_bind_int64(statement, index, value->integer);
+    if (value->type == DB_TYPE_TEXT)
+        return sqlite3_bind_text64(statement, index, data, value->bytes.size, SQLITE_STATIC, SQLITE_UTF8);
+    return sqlite3_bind_blob64(statement, index, data, value->bytes.size, SQLITE_STATIC);
+}
+
+static bool query(struct db *db, struct db_call call)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    if (!prepare(self, &self->statements[call.statement], statements_text(call.statement, DIALECT_SQLITE)))
+        return false;
+    for (size_t i = 0; i < call.count; i++)
+        if (!check(self, bind_value(self->current, (int)i + 1, &call.values[i])))
+            return false;
+    return next(db);
+}
+
+static void run(struct db *db, struct db_call call)
+{
+    query(db, call);
+}
+
+static int64_t column_integer(struct db *db, int column)
+{
+    return sqlite3_column_int64(sqlite_of(db)->current, column);
+}
+
+static struct bytes column_bytes(struct db *db, int column)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    const void *data = sqlite3_column_blob(self->current, column);
+    if (data != NULL)
+        return bytes_of(data, (size_t)sqlite3_column_bytes(self->current, column));
+    if (sqlite3_errcode(self->connection) == SQLITE_NOMEM)
+        db_fail_no_memory(db);
+    return BYTES_NONE;
+}
+
+static void control(struct sqlite_db *self, enum control which)
+{
+    if (prepare(self, &self->controls[which], control_texts[which]))
+        next(&self->db);
+    finish_current(self);
+}
+
+static void begin(struct db *db, enum db_mode mode)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    if (mode == DB_READ) {
+        control(self, CONTROL_BEGIN_READ);
+        return;
+    }
+    bool syncing = self->durable && mode == DB_PROMISE;
+    if (syncing != self->syncing) {
+        execute(self, syncing ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
+        self->syncing = syncing && !db->failed;
+    }
+    checkpointer_give_way(self->checkpointer);
+    if (!db->failed)
+        control(self, CONTROL_BEGIN_WRITE);
+}
+
+static void commit(struct db *db)
+{
+    control(sqlite_of(db), CONTROL_COMMIT);
+}
+
+static void rollback(struct db *db)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    finish_current(self);
+    /* After some failures SQLite has rolled back already. */
+    if (self->connection != NULL && !sqlite3_get_autocommit(self->connection))
+        control(self, CONTROL_ROLLBACK);
+}
+
+static struct flock holder_lock(int64_t holder)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = holder, .l_len = 1};
+}
+
+static enum db_presence presence(struct db *db, int64_t holder)
+{
+    struct flock lock = holder_lock(holder);
+    if (fcntl(sqlite_of(db)->holders_fd, F_OFD_GETLK, &lock) != 0)
+        fail_system(db, "test a lock of", errno);
+    return lock.l_type == F_UNLCK ? DB_GONE : DB_PRESENT;
+}
+
+static double renew(struct db *db)
+{
+    (void)db;
+    return INFINITY;
+}
+
+static bool log_is_short(const struct sqlite_db *self)
+{
+    char path[sizeof self->path + 4];
+    snprintf(path, sizeof path, "%s-wal", self->path);
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_size > 0 && (uint64_t)status.st_size <= LONGEST_LOG_LEFT;
+}
+
+static void close_db(struct db *db)
+{
+    struct sqlite_db *self = sqlite_of(db);
+    checkpointer_free(self->checkpointer);
+    for (size_t i = 0; i < COUNT_OF(self->statements); i++)
+        sqlite3_finalize(self->statements[i]);
+    for (size_t i = 0; i < COUNT_OF(self->controls); i++)
+        sqlite3_finalize(self->controls[i]);
+    if (self->connection != NULL)
+        sqlite3_db_config(self->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, log_is_short(self), NULL);
+    sqlite3_close(self->connection);
+    close_fd(&self->holders_fd);
+    free(self);
+}
+
+static const struct db_driver driver = {.begin = begin,
+                                        .run = run,
+                                        .query = query,
+                                        .next = next,
+                                        .integer = column_integer,
+                                        .bytes = column_bytes,
+                                        .commit = commit,
+                                        .rollback = rollback,
+                                        .presence = presence,
+                                        .renew = renew,
+                                        .close = close_db};
+
+/* SQLite's own handler sleeps for up to 100 ms, and transactions here take far less. */
+static int on_busy(void *argument, int attempts)
+{
+    struct sqlite_db *self = argument;
+    if (attempts == 0)
+        self->busy_since = clock_now();
+    usleep(attempts < 200 ? 50 : 1000);
+    return clock_now() - self->busy_since < BUSY_SECONDS;
+}
+
+static int on_commit(void *checkpointer, sqlite3 *connection, const char *name, int pages)
+{
+    (void)connection, (void)name;
+    checkpointer_note(checkpointer, pages);
+    return SQLITE_OK;
+}
+
+static bool make_folders(char *path)
+{
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+        return true;
+    char *slash = strrchr(path, '/');
+    if (errno != ENOENT || slash == NULL || slash == path)
+        return false;
+    *slash = '\0';
+    bool made = make_folders(path);
+    *slash = '/';
+    return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
+}
+
+static void join_holders(struct sqlite_db *self, const char *folder)
+{
+    /* SQLite would take a path that starts with "file:" for a URI. */
+    const char *prefix = folder[0] == '/' || folder[0] == '\0' ? "" : "./";
+    char path[sizeof self->path];
+    if ((size_t)snprintf(self->path, sizeof path, "%s%s/store.db", prefix, folder) >= sizeof path) {
+        fail_system(&self->db, "open", ENAMETOOLONG);
+        return;
+    }
+    snprintf(path, sizeof path, "%s", folder);
+    if (!make_folders(path)) {
+        fail_system(&self->db, "make", errno);
+        return;
+    }
+    snprintf(path, sizeof path, "%s/holders", folder);
+    self->holders_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    struct flock lock = holder_lock(self->db.holder);
+    if (self->holders_fd < 0 || fcntl(self->holders_fd, F_OFD_SETLK, &lock) != 0)
+        fail_system(&self->db, "open", errno);
+}
+
+static void open_connection(struct sqlite_db *self)
+{
+    /* Private even in a folder that is not. Closing a descriptor of it would drop this process's locks. */
+    if (mknod(self->path, S_IFREG | 0600, 0) != 0 && errno != EEXIST && errno != EPERM) {
+        fail_system(&self->db, "make", errno);
+        return;
+    }
+    errno = 0;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
+    if (!check(self, sqlite3_open_v2(self->path, &self->connection, flags, NULL)))
+        return;
+    self->checkpointer = checkpointer_create(self->path);
+    if (self->checkpointer == NULL) {
+        db_fail_no_memory(&self->db);
+        return;
+    }
+    sqlite3_busy_handler(self->connection, on_busy, self);
+    sqlite3_wal_hook(self->connection, on_commit, self->checkpointer);
+    /* Debian's default is to overwrite what is deleted, which makes deleting as slow as saving. */
+    execute(self, "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
+                  "PRAGMA journal_size_limit = 33554432");
+}
+
+static int64_t read_number(struct sqlite_db *self, const char *text)
+{
+    sqlite3_stmt *statement = NULL;
+    bool found = !self->db.failed && prepare(self, &statement, text) && next(&self->db);
+    int64_t number = found ? column_integer(&self->db, 0) : 0;
+    finish_current(self);
+    sqlite3_finalize(statement);
+    return number;
+}
+
+static void create_tables(struct sqlite_db *self)
+{
+    char marks[128];
+    snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+             APPLICATION_ID, STORE_FORMAT_VERSION);
+    /* The switch writes one page, to a file that has nothing to lose: a journal would only add fsyncs. */
+    execute(self, "PRAGMA page_size = 4096; PRAGMA journal_mode = MEMORY; PRAGMA journal_mode = WAL;"
+                  "BEGIN IMMEDIATE");
+    execute(self, statements_schema(DIALECT_SQLITE));
+    execute(self, marks);
+}
+
+static void check_format(struct sqlite_db *self)
+{
+    int64_t application = read_number(self, "PRAGMA application_id");
+    if (application == APPLICATION_ID)
+        db_check_version(&self->db, read_number(self, "PRAGMA user_version"));
+    else if (application == 0 && read_number(self, "SELECT count(*) FROM sqlite_schema") == 0)
+        create_tables(self);
+    else
+        db_fail(&self->db, ERROR_STORE_DAMAGED,
+                "%s is not a cellkeep store: it is another program's database", self->path);
+}
+
+/* SQLite does not wait for its locks while it changes to a log, so supervisors open a store one at a time. */
+static void open_in_turn(struct sqlite_db *self)
+{
+    for (int attempts = 0; flock(self->holders_fd, LOCK_EX | LOCK_NB) != 0; attempts++)
+        if (errno != EWOULDBLOCK || !on_busy(self, attempts)) {
+            fail(self, errno == EWOULDBLOCK ? SQLITE_BUSY : SQLITE_IOERR);
+            return;
+        }
+    open_connection(self);
+    check_format(self);
+    /* Compiled now, since it must work when memory has run out. */
+    if (!self->db.failed)
+        prepare(self, &self->controls[CONTROL_ROLLBACK], control_texts[CONTROL_ROLLBACK]);
+    flock(self->holders_fd, LOCK_UN);
+}
+
+struct db *db_open_sqlite(const char *folder, bool durable, struct error *error)
+{
+    struct sqlite_db *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    self->holders_fd = -1;
+    self->durable = durable;
+    /* So that a write past the file-size limit fails, instead of ending the process. */
+    signal(SIGXFSZ, SIG_IGN);
+    if (db_init(&self->db, &driver, folder, error)) {
+        join_holders(self, folder);
+        if (!self->db.failed)
+            open_in_turn(self);
+        if (!self->db.failed)
+            return &self->db;
+        *error = self->db.error;
+    }
+    close_db(&self->db);
+    return NULL;
+}

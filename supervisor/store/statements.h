@@ -1,0 +1,68 @@
+/* The store's tables, and every statement that its logic runs on them. */
+#ifndef SUPERVISOR_STORE_STATEMENTS_H
+#define SUPERVISOR_STORE_STATEMENTS_H
+
+#define STORE_FORMAT_VERSION 1
+
+enum dialect {
+    DIALECT_SQLITE,
+    DIALECT_POSTGRES
+};
+
+enum statement {
+    SQL_RESERVE_IDS,
+    SQL_LOCK,
+
+    SQL_TENANT_FIND,
+    SQL_TENANT_SEED,
+    SQL_TENANT_ADD,
+    SQL_TENANT_SESSIONS,
+    SQL_USAGE_ADD,
+    SQL_USAGE_TOTAL,
+
+    SQL_SESSION_SEEN,
+    SQL_SESSION_NAMED,
+    SQL_SESSION_BY_ID,
+    SQL_SESSION_HELD_BY,
+    SQL_SESSION_UNUSED,
+    SQL_SESSION_NEXT_HOLDER,
+    SQL_SESSION_SETTINGS,
+    SQL_SESSION_LIST,
+    SQL_SESSION_ADD,
+    SQL_SESSION_HOLD,
+    SQL_SESSION_CONFIGURE,
+    SQL_SESSION_SHOW,
+    SQL_SESSION_ERASE,
+    SQL_SESSION_REMOVE,
+
+    SQL_GENERATION_BEFORE,
+    SQL_GENERATION_READ,
+    SQL_GENERATION_OLDEST,
+    SQL_GENERATION_HISTORY,
+    SQL_GENERATION_ADD,
+    SQL_GENERATION_REMOVE,
+
+    SQL_CHUNK_READ,
+    SQL_CHUNK_ADD,
+    SQL_CHUNK_REMOVE_UNSHARED,
+    SQL_SHARE_ADD,
+    SQL_SHARE_REMOVE_LAST,
+    SQL_SHARE_SUBTRACT,
+
+    SQL_LOOSE_OF_SESSION,
+    SQL_LOOSE_NEXT,
+    SQL_LOOSE_ADD,
+    SQL_LOOSE_ABANDON,
+    SQL_LOOSE_SHORTEN,
+    SQL_LOOSE_REMOVE,
+    SQL_LOOSE_REMOVE_OF_SESSION,
+
+    SQL_STATEMENT_COUNT
+};
+
+/* The statements that make an empty store. */
+const char *statements_schema(enum dialect dialect);
+/* Parameters are written $1, $2 and so on. */
+const char *statements_text(enum statement statement, enum dialect dialect);
+
+#endif

@@ -1,0 +1,130 @@
+/* Opening and closing, tenants, and the sealing of columns. statements.c describes the tables. */
+#include <sys/random.h>
+
+#include "policy/clock.h"
+#include "supervisor/store/internal.h"
+
+/* Enough for a command that commits once to collect more than it leaves, and too little to notice. */
+#define CLOSING_COLLECTION_SECONDS 0.002
+
+struct store *store_open(const char *location, bool durable, struct error *error)
+{
+    AUTO_FREE struct store *store = calloc(1, sizeof *store);
+    if (store == NULL) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    store->db = db_open_sqlite(location, durable, error);
+    return store->db != NULL ? take_pointer(&store) : NULL;
+}
+
+/* If this fails, the leases end all the same when their holder is seen to have gone. */
+static bool release_all(struct store *store)
+{
+    struct db *db = store->db;
+    db_begin(db, DB_WRITE);
+    while (db_query(db, SQL_SESSION_HELD_BY, DB_INT(db->holder))) {
+        struct session_row session = sessions_row(db);
+        sessions_end_lease(store, &session);
+    }
+    struct error ignored;
+    return db_end(db, &ignored);
+}
+
+void store_close(struct store *store)
+{
+    if (store == NULL)
+        return;
+    if (store->has_leased && release_all(store))
+        upkeep_collect(store, CLOSING_COLLECTION_SECONDS);
+    store->db->driver->close(store->db);
+    sealer_free(&store->sealer);
+    buffer_free(&store->chores);
+    free(store);
+}
+
+int64_t store_time(void)
+{
+    return (int64_t)(clock_seconds(CLOCK_REALTIME) * 1e6);
+}
+
+void store_check_memory(struct store *store, const struct buffer *buffer)
+{
+    if (buffer->failed)
+        db_fail_no_memory(store->db);
+}
+
+struct bytes store_seal(struct store *store, struct bytes data, struct buffer *room)
+{
+    seal(&store->sealer, data, room);
+    store_check_memory(store, room);
+    return buffer_bytes(room);
+}
+
+struct bytes store_seal_runs(struct store *store, const struct runs *runs, struct buffer *room)
+{
+    AUTO_BUFFER struct buffer encoded = {0};
+    runs_encode(&encoded, runs);
+    store_check_memory(store, &encoded);
+    return store_seal(store, buffer_bytes(&encoded), room);
+}
+
+void store_unseal(struct store *store, struct bytes sealed, const char *what, struct buffer *out)
+{
+    if (!unseal(&store->sealer, sealed, out))
+        db_fail(store->db, ERROR_STORE_DAMAGED, "the store %s is damaged: %s fails its checksum",
+                store->db->name, what);
+    store_check_memory(store, out);
+}
+
+void store_unseal_runs(struct store *store, struct bytes sealed, struct runs *runs)
+{
+    AUTO_BUFFER struct buffer encoded = {0};
+    store_unseal(store, sealed, "a list of chunks", &encoded);
+    if (!runs_decode(runs, buffer_bytes(&encoded)))
+        db_fail_damaged(store->db, "a list of chunks is malformed");
+    store_check_memory(store, &runs->memory);
+}
+
+static bool find_tenant(struct db *db, const char *name, struct tenant_row *tenant)
+{
+    if (!db_query(db, SQL_TENANT_FIND, DB_TEXT(name)))
+        return false;
+    *tenant = (struct tenant_row){.id = db_int(db, 0), .hash_seed = (uint32_t)db_int(db, 1)};
+    return true;
+}
+
+struct tenant_row store_tenant(struct store *store, const char *name)
+{
+    struct db *db = store->db;
+    struct tenant_row tenant = {0};
+    if (find_tenant(db, name, &tenant))
+        return tenant;
+    uint32_t seed = 0;
+    while (seed == 0 && !db->failed)
+        if (getrandom(&seed, sizeof seed, 0) < 0)
+            db_fail(db, ERROR_INTERNAL, "cannot get random bytes for a hash seed");
+    int64_t id = db_new_ids(db, 1);
+    db_run(db, SQL_TENANT_ADD, DB_INT(id), DB_TEXT(name), DB_INT(seed));
+    /* Another supervisor may have been first. */
+    if (!find_tenant(db, name, &tenant))
+        db_fail_damaged(db, "a tenant that was just added is missing");
+    return tenant;
+}
+
+bool store_hash_seed(struct store *store, const char *tenant, uint32_t *seed, struct error *error)
+{
+    struct tenant_row row = {0};
+    db_begin(store->db, DB_READ);
+    bool found = find_tenant(store->db, tenant, &row);
+    if (!db_end(store->db, error))
+        return false;
+    if (!found) {
+        db_begin(store->db, DB_PROMISE);
+        row = store_tenant(store, tenant);
+        if (!db_end(store->db, error))
+            return false;
+    }
+    *seed = row.hash_seed;
+    return true;
+}
