@@ -11,7 +11,7 @@ def setting(name: str) -> str:
 
 
 def link_flags() -> str:
-    """Link as the interpreter's own executable is: where that is static, the shared library is the slower one."""
+    """Link as the interpreter's executable is: where that is static, the shared library is the slower."""
     folder = setting("LIBDIR")
     name = f"python{setting('LDVERSION')}"
     archive = Path(setting("LIBPL"), f"lib{name}.a")
@@ -21,7 +21,8 @@ def link_flags() -> str:
     if archive.exists() and not (runs_shared and has_shared):
         built_in = " ".join(word for word in setting("MODLIBS").split() if word.startswith(("-l", "-L")))
         # Extension modules find the API in the executable, so all of it must be there.
-        return f"-no-pie -Wl,--export-dynamic -Wl,--whole-archive {archive} -Wl,--no-whole-archive {built_in} {libraries}"
+        whole = f"-Wl,--export-dynamic -Wl,--whole-archive {archive} -Wl,--no-whole-archive"
+        return f"-no-pie {whole} {built_in} {libraries}"
     if not has_shared:
         sys.exit(f"{sys.executable} has no lib{name} to embed; on Debian or Ubuntu, install lib{name}-dev")
     return f"-pie {folder}/lib{name}.so -Wl,-rpath,{folder} {libraries}"
@@ -30,7 +31,8 @@ def link_flags() -> str:
 def main() -> None:
     if not (3, 11) <= sys.version_info[:2] <= (3, 14) or setting("Py_GIL_DISABLED"):
         sys.exit(
-            f"cellkeep needs CPython 3.11 to 3.14 with the GIL, not {sys.version}; choose one with make PYTHON=..."
+            f"cellkeep needs CPython 3.11 to 3.14 with the GIL, not {sys.version}; "
+            "choose one with make PYTHON=..."
         )
     executable = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     print(f"PYTHON_EXECUTABLE := {executable}")

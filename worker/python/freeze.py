@@ -1,4 +1,4 @@
-"""Print the `_cellkeep` package as a C table of frozen modules, compiled by the interpreter that runs this."""
+"""Print the `_cellkeep` package as a C table of frozen modules, compiled by this interpreter."""
 
 import marshal
 from pathlib import Path

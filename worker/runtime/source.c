@@ -137,11 +137,38 @@ static bool compile_in_two(struct source *source, const char *text, int flags)
     return source->expression != NULL;
 }
 
+/* Whether a line starts as `name = ` or `name += ` does, and so cannot be an expression. */
+static bool is_assignment(const char *line)
+{
+    while (Py_ISALNUM(*line) || *line == '_' || *line == '.')
+        line++;
+    line += strspn(line, " ");
+    line += strspn(line, "+-*/%&|^@");
+    return line[0] == '=' && line[1] != '=';
+}
+
+/* Making Python objects of the syntax tree doubles the cost of compiling, and a lone statement seldom needs
+ * it. */
+static bool compile_parts(struct source *source, const char *text, int flags)
+{
+    const char *end = text + strcspn(text, ";\r\n");
+    if (end[strspn(end, "\r\n")] != '\0')
+        return compile_in_two(source, text, flags);
+    if (is_assignment(text))
+        return (source->statements = compile_text(text, source->filename, Py_file_input, flags)) != NULL;
+    /* A failed attempt would repeat the warning for a bad escape. */
+    if (strchr(text, '\\') == NULL &&
+        (source->expression = compile_text(text, source->filename, Py_eval_input, flags)) != NULL)
+        return true;
+    PyErr_Clear();
+    return compile_in_two(source, text, flags);
+}
+
 static bool compile_for_prompt(struct source *source, const char *text)
 {
     int future = (int)extra_number(EMBED_NAME("future")) & PyCF_MASK;
     int limit = embed_allow_recursion();
-    bool compiled = compile_in_two(source, text, future | PyCF_ALLOW_TOP_LEVEL_AWAIT);
+    bool compiled = compile_parts(source, text, future | PyCF_ALLOW_TOP_LEVEL_AWAIT);
     embed_restore_recursion(limit);
     int added = future_flags(source->statements) & ~future;
     return compiled && (added == 0 || set_extra_number(EMBED_NAME("future"), future | added));

@@ -6,7 +6,9 @@
 #include "worker/runtime/stack.h"
 
 #if PY_VERSION_HEX >= 0x030e0000
+#define error_code cpython_error_code /* it has an enum of this name too */
 #include <internal/pycore_interpframe.h>
+#undef error_code
 #else
 #include <internal/pycore_frame.h>
 #endif

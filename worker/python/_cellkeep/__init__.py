@@ -1,4 +1,4 @@
-"""The parts of the worker that are written in Python. They are compiled into it and never enter `__main__`."""
+"""The parts of the worker that are written in Python. They are compiled in and never enter `__main__`."""
 
 
 class Refusal(Exception):
@@ -10,6 +10,6 @@ class Refusal(Exception):
 
 
 class HostError(Exception):
-    """A host function failed. `type` is the name of the exception that it raised. Sessions have it as a builtin."""
+    """A host function raised the exception that `type` names. Sessions have this class as a builtin."""
 
     type = "HostError"

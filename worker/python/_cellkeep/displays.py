@@ -29,7 +29,7 @@ def _note(text: str) -> None:
 
 
 def _unchanged(figure: "Any", _: bool) -> None:
-    """Stays a figure's `stale_callback` until the figure changes. Its `stale` will not do: any drawing clears it."""
+    """A figure's `stale_callback` until it changes. Its `stale` will not do: any drawing clears that."""
     figure.stale_callback = None
 
 

@@ -83,7 +83,7 @@ class FirstFinder:
 
 
 class LastFinder:
-    """Looks again with fresh listings. importlib trusts a folder's time, which moves only once a clock tick."""
+    """Looks again with fresh listings. importlib trusts a folder's time, which moves only once a tick."""
 
     @classmethod
     def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":

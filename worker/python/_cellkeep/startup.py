@@ -1,4 +1,4 @@
-"""Sets the interpreter up in the template, and renews it in each fork. Every worker pays for what this imports."""
+"""Sets the interpreter up in the template, and renews it in each fork. Each import here delays a start."""
 
 import builtins
 import gc
@@ -99,7 +99,7 @@ def settle(warm: bool) -> None:
 
 def paths() -> list[bytes]:
     found = [sys.base_prefix, sys.base_exec_prefix, sys.prefix, *sys.path]
-    # A virtualenv may have been made by another installation of the same Python, which its `python` then needs.
+    # A virtualenv's `python` may belong to another installation of the same version.
     found.append(os.path.dirname(os.path.dirname(os.path.realpath(sys.executable))))
     return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
 

@@ -34,7 +34,7 @@ def _bounded(text: str) -> str:
 
 
 def _tenant_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Drops the worker's frames, and those of the loop or the library through which it reached the tenant's."""
+    """Drops the worker's frames, and those of the loop through which it reached the tenant's."""
     if frames and frames[0].filename.startswith("<frozen _cellkeep"):
         plumbing = ("<frozen ", *(f"{folder}/asyncio/" for folder in shield.standard_path))
         while frames and frames[0].filename.startswith(plumbing):
