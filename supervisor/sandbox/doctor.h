@@ -1,0 +1,14 @@
+/* What this host enforces, found by trying. */
+#ifndef SUPERVISOR_SANDBOX_DOCTOR_H
+#define SUPERVISOR_SANDBOX_DOCTOR_H
+
+#include "supervisor/config.h"
+
+/*
+ * Appends the map {ok, tier, recommended, python, checks: [{name, ok, detail, remedy}]}. `ok` says whether
+ * the configured tier works. `recommended` is the strongest tier that does. It, `python` and `remedy` may be
+ * nil. Blocks, and runs a loop of its own. False only if the examination itself failed.
+ */
+MUST_CHECK bool doctor_examine(const struct config *config, struct buffer *report, struct error *error);
+
+#endif
