@@ -1,0 +1,17 @@
+/* One output stream of a worker: keeps its head and its tail within a limit. All zeros keeps nothing. */
+#ifndef SUPERVISOR_MONITOR_CAPTURE_H
+#define SUPERVISOR_MONITOR_CAPTURE_H
+
+#include "policy/bytes.h"
+
+struct capture {
+    size_t limit;
+    uint64_t total;     /* bytes seen */
+    struct buffer kept; /* the head, then the most recent bytes */
+};
+
+void capture_add(struct capture *capture, struct bytes data);
+/* Leaves at most `limit` bytes in `kept`, with a mark where some were left out. True if any were. */
+bool capture_finish(struct capture *capture);
+
+#endif

@@ -1,0 +1,140 @@
+/* What a worker may say in each phase, and what follows from it. */
+#include "supervisor/monitor/state.h"
+
+#include "policy/clock.h"
+
+/* Answers to host calls that the run did not wait for are all that an honest worker leaves unread. */
+#define MOST_UNREAD (2 * WIRE_MAX_SIZE)
+
+#define ANSWERS (LINK_ALLOW(FRAME_REPLY) | LINK_ALLOW(FRAME_REFUSAL))
+#define WHILE_WORKING (ANSWERS | LINK_ALLOW(FRAME_DATA) | LINK_ALLOW(FRAME_HOST_CALL))
+#define WHILE_SAVING (ANSWERS | LINK_ALLOW(FRAME_DATA) | LINK_ALLOW(FRAME_REUSE))
+
+static const unsigned allowed_frames[PHASE_COUNT] = {
+    [WORKING] = WHILE_WORKING,
+    [SAVING] = WHILE_SAVING,
+    /* Frames that were already on their way are passed over. */
+    [REPORTING] = WHILE_WORKING | WHILE_SAVING | LINK_ALLOW(FRAME_TRACEBACK),
+};
+
+static bool take_answer(struct monitor *monitor, const struct frame *frame, struct error *error)
+{
+    bool to_request = monitor->phase == WORKING;
+    if (link_backlog(&monitor->link) > MOST_UNREAD)
+        return error_set(error, ERROR_BAD_MESSAGE, "it answered without reading what it was sent");
+    if (!monitor_check_cpu(monitor))
+        return true;
+    if (to_request)
+        monitor->outcome.wall = clock_now() - monitor->started;
+    if (frame->kind == FRAME_REFUSAL) {
+        monitor->outcome.kind = OUTCOME_REFUSED;
+        error_unpack(&monitor->outcome.error, frame->payload, ERROR_WORKER_FAILED);
+    } else {
+        buffer_append_bytes(to_request ? &monitor->reply : &monitor->saved, frame->payload);
+    }
+    if (to_request && frame->kind == FRAME_REPLY && monitor->exchange.kind == EXCHANGE_THEN_SAVE)
+        monitor_enter(monitor, SAVING, monitor->exchange.save_timeout);
+    else
+        monitor_enter(monitor, FREEZING, FREEZE_SECONDS);
+    return true;
+}
+
+static bool send_host_reply(struct monitor *monitor, int64_t id, struct bytes failure, struct bytes value,
+                            struct error *error)
+{
+    AUTO_BUFFER struct buffer reply = {0};
+    host_calls_pack_reply(&reply, id, failure, value);
+    if (reply.failed)
+        return error_no_memory(error);
+    if (!link_queue(&monitor->link, FRAME_HOST_REPLY, buffer_bytes(&reply), error))
+        return false;
+    link_flush(&monitor->link);
+    return true;
+}
+
+static bool take_host_call(struct monitor *monitor, struct bytes call, struct error *error)
+{
+    int64_t id = wire_int(wire_get(call, "id"), 0);
+    uint32_t ticket;
+    if (host_calls_add(&monitor->host_calls, id, call.size, monitor->exchange.limits.host_calls, &ticket,
+                       error)) {
+        monitor->exchange.events->host_call(monitor->exchange.context, ticket, call);
+        return true;
+    }
+    AUTO_BUFFER struct buffer failure = {0};
+    wire_put_string(&failure, error->message);
+    return !failure.failed && send_host_reply(monitor, id, buffer_bytes(&failure), BYTES_NONE, error);
+}
+
+static bool take_reuse(struct monitor *monitor, struct bytes range, struct error *error)
+{
+    struct wire_items items = wire_items_of(range);
+    struct bytes first;
+    struct bytes count;
+    if (items.left != 2 || !wire_next_pair(&items, &first, &count) || wire_int(first, -1) < 0 ||
+        wire_int(count, 0) < 1)
+        return error_set(error, ERROR_BAD_MESSAGE, "a REUSE frame must hold [first, count]");
+    return monitor->exchange.events->reuse(monitor->exchange.context, (uint64_t)wire_int(first, 0),
+                                           (uint64_t)wire_int(count, 0), error);
+}
+
+static bool take_frame(struct monitor *monitor, const struct frame *frame, struct error *error)
+{
+    const struct exchange_events *events = monitor->exchange.events;
+    if (monitor->phase == REPORTING) {
+        if (frame->kind == FRAME_TRACEBACK) {
+            buffer_append_bytes(&monitor->traceback, frame->payload);
+            monitor_enter(monitor, DOOMED, 0);
+        }
+        return true;
+    }
+    if (frame->kind == FRAME_REPLY || frame->kind == FRAME_REFUSAL)
+        return take_answer(monitor, frame, error);
+    if (frame->kind == FRAME_DATA && monitor->phase == SAVING)
+        return events->chunk(monitor->exchange.context, frame->payload, error);
+    if (frame->kind == FRAME_REUSE)
+        return take_reuse(monitor, frame->payload, error);
+    if (frame->kind == FRAME_DATA && events->data != NULL)
+        return events->data(monitor->exchange.context, frame->payload, error);
+    if (frame->kind == FRAME_HOST_CALL && events->host_call != NULL)
+        return take_host_call(monitor, frame->payload, error);
+    return error_set(error, ERROR_BAD_MESSAGE, "this request allows no %s frame", frame_name(frame->kind));
+}
+
+bool monitor_take_frames(struct monitor *monitor, struct error *error)
+{
+    bool closed;
+    if (!link_fill(&monitor->link, &closed, error))
+        return false;
+    while (monitor->phase < CLOSED) {
+        if (allowed_frames[monitor->phase] == 0 && link_has_unread(&monitor->link))
+            return error_set(error, ERROR_BAD_MESSAGE, "it went on sending after its answer");
+        struct frame frame;
+        enum wire_progress progress =
+            link_next(&monitor->link, allowed_frames[monitor->phase], &frame, error);
+        if (progress == WIRE_PARTIAL)
+            break;
+        if (progress == WIRE_REFUSED) {
+            error->code = ERROR_BAD_MESSAGE;
+            return false;
+        }
+        if (!take_frame(monitor, &frame, error))
+            return false;
+    }
+    if (closed && monitor->phase < CLOSED)
+        monitor_enter(monitor, monitor->phase == REPORTING ? DOOMED : CLOSED,
+                      monitor->phase == REPORTING ? 0 : CLOSED_SECONDS);
+    return true;
+}
+
+void monitor_answer(struct monitor *monitor, uint32_t ticket, struct bytes failure, struct bytes value)
+{
+    int64_t id;
+    struct error error;
+    if (monitor->phase != WORKING || !host_calls_take(&monitor->host_calls, ticket, &id))
+        return;
+    if (send_host_reply(monitor, id, failure, value, &error))
+        monitor_rearm(monitor);
+    else
+        monitor_fail(monitor, &error);
+}

@@ -1,0 +1,97 @@
+#include "supervisor/monitor/link.h"
+
+#define FIRST_READ (4 * KIB)
+#define LARGEST_READ (256 * KIB)
+
+bool link_init(struct link *link, struct error *error)
+{
+    *link = (struct link){.fd = -1, .outgoing = evbuffer_new()};
+    return link->outgoing != NULL || error_no_memory(error);
+}
+
+void link_free(struct link *link)
+{
+    if (link->outgoing != NULL)
+        evbuffer_free(link->outgoing);
+    buffer_free(&link->incoming);
+    *link = (struct link){.fd = -1};
+}
+
+bool link_queue(struct link *link, enum frame_kind kind, struct bytes payload, struct error *error)
+{
+    if (!frame_check_size(&(struct frame){kind, payload}, error))
+        return false;
+    uint8_t header[FRAME_HEADER_SIZE];
+    frame_write_header(header, kind, payload.size);
+    /* With the room made first, a failure cannot leave half a frame. */
+    if (evbuffer_expand(link->outgoing, sizeof header + payload.size) != 0 ||
+        evbuffer_add(link->outgoing, header, sizeof header) != 0 ||
+        (payload.size > 0 && evbuffer_add(link->outgoing, payload.data, payload.size) != 0))
+        return error_no_memory(error);
+    return true;
+}
+
+void link_flush(struct link *link)
+{
+    if (link->fd >= 0 && link_backlog(link) > 0 && evbuffer_write(link->outgoing, link->fd) < 0 &&
+        errno != EAGAIN && errno != EINTR)
+        evbuffer_drain(link->outgoing, link_backlog(link));
+}
+
+size_t link_backlog(const struct link *link)
+{
+    return evbuffer_get_length(link->outgoing);
+}
+
+bool link_fill(struct link *link, bool *closed, struct error *error)
+{
+    struct buffer *incoming = &link->incoming;
+    if (link->consumed > 0) {
+        incoming->size -= link->consumed;
+        memmove(incoming->data, incoming->data + link->consumed, incoming->size);
+        link->consumed = 0;
+    }
+
+    /* Memory follows the bytes that have really come, never a length that the worker claims. */
+    size_t count = incoming->size + FIRST_READ < LARGEST_READ ? incoming->size + FIRST_READ : LARGEST_READ;
+    uint8_t *room = buffer_reserve(incoming, count);
+    if (room == NULL)
+        return error_no_memory(error);
+    ssize_t received = read(link->fd, room, incoming->capacity - incoming->size);
+    *closed = received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR);
+    if (received > 0)
+        incoming->size += (size_t)received;
+    return true;
+}
+
+enum wire_progress link_next(struct link *link, unsigned allowed, struct frame *frame, struct error *error)
+{
+    struct bytes unread = buffer_bytes(&link->incoming);
+    bytes_skip(&unread, link->consumed);
+    if (unread.size < FRAME_HEADER_SIZE)
+        return WIRE_PARTIAL;
+    if (!frame_read_header(unread.data, frame, error))
+        return WIRE_REFUSED;
+    if ((allowed & LINK_ALLOW(frame->kind)) == 0) {
+        error_set(error, ERROR_BAD_MESSAGE, "a %s frame came out of turn", frame_name(frame->kind));
+        return WIRE_REFUSED;
+    }
+    if (unread.size - FRAME_HEADER_SIZE < frame->payload.size)
+        return WIRE_PARTIAL;
+    frame->payload.data = unread.data + FRAME_HEADER_SIZE;
+    link->consumed += FRAME_HEADER_SIZE + frame->payload.size;
+    return frame_check_payload(frame, error) ? WIRE_COMPLETE : WIRE_REFUSED;
+}
+
+bool link_has_unread(const struct link *link)
+{
+    return link->incoming.size > link->consumed;
+}
+
+void link_trim(struct link *link)
+{
+    if (!link_has_unread(link) && link->incoming.capacity > 4 * FIRST_READ) {
+        buffer_free(&link->incoming);
+        link->consumed = 0;
+    }
+}

@@ -1,0 +1,459 @@
+/* A monitor's life: its worker, its deadlines and its outcome. */
+#include "supervisor/monitor/state.h"
+
+#include <math.h>
+
+#include "policy/clock.h"
+
+#define START_SECONDS 120.0 /* a template's preloads can be slow */
+#define REPORT_SECONDS 0.1
+#define SHORTEST_CPU_POLL 0.005
+#define LONGEST_SLEEP 3600.0
+#define FULL_BACKLOG (1 * MIB)
+
+static void set_event(struct event *event, bool wanted)
+{
+    if (event != NULL && wanted)
+        event_add(event, NULL);
+    else if (event != NULL)
+        event_del(event);
+}
+
+static double cpu_used(struct monitor *monitor)
+{
+    return sandbox_usage(monitor->sandbox).cpu - monitor->usage.cpu;
+}
+
+static bool limits_cpu(const struct monitor *monitor)
+{
+    return monitor->phase == WORKING && monitor->exchange.limits.cpu > 0;
+}
+
+static enum deadline_clock running_clock(const struct monitor *monitor)
+{
+    if (monitor->phase == WORKING && monitor->host_calls.count > 0)
+        return DEADLINE_HOST;
+    bool answering = monitor->phase == WORKING || monitor->phase == SAVING;
+    return answering && monitor->frames_held ? DEADLINE_SUPERVISOR : DEADLINE_WORKER;
+}
+
+static void set_timer(struct monitor *monitor, double seconds)
+{
+    struct timeval interval = clock_interval(fmin(seconds, LONGEST_SLEEP));
+    evtimer_add(monitor->timer, &interval);
+}
+
+void monitor_rearm(struct monitor *monitor)
+{
+    enum phase phase = monitor->phase;
+    size_t backlog = link_backlog(&monitor->link);
+    /* A worker that calls the host and does not read the answers must not make them pile up here. */
+    bool ignores_answers = monitor->host_calls.made > 0 && backlog > FULL_BACKLOG;
+    set_event(monitor->readable,
+              phase == REPORTING || (phase < CLOSED && !monitor->frames_held && !ignores_answers));
+    set_event(monitor->writable, phase < CLOSED && (backlog > 0 || monitor->wants_drained));
+
+    if (phase == IDLE || phase == DEAD) {
+        evtimer_del(monitor->timer);
+        return;
+    }
+    double left = deadline_run(&monitor->deadline, running_clock(monitor));
+    set_timer(monitor, limits_cpu(monitor)
+                           ? fmin(left, fmax(monitor->exchange.limits.cpu / 20, SHORTEST_CPU_POLL))
+                           : left);
+}
+
+void monitor_enter(struct monitor *monitor, enum phase phase, double seconds)
+{
+    monitor->phase = phase;
+    deadline_start(&monitor->deadline, seconds, monitor->exchange.limits.host_timeout);
+    monitor_rearm(monitor);
+}
+
+/* The first cause of a worker's end is the one reported. */
+static void condemn(struct monitor *monitor, enum outcome_kind kind, const struct error *cause)
+{
+    if (outcome_worker_lives(&monitor->outcome)) {
+        monitor->outcome.kind = kind;
+        monitor->outcome.error = *cause;
+    }
+}
+
+static void doom(struct monitor *monitor, enum outcome_kind kind, const struct error *cause)
+{
+    condemn(monitor, kind, cause);
+    monitor_enter(monitor, DOOMED, 0);
+}
+
+/* ERROR_BAD_MESSAGE is the worker's fault. */
+static void doom_for(struct monitor *monitor, struct error *error)
+{
+    bool violation = error->code == ERROR_BAD_MESSAGE;
+    if (violation) {
+        error->code = ERROR_WORKER_FAILED;
+        error_prefix(error, "the worker broke the protocol and was ended");
+    }
+    doom(monitor, violation ? OUTCOME_CRASHED : OUTCOME_FAILED, error);
+}
+
+static void stop_with_report(struct monitor *monitor, enum outcome_kind kind, const struct error *cause)
+{
+    if (monitor->phase != WORKING && monitor->phase != SAVING) {
+        doom(monitor, kind, cause);
+        return;
+    }
+    condemn(monitor, kind, cause);
+    sandbox_interrupt(monitor->sandbox);
+    monitor_enter(monitor, REPORTING, REPORT_SECONDS);
+}
+
+static void end_worker(struct monitor *monitor)
+{
+    for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++)
+        output_close(&monitor->outputs[i]);
+    if (monitor->readable != NULL)
+        event_free(take_pointer(&monitor->readable));
+    if (monitor->writable != NULL)
+        event_free(take_pointer(&monitor->writable));
+    if (monitor->sandbox != NULL)
+        sandbox_free(take_pointer(&monitor->sandbox));
+    monitor->link.fd = -1;
+}
+
+static void measure(struct monitor *monitor)
+{
+    if (monitor->link.fd < 0)
+        return;
+    struct sandbox_usage now = sandbox_usage(monitor->sandbox);
+    monitor->outcome.usage =
+        (struct sandbox_usage){.cpu = fmax(now.cpu - monitor->usage.cpu, 0), .memory = now.memory};
+    monitor->usage = now;
+    if (monitor->outcome.wall == 0)
+        monitor->outcome.wall = clock_now() - monitor->started;
+}
+
+static struct buffer take_output(struct output *output, bool *truncated)
+{
+    output_drain(output);
+    output_hold(output, false);
+    *truncated |= capture_finish(&output->capture);
+    struct buffer kept = buffer_take(&output->capture.kept);
+    output->capture = (struct capture){0};
+    return kept;
+}
+
+/* Ends the exchange and tells its owner, after which the monitor may be gone. Only the loop's callbacks call
+ * it. */
+static void deliver(struct monitor *monitor)
+{
+    bool truncated = false;
+    AUTO_BUFFER struct buffer out = take_output(&monitor->outputs[0], &truncated);
+    AUTO_BUFFER struct buffer err = take_output(&monitor->outputs[1], &truncated);
+    AUTO_BUFFER struct buffer reply = buffer_take(&monitor->reply);
+    AUTO_BUFFER struct buffer saved = buffer_take(&monitor->saved);
+    AUTO_BUFFER struct buffer traceback = buffer_take(&monitor->traceback);
+    struct error error;
+    if (out.failed || err.failed || reply.failed || saved.failed) {
+        error_no_memory(&error);
+        condemn(monitor, OUTCOME_FAILED, &error);
+    }
+    measure(monitor);
+
+    struct outcome outcome = monitor->outcome;
+    outcome.reply = buffer_bytes(&reply);
+    outcome.saved = buffer_bytes(&saved);
+    outcome.traceback = buffer_bytes(&traceback);
+    outcome.out = buffer_bytes(&out);
+    outcome.err = buffer_bytes(&err);
+    outcome.truncated = truncated;
+
+    struct exchange exchange = monitor->exchange;
+    monitor->exchange = (struct exchange){0};
+    monitor->frames_held = monitor->wants_drained = false;
+    host_calls_clear(&monitor->host_calls);
+    link_trim(&monitor->link);
+    if (!outcome_worker_lives(&outcome))
+        end_worker(monitor);
+    monitor_enter(monitor, outcome_worker_lives(&outcome) ? IDLE : DEAD, 0);
+
+    if (exchange.events != NULL)
+        exchange.events->done(exchange.context, &outcome);
+    else if (monitor->died != NULL)
+        monitor->died(monitor->owner, &outcome.error);
+}
+
+bool monitor_check_cpu(struct monitor *monitor)
+{
+    if (!limits_cpu(monitor) || cpu_used(monitor) < monitor->exchange.limits.cpu)
+        return true;
+    struct error error;
+    error_set(&error, ERROR_LIMIT, "the run passed its limit of %g s of CPU time",
+              monitor->exchange.limits.cpu);
+    stop_with_report(monitor, OUTCOME_TIMEOUT, &error);
+    return false;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct monitor *monitor = context;
+    struct error error;
+    if (!monitor_take_frames(monitor, &error))
+        doom_for(monitor, &error);
+
+    if (monitor->phase == FREEZING && !monitor->frozen) {
+        monitor->frozen = !monitor->exchange.stay_thawed;
+        if (!monitor->frozen || sandbox_freeze(monitor->sandbox)) {
+            deliver(monitor);
+            return;
+        }
+    }
+    monitor_rearm(monitor);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct monitor *monitor = context;
+    link_flush(&monitor->link);
+    if (monitor->wants_drained && link_backlog(&monitor->link) <= FULL_BACKLOG) {
+        monitor->wants_drained = false;
+        monitor->exchange.events->drained(monitor->exchange.context);
+    }
+    monitor_rearm(monitor);
+}
+
+/* Says which deadline has passed, and whose fault that is. */
+static enum outcome_kind explain_expiry(const struct monitor *monitor, struct error *error)
+{
+    const struct exchange *exchange = &monitor->exchange;
+    switch (monitor->phase) {
+    case STARTING:
+        error_set(error, ERROR_WORKER_FAILED, "no worker was ready after %g s", START_SECONDS);
+        return OUTCOME_FAILED;
+    case CLOSED:
+        error_set(error, ERROR_WORKER_FAILED, "the worker closed its channel and was ended");
+        return OUTCOME_CRASHED;
+    case FREEZING:
+        error_set(error, ERROR_LIMIT, "the session's processes did not stop within %g s of its answer",
+                  FREEZE_SECONDS);
+        return OUTCOME_TIMEOUT;
+    case SAVING:
+        error_set(error, ERROR_LIMIT, "saving the session took longer than %g s", exchange->save_timeout);
+        return OUTCOME_TIMEOUT;
+    default:
+        if (monitor->deadline.running == DEADLINE_HOST)
+            error_set(error, ERROR_LIMIT,
+                      "the run waited on host functions for longer than %g s (host_timeout)",
+                      exchange->limits.host_timeout);
+        else
+            error_set(error, ERROR_LIMIT, "timed out after %g s", exchange->limits.timeout);
+        return OUTCOME_TIMEOUT;
+    }
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct monitor *monitor = context;
+    bool described = monitor->phase == WORKING && monitor->exchange.kind == EXCHANGE_DESCRIBE;
+    bool expired = deadline_run(&monitor->deadline, running_clock(monitor)) <= 0;
+    struct error error;
+    if (described || monitor->phase == DOOMED || (expired && monitor->phase == REPORTING))
+        deliver(monitor);
+    else if (expired)
+        stop_with_report(monitor, explain_expiry(monitor, &error), &error);
+    else if (monitor_check_cpu(monitor))
+        monitor_rearm(monitor);
+}
+
+static void begin(struct monitor *monitor)
+{
+    const struct exchange *exchange = &monitor->exchange;
+    monitor->started = clock_now();
+    if (exchange->kind == EXCHANGE_DESCRIBE) {
+        wire_put_map(&monitor->reply, 2);
+        sandbox_describe(monitor->sandbox, &monitor->reply);
+        monitor_enter(monitor, WORKING, 0);
+        return;
+    }
+    /* The request goes first, so that the worker wakes once. */
+    link_flush(&monitor->link);
+    if (monitor->frozen)
+        sandbox_thaw(monitor->sandbox);
+    monitor->frozen = false;
+    if (exchange->kind == EXCHANGE_SAVE)
+        monitor_enter(monitor, SAVING, exchange->save_timeout);
+    else
+        monitor_enter(monitor, WORKING, exchange->limits.timeout);
+}
+
+static bool attach(struct monitor *monitor, struct sandbox_streams streams, struct error *error)
+{
+    monitor->link.fd = streams.channel;
+    monitor->usage = sandbox_usage(monitor->sandbox);
+    monitor->readable = event_new(monitor->loop, streams.channel, EV_READ | EV_PERSIST, on_readable, monitor);
+    monitor->writable =
+        event_new(monitor->loop, streams.channel, EV_WRITE | EV_PERSIST, on_writable, monitor);
+    if (monitor->readable == NULL || monitor->writable == NULL || event_add(monitor->readable, NULL) != 0)
+        return error_no_memory(error);
+    return output_open(&monitor->outputs[0], monitor->loop, streams.stdout_pipe, error) &&
+           output_open(&monitor->outputs[1], monitor->loop, streams.stderr_pipe, error);
+}
+
+static void on_ready(void *context, struct sandbox_streams streams)
+{
+    struct monitor *monitor = context;
+    struct error error;
+    if (monitor->phase != STARTING)
+        return;
+    if (!attach(monitor, streams, &error))
+        doom(monitor, OUTCOME_FAILED, &error);
+    else if (monitor->exchange.events != NULL)
+        begin(monitor);
+    else
+        monitor_enter(monitor, IDLE, 0);
+}
+
+static void on_frozen(void *context)
+{
+    struct monitor *monitor = context;
+    if (monitor->phase == FREEZING)
+        deliver(monitor);
+}
+
+static void on_ended(void *context, const struct sandbox_end *end)
+{
+    struct monitor *monitor = context;
+    struct outcome *outcome = &monitor->outcome;
+    struct error cause;
+    if (!outcome_worker_lives(outcome)) {
+        /* We had already decided to end it. */
+    } else if (end->cause == SANDBOX_NOT_STARTED) {
+        condemn(monitor, OUTCOME_FAILED, &end->error);
+    } else if (end->cause == SANDBOX_OUT_OF_MEMORY) {
+        error_set(&cause, ERROR_LIMIT, "the session passed its memory limit%s",
+                  monitor->phase == SAVING ? " while it was being saved" : "");
+        outcome->signal = SIGKILL;
+        condemn(monitor, OUTCOME_MEMORY, &cause);
+    } else if (end->cause == SANDBOX_SIGNALLED) {
+        error_set(&cause, ERROR_WORKER_FAILED, "the worker was ended by signal %d (%s)", end->number,
+                  strsignal(end->number));
+        outcome->signal = end->number;
+        condemn(monitor, OUTCOME_CRASHED, &cause);
+    } else {
+        error_set(&cause, ERROR_WORKER_FAILED, "the worker exited abruptly with status %d", end->number);
+        outcome->exit_code = end->number;
+        condemn(monitor, OUTCOME_CRASHED, &cause);
+    }
+    deliver(monitor);
+}
+
+struct monitor *monitor_start(struct event_base *loop, struct pool *pool, const struct sandbox_spec *spec,
+                              void (*died)(void *context, const struct error *cause), void *context,
+                              struct error *error)
+{
+    static const struct sandbox_events events = {.ready = on_ready, .frozen = on_frozen, .ended = on_ended};
+    struct monitor *monitor = malloc(sizeof *monitor);
+    if (monitor == NULL) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *monitor =
+        (struct monitor){.loop = loop, .died = died, .owner = context, .outputs = {{"stdout"}, {"stderr"}}};
+    monitor->timer = evtimer_new(loop, on_timer, monitor);
+    if (link_init(&monitor->link, error) && (monitor->timer != NULL || error_no_memory(error)))
+        monitor->sandbox = sandbox_start(pool, spec, &events, monitor, error);
+    if (monitor->sandbox == NULL) {
+        monitor_free(monitor);
+        return NULL;
+    }
+    monitor_enter(monitor, STARTING, START_SECONDS);
+    return monitor;
+}
+
+void monitor_free(struct monitor *monitor)
+{
+    if (monitor == NULL)
+        return;
+    end_worker(monitor);
+    if (monitor->timer != NULL)
+        event_free(monitor->timer);
+    for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++)
+        buffer_free(&monitor->outputs[i].capture.kept);
+    buffer_free(&monitor->reply);
+    buffer_free(&monitor->saved);
+    buffer_free(&monitor->traceback);
+    host_calls_clear(&monitor->host_calls);
+    link_free(&monitor->link);
+    free(monitor);
+}
+
+bool monitor_exchange(struct monitor *monitor, const struct exchange *exchange, struct error *error)
+{
+    if (monitor->phase == DEAD) {
+        *error = monitor->outcome.error;
+        return false;
+    }
+    if (exchange->kind != EXCHANGE_DESCRIBE &&
+        !link_queue(&monitor->link, FRAME_REQUEST, exchange->request, error))
+        return false;
+    monitor->exchange = *exchange;
+    if (monitor->phase != DOOMED)
+        monitor->outcome.kind = OUTCOME_REPLIED;
+    monitor->outcome.exit_code = -1;
+    monitor->outcome.wall = 0;
+    monitor->started = clock_now();
+    for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++) {
+        monitor->outputs[i].capture.limit = exchange->limits.output;
+        monitor->outputs[i].capture.total = 0;
+        monitor->outputs[i].listener = exchange->events->output;
+        monitor->outputs[i].context = exchange->context;
+    }
+    if (monitor->phase == IDLE)
+        begin(monitor);
+    return true;
+}
+
+bool monitor_send(struct monitor *monitor, enum frame_kind kind, struct bytes payload)
+{
+    struct error error;
+    if (monitor->phase != STARTING && monitor->phase != WORKING)
+        return false;
+    if (!link_queue(&monitor->link, kind, payload, &error)) {
+        doom(monitor, OUTCOME_FAILED, &error);
+        return false;
+    }
+    bool has_room = link_backlog(&monitor->link) <= FULL_BACKLOG;
+    monitor->wants_drained = !has_room && monitor->exchange.events->drained != NULL;
+    monitor_rearm(monitor);
+    return has_room;
+}
+
+void monitor_hold_frames(struct monitor *monitor, bool held)
+{
+    monitor->frames_held = held && monitor->exchange.events != NULL;
+    monitor_rearm(monitor);
+}
+
+void monitor_hold_output(struct monitor *monitor, bool held)
+{
+    for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++)
+        output_hold(&monitor->outputs[i], held);
+}
+
+bool monitor_cancel(struct monitor *monitor)
+{
+    if (monitor->exchange.events == NULL || (monitor->phase != STARTING && monitor->phase != WORKING))
+        return false;
+    struct error error;
+    error_set(&error, ERROR_CANCELLED, "the request was cancelled");
+    stop_with_report(monitor, OUTCOME_CANCELLED, &error);
+    return true;
+}
+
+void monitor_fail(struct monitor *monitor, const struct error *error)
+{
+    if (monitor->phase != DEAD)
+        doom(monitor, OUTCOME_FAILED, error);
+}

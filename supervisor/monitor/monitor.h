@@ -1,0 +1,106 @@
+/*
+ * The supervisor's side of one worker. It sends a request and follows the answer to its outcome: it holds the
+ * worker to the frames that are allowed at each point and to its deadlines, captures its output, and freezes
+ * it afterwards. Any violation ends the worker. No event is delivered from inside a call.
+ */
+#ifndef SUPERVISOR_MONITOR_MONITOR_H
+#define SUPERVISOR_MONITOR_MONITOR_H
+
+#include "policy/frame.h"
+#include "supervisor/sandbox/sandbox.h"
+
+struct monitor;
+
+/* The worker lives on only after the first two. */
+enum outcome_kind {
+    OUTCOME_REPLIED,
+    OUTCOME_REFUSED, /* the request, or else the save, if `reply` is there */
+    OUTCOME_TIMEOUT,
+    OUTCOME_MEMORY,
+    OUTCOME_CRASHED, /* a signal, an exit of its own, or a violation */
+    OUTCOME_CANCELLED,
+    OUTCOME_FAILED /* through no fault of the tenant's code: the worker did not start, or the supervisor
+                      failed */
+};
+
+/* Valid only during `done`. What the worker said is checked msgpack, and otherwise the tenant's word. */
+struct outcome {
+    enum outcome_kind kind;
+    struct error error;     /* what happened, unless the worker replied */
+    struct bytes reply;     /* to the request, if it came */
+    struct bytes saved;     /* to the save, if it came */
+    struct bytes traceback; /* where the code was when it was stopped, if the worker could say */
+    struct bytes out, err;
+    bool truncated;
+    int exit_code; /* of a worker that exited, or -1 */
+    int signal;    /* that ended it, or 0 */
+    double wall;
+    struct sandbox_usage usage; /* with the CPU time of this exchange alone */
+};
+
+/* A frame whose event is NULL is a violation. Only `done` may free the monitor or begin another exchange. */
+struct exchange_events {
+    void (*done)(void *context, const struct outcome *outcome);
+    void (*output)(void *context, const char *stream, struct bytes text);
+    /* There is room for more monitor_send. */
+    void (*drained)(void *context);
+    /* A HOST_CALL's payload, for monitor_answer. */
+    void (*host_call)(void *context, uint32_t ticket, struct bytes call);
+    /* Returning false ends the worker: with OUTCOME_CRASHED for ERROR_BAD_MESSAGE, otherwise OUTCOME_FAILED.
+     */
+    bool (*data)(void *context, struct bytes data, struct error *error);   /* DATA before the reply */
+    bool (*chunk)(void *context, struct bytes chunk, struct error *error); /* DATA of a snapshot */
+    bool (*reuse)(void *context, uint64_t first, uint64_t count, struct error *error);
+};
+
+enum exchange_kind {
+    EXCHANGE_PLAIN,
+    EXCHANGE_THEN_SAVE, /* the request carries `save` */
+    EXCHANGE_SAVE,
+    EXCHANGE_DESCRIBE /* sends nothing: the reply is the sandbox's own {python, isolation} */
+};
+
+struct exchange {
+    enum exchange_kind kind;
+    struct bytes request; /* copied */
+    struct limits limits; /* timeout, cpu, host_timeout, host_calls and output apply here */
+    double save_timeout;
+    bool stay_thawed; /* for a worker that is about to be used again or freed */
+    const struct exchange_events *events;
+    void *context;
+};
+
+/* `died`, which may be NULL and may free the monitor, tells of a worker that ends between exchanges. */
+MUST_CHECK struct monitor *monitor_start(struct event_base *loop, struct pool *pool,
+                                         const struct sandbox_spec *spec,
+                                         void (*died)(void *context, const struct error *cause),
+                                         void *context, struct error *error);
+/* Ends the worker, and delivers no more events. NULL is allowed. */
+void monitor_free(struct monitor *monitor);
+
+/* One at a time; the worker need not be ready yet. After success, `done` follows. After failure, nothing was
+ * sent. */
+MUST_CHECK bool monitor_exchange(struct monitor *monitor, const struct exchange *exchange,
+                                 struct error *error);
+/* Sends DATA or END after the request. True if there is room for more; otherwise wait for `drained`. */
+bool monitor_send(struct monitor *monitor, enum frame_kind kind, struct bytes payload);
+/* `failure`, if given, is {type, message} or a string. A ticket that no longer waits is ignored. */
+void monitor_answer(struct monitor *monitor, uint32_t ticket, struct bytes failure, struct bytes value);
+
+/* Back-pressure, until undone or until the exchange ends. The worker's clock stops while its frames are held.
+ */
+void monitor_hold_frames(struct monitor *monitor, bool held);
+void monitor_hold_output(struct monitor *monitor, bool held);
+
+/* Ends the exchange with OUTCOME_CANCELLED. False, doing nothing, once the worker has replied to the request.
+ */
+bool monitor_cancel(struct monitor *monitor);
+/* Ends the exchange with OUTCOME_FAILED. */
+void monitor_fail(struct monitor *monitor, const struct error *error);
+
+static inline bool outcome_worker_lives(const struct outcome *outcome)
+{
+    return outcome->kind == OUTCOME_REPLIED || outcome->kind == OUTCOME_REFUSED;
+}
+
+#endif

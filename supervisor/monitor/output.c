@@ -1,0 +1,73 @@
+#include "supervisor/monitor/output.h"
+
+#include <sys/ioctl.h>
+
+#include "policy/utf8.h"
+
+#define PIECE_SIZE (64 * KIB)
+
+/* Returns how many bytes came. */
+static size_t read_piece(struct output *output)
+{
+    uint8_t piece[PIECE_SIZE];
+    size_t carried = output->unfinished_size;
+    memcpy(piece, output->unfinished, carried);
+    ssize_t received = read(event_get_fd(output->readable), piece + carried, sizeof piece - carried);
+    if (received <= 0) {
+        if (received == 0 || (errno != EAGAIN && errno != EINTR))
+            output_close(output);
+        return 0;
+    }
+    capture_add(&output->capture, bytes_of(piece + carried, (size_t)received));
+
+    if (output->listener != NULL) {
+        struct bytes text = bytes_of(piece, carried + (size_t)received);
+        output->unfinished_size = utf8_unfinished_suffix(text);
+        text.size -= output->unfinished_size;
+        memcpy(output->unfinished, piece + text.size, output->unfinished_size);
+        if (text.size > 0)
+            output->listener(output->context, output->name, text);
+    }
+    return (size_t)received;
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *output)
+{
+    (void)fd, (void)what;
+    read_piece(output);
+}
+
+bool output_open(struct output *output, struct event_base *loop, int fd, struct error *error)
+{
+    output->readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, output);
+    return (output->readable != NULL && event_add(output->readable, NULL) == 0) || error_no_memory(error);
+}
+
+void output_hold(struct output *output, bool held)
+{
+    if (output->readable != NULL && held)
+        event_del(output->readable);
+    else if (output->readable != NULL)
+        event_add(output->readable, NULL);
+}
+
+void output_drain(struct output *output)
+{
+    /* Only what is there now: a writer that is still running must not keep the loop here. */
+    int waiting = 0;
+    if (output->readable != NULL && ioctl(event_get_fd(output->readable), FIONREAD, &waiting) == 0)
+        for (size_t received = 1; waiting > 0 && received > 0; waiting -= (int)received)
+            received = read_piece(output);
+
+    if (output->listener != NULL && output->unfinished_size > 0)
+        output->listener(output->context, output->name,
+                         bytes_of(output->unfinished, output->unfinished_size));
+    output->unfinished_size = 0;
+    output->listener = NULL;
+}
+
+void output_close(struct output *output)
+{
+    if (output->readable != NULL)
+        event_free(take_pointer(&output->readable));
+}

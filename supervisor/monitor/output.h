@@ -1,0 +1,30 @@
+/* Reads one of a worker's output pipes into a capture, and passes it on as it comes. */
+#ifndef SUPERVISOR_MONITOR_OUTPUT_H
+#define SUPERVISOR_MONITOR_OUTPUT_H
+
+#include <event2/event.h>
+
+#include "policy/error.h"
+#include "supervisor/monitor/capture.h"
+
+/* Zero it and set `name`. */
+struct output {
+    const char *name;
+    struct capture capture;
+    /* Or NULL. No piece ends inside a character. */
+    void (*listener)(void *context, const char *name, struct bytes piece);
+    void *context;
+    struct event *readable; /* NULL unless the pipe is open */
+    uint8_t unfinished[3];  /* the start of a character, not yet passed on */
+    size_t unfinished_size;
+};
+
+/* Borrows `fd` until output_close. */
+MUST_CHECK bool output_open(struct output *output, struct event_base *loop, int fd, struct error *error);
+/* While held, the pipe fills and its writers wait. */
+void output_hold(struct output *output, bool held);
+/* Takes in what the pipe holds now, held or not, and then forgets the listener. */
+void output_drain(struct output *output);
+void output_close(struct output *output);
+
+#endif

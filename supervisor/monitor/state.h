@@ -1,0 +1,65 @@
+/*
+ *   STARTING -> IDLE -> WORKING -> SAVING -> FREEZING -> IDLE
+ *
+ * A deadline or a cancel leads to REPORTING, where the worker has a moment to say where it was. A closed
+ * channel leads to CLOSED, which waits for the sandbox to say why. Both end in DEAD, as any phase can.
+ * Whatever is asked of the monitor from outside only changes its state and sets the timer, so that events
+ * come from the loop alone.
+ */
+#ifndef SUPERVISOR_MONITOR_STATE_H
+#define SUPERVISOR_MONITOR_STATE_H
+
+#include "supervisor/monitor/deadline.h"
+#include "supervisor/monitor/host_calls.h"
+#include "supervisor/monitor/link.h"
+#include "supervisor/monitor/monitor.h"
+#include "supervisor/monitor/output.h"
+
+#define FREEZE_SECONDS 5.0
+#define CLOSED_SECONDS 5.0
+
+enum phase {
+    STARTING,
+    IDLE,
+    WORKING,
+    SAVING,
+    FREEZING,
+    REPORTING,
+    CLOSED,
+    DOOMED, /* the outcome is set, and the timer will deliver it */
+    DEAD,
+    PHASE_COUNT
+};
+
+struct monitor {
+    struct event_base *loop;
+    struct sandbox *sandbox;
+    void (*died)(void *context, const struct error *cause);
+    void *owner;
+    enum phase phase;
+    bool frozen;
+    struct link link;
+    struct event *readable, *writable, *timer;
+    struct output outputs[2];
+    struct sandbox_usage usage; /* when the last exchange ended */
+
+    /* The exchange under way, if `exchange.events` is set. */
+    struct exchange exchange;
+    struct outcome outcome;
+    struct buffer reply, saved, traceback;
+    struct host_calls host_calls;
+    struct deadline deadline;
+    double started;
+    bool frames_held;
+    bool wants_drained;
+};
+
+/* Makes the events that are armed agree with the state. */
+void monitor_rearm(struct monitor *monitor);
+void monitor_enter(struct monitor *monitor, enum phase phase, double seconds);
+/* False, with the worker being stopped, if it has passed its CPU limit. */
+bool monitor_check_cpu(struct monitor *monitor);
+/* Reads the channel once and acts on each whole frame. ERROR_BAD_MESSAGE is the worker's fault. */
+MUST_CHECK bool monitor_take_frames(struct monitor *monitor, struct error *error);
+
+#endif
