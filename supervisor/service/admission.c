@@ -1,0 +1,230 @@
+/*
+ * The memory budget is a true bound: a request under way counts for its whole limit, and an idle worker,
+ * which is frozen and cannot grow, for what it holds. Turns go to the tenant with the fewest requests under
+ * way, and a tenant with none is not kept waiting by the limit on requests, so that another's long runs
+ * cannot starve it.
+ */
+#include "supervisor/service/admission.h"
+
+#include <inttypes.h>
+
+#include "policy/clock.h"
+#include "supervisor/service/lifecycle.h"
+#include "supervisor/service/methods.h"
+#include "supervisor/service/request.h"
+
+enum shortage {
+    NO_SHORTAGE,
+    SHORT_OF_TURNS,
+    SHORT_OF_WORKERS,
+    SHORT_OF_MEMORY
+};
+
+void admission_recount(struct session *session)
+{
+    struct account *account = session->account;
+    struct service *service = account->service;
+    struct request *serving = TAILQ_FIRST(&session->requests);
+    bool counts = session->worker != NULL && (serving == NULL || !serving->admitted);
+    service->memory -= session->counted_memory;
+    account->workers -= session->counted_workers;
+    session->counted_memory = counts ? session->memory : 0;
+    session->counted_workers = counts;
+    service->memory += session->counted_memory;
+    account->workers += session->counted_workers;
+
+    bool idle = serving == NULL && session->held;
+    if (idle && !session->idle) {
+        session->idle_since = clock_now();
+        TAILQ_INSERT_TAIL(&service->idle, session, idle_link);
+    } else if (!idle && session->idle) {
+        TAILQ_REMOVE(&service->idle, session, idle_link);
+    }
+    session->idle = idle;
+}
+
+static bool within(uint64_t amount, uint64_t limit)
+{
+    return limit == 0 || amount <= limit;
+}
+
+/* A request's place takes over that of its session's worker. */
+static enum shortage shortage_for(const struct request *request)
+{
+    const struct account *account = request->account;
+    const struct service *service = account->service;
+    const struct session *session = request->session;
+    uint64_t memory =
+        service->memory - (session != NULL ? session->counted_memory : 0) + request->reserved_memory;
+    uint64_t workers = account->workers - (session != NULL ? session->counted_workers : 0) + 1;
+    if (!within(account->running + 1, account->tenant->max_running) ||
+        (account->running > 0 && !within(service->running + 1, service->config->max_running)))
+        return SHORT_OF_TURNS;
+    if (!within(workers, account->tenant->max_workers))
+        return SHORT_OF_WORKERS;
+    return within(memory, service->config->memory_budget) ? NO_SHORTAGE : SHORT_OF_MEMORY;
+}
+
+static void admit(struct request *request)
+{
+    struct account *account = request->account;
+    struct service *service = account->service;
+    request->admitted = true;
+    account->running++;
+    account->workers++;
+    account->last_turn = ++service->turns;
+    service->running++;
+    service->memory += request->reserved_memory;
+    if (request->session != NULL)
+        admission_recount(request->session);
+}
+
+void admission_leave(struct request *request)
+{
+    struct account *account = request->account;
+    if (!request->admitted)
+        return;
+    request->admitted = false;
+    account->running--;
+    account->workers--;
+    account->service->running--;
+    account->service->memory -= request->reserved_memory;
+}
+
+static void stop_waiting(struct request *request, step *next)
+{
+    TAILQ_REMOVE(&request->account->waiting, request, wait_link);
+    request_service(request)->waiting--;
+    request->interrupt = NULL;
+    request_defer(request, next);
+}
+
+static void on_cancel(struct request *request)
+{
+    stop_waiting(request, request->next);
+}
+
+void admission_enter(struct request *request, uint64_t memory, step *next)
+{
+    struct service *service = request_service(request);
+    uint64_t budget = service->config->memory_budget;
+    if (request->admitted || request->cancelled) {
+        next(request);
+        return;
+    }
+    if (!within(memory, budget)) {
+        request_refuse(request, ERROR_LIMIT,
+                       "this needs up to %" PRIu64 " MiB, and the server's whole memory budget is %" PRIu64
+                       " MiB; lower the memory limit",
+                       memory / MIB, budget / MIB);
+        return;
+    }
+    request->reserved_memory = memory;
+    if (service->waiting == 0 && shortage_for(request) == NO_SHORTAGE) {
+        admit(request);
+        next(request);
+        return;
+    }
+    request->next = next;
+    request->interrupt = on_cancel;
+    TAILQ_INSERT_TAIL(&request->account->waiting, request, wait_link);
+    service->waiting++;
+    admission_review(service);
+}
+
+static void eviction_ended(struct request *request, const struct error *error)
+{
+    request_service(request)->evictions--;
+    if (error != NULL)
+        lifecycle_note_unsaved(request->session, error);
+}
+
+bool admission_evict(struct session *session)
+{
+    static const struct method eviction = {"evict", method_close, METHOD_TAKES_TURN | METHOD_RELIEVES, NULL,
+                                           eviction_ended};
+    if (!request_internal(session, &eviction))
+        return false;
+    session->account->service->evictions++;
+    return true;
+}
+
+/* Evicts the least recently used worker: one of this account's, unless that is NULL. */
+static bool evict_one(struct service *service, const struct account *account)
+{
+    struct session *session;
+    TAILQ_FOREACH (session, &service->idle, idle_link)
+        if (session->worker != NULL && !session->pinned && !session->settings.temporary &&
+            (account == NULL || session->account == account))
+            return admission_evict(session);
+    return false;
+}
+
+static void refuse_for_room(struct request *request)
+{
+    request_refuse(request, ERROR_OVERLOADED,
+                   "there is no room for another worker (max_workers or the memory budget), and no "
+                   "session can be evicted; close some, or try again later");
+}
+
+static bool goes_before(const struct account *a, const struct account *b)
+{
+    return a->running != b->running ? a->running < b->running : a->last_turn < b->last_turn;
+}
+
+/* A session that waits with its worker alive holds room that only its own turn will free, so it may pass the
+ * others. */
+static struct request *first_that_fits(struct account *account)
+{
+    struct request *request;
+    TAILQ_FOREACH (request, &account->waiting, wait_link)
+        if (request->session != NULL && request->session->worker != NULL &&
+            shortage_for(request) == NO_SHORTAGE)
+            return request;
+    return NULL;
+}
+
+/* Starts an eviction for a request that lacks room. If nothing will ever make room, finds a request that
+ * fits, or refuses it. */
+static bool make_room(struct request *request, enum shortage shortage)
+{
+    struct account *account = request->account;
+    struct service *service = account->service;
+    bool own = shortage == SHORT_OF_WORKERS;
+    if (service->evictions > 0 || evict_one(service, own ? account : NULL) ||
+        (own ? account->running : service->running) > 0)
+        return false;
+    struct request *other = first_that_fits(account);
+    if (other != NULL)
+        admit(other);
+    stop_waiting(other != NULL ? other : request, other != NULL ? other->next : refuse_for_room);
+    return true;
+}
+
+/* True if a request has left the queues. */
+static bool review_once(struct service *service)
+{
+    struct request *best = NULL;
+    for (size_t i = 0; i < service->config->tenant_count; i++) {
+        struct request *first = TAILQ_FIRST(&service->accounts[i].waiting);
+        enum shortage shortage = first != NULL ? shortage_for(first) : SHORT_OF_TURNS;
+        if (shortage == SHORT_OF_WORKERS && make_room(first, shortage))
+            return true;
+        if ((shortage == NO_SHORTAGE || shortage == SHORT_OF_MEMORY) &&
+            (best == NULL || goes_before(first->account, best->account)))
+            best = first;
+    }
+    if (best == NULL)
+        return false;
+    if (shortage_for(best) == SHORT_OF_MEMORY)
+        return make_room(best, SHORT_OF_MEMORY);
+    admit(best);
+    stop_waiting(best, best->next);
+    return true;
+}
+
+void admission_review(struct service *service)
+{
+    while (service->waiting > 0 && review_once(service))
+        continue;
+}

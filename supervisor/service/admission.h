@@ -1,0 +1,21 @@
+/* Decides which requests may use a worker now, and which idle sessions make room for them. */
+#ifndef SUPERVISOR_SERVICE_ADMISSION_H
+#define SUPERVISOR_SERVICE_ADMISSION_H
+
+#include "supervisor/service/state.h"
+
+/*
+ * A step: waits until the request may run workers of `memory` bytes in all, which it then may until it ends.
+ * One that is cancelled goes on to `next` at once, not admitted, and must end there.
+ */
+void admission_enter(struct request *request, uint64_t memory, step *next);
+void admission_leave(struct request *request);
+/* After a session's queue, lease or worker has changed. */
+void admission_recount(struct session *session);
+/* After anything was freed: admits those that now fit. */
+void admission_review(struct service *service);
+
+/* Saves an idle session, ends its worker and gives up its lease, in a request of the service's own. */
+MUST_CHECK bool admission_evict(struct session *session);
+
+#endif

@@ -1,0 +1,14 @@
+/* Streams a stored snapshot into a worker, reading only a little ahead of it. */
+#ifndef SUPERVISOR_SERVICE_FEEDER_H
+#define SUPERVISOR_SERVICE_FEEDER_H
+
+#include "supervisor/service/state.h"
+
+/* `sizes`, those of the chunks, is NULL unless the worker replied, and is the callee's to free. */
+typedef void feeder_done(struct request *request, const struct outcome *outcome, uint32_t *sizes);
+
+/* A step: asks `worker` for `op` (restore or inspect) on one or more chunks of the request's session. */
+void feeder_start(struct request *request, struct monitor *worker, const char *op, struct store_chunks chunks,
+                  feeder_done *done);
+
+#endif

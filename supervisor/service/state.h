@@ -1,0 +1,153 @@
+/*
+ * What the service keeps, shared by the files of this folder and by no other.
+ *
+ * A request is served as a chain of steps. Each step either ends the request (request_reply, request_fail) or
+ * starts one thing that takes time and names the step that follows it. The calls that do so end the request
+ * themselves if they fail, so a step has nothing left to do after making one.
+ */
+#ifndef SUPERVISOR_SERVICE_STATE_H
+#define SUPERVISOR_SERVICE_STATE_H
+
+#include <sys/queue.h>
+
+#include "policy/wire.h"
+#include "supervisor/monitor/monitor.h"
+#include "supervisor/service/service.h"
+#include "supervisor/store/queue.h"
+
+#define SESSION_NAME_SIZE 129
+
+typedef void step(struct request *request);
+
+TAILQ_HEAD(request_list, request);
+TAILQ_HEAD(session_list, session);
+
+struct service {
+    struct event_base *loop;
+    const struct config *config;
+    struct host *host;         /* opened when first needed, if the service is for one command */
+    struct store_queue *store; /* or NULL */
+    struct account *accounts;  /* one for each of the config's tenants */
+    struct request_list requests;
+    uint64_t last_serial;
+    struct request_list runnable; /* those whose next step waits only for the loop */
+    struct event *dispatch;
+    struct event *upkeep;
+    struct store_job expiry;
+    bool expiring;
+
+    /* See admission.c. */
+    struct session_list idle; /* least recently used first */
+    uint64_t running;
+    uint64_t memory;
+    uint64_t waiting;
+    uint64_t evictions; /* under way */
+    uint64_t turns;
+
+    bool stopping;
+    double grace_ends;
+    struct event *grace, *winding_down;
+    void (*stopped)(void *context, const struct error *error);
+    void *stopped_context;
+    bool stop_failed;
+    struct error stop_error;
+};
+
+/* One tenant's share of the service. */
+struct account {
+    struct service *service;
+    const struct tenant *tenant;
+    uint32_t hash_seed;
+    LIST_HEAD(, shared_pool) pools;
+    struct buffer description; /* {python, isolation}, once a worker has shown them */
+    void *sessions;            /* a tsearch tree, by name */
+    uint64_t requests;         /* not yet answered */
+
+    struct request_list waiting; /* to be admitted */
+    uint64_t running;
+    uint64_t workers;
+    uint64_t last_turn;
+};
+
+struct settings {
+    struct limits limits;
+    bool manual;
+    bool temporary;
+};
+
+/* A snapshot as the supervisor knows it. */
+struct manifest {
+    struct store_chunks chunks;
+    uint32_t *sizes; /* of each chunk, known once they have all passed through */
+    uint64_t size;
+    uint32_t hash_seed;
+};
+
+/* A session that has requests, a lease or a worker. One that has none of them is only in the store. */
+struct session {
+    char name[SESSION_NAME_SIZE]; /* first, as the key of the account's tree */
+    struct account *account;
+    struct request_list requests; /* the first is being served */
+
+    bool held; /* all below is valid only while it is */
+    struct store_lease lease;
+    struct claim *claim; /* what will give the lease back; NULL if there is none */
+    struct settings settings;
+    int64_t generation;
+    struct manifest manifest; /* of `generation` */
+
+    struct monitor *worker;
+    struct shared_pool *pool;
+    bool unsaved;         /* the worker holds changes that no generation does */
+    bool out_of_step;     /* the last snapshot that the worker made is not `generation` */
+    struct buffer news;   /* a restore's {lost, warnings}, until a reply has told them */
+    bool dropped_changes; /* by a rewind or import, which its reply will say */
+    bool has_loss;        /* the worker died with unsaved changes, and nobody has been told */
+    struct error loss;
+    struct draft *import; /* the pieces so far */
+    bool provisional;     /* it exists only if that import succeeds */
+
+    TAILQ_ENTRY(session) idle_link;
+    bool idle;
+    bool pinned; /* its last eviction failed */
+    double idle_since;
+    uint64_t memory; /* of its frozen worker */
+    uint64_t counted_memory, counted_workers;
+};
+
+struct request {
+    struct account *account;
+    const struct method *method; /* NULL if it was refused at once */
+    struct session *session;     /* whose queue it is in, if any */
+    struct buffer owned_params;
+    struct bytes params;
+    const struct request_events *events; /* NULL if nobody is listening */
+    void *context;
+    uint64_t serial;
+    double received;
+
+    struct buffer result;
+    const char *status; /* of its Result, if it has one */
+    struct sandbox_usage usage;
+    struct error error; /* a place for any step's error */
+    bool streams;
+    bool cancelled;
+    step *interrupt;         /* cuts short what it waits for, if that can be done */
+    struct monitor *monitor; /* that its output and host calls come from now */
+    void *work;              /* the method's own */
+    void (*free_work)(void *work);
+
+    step *next;
+    step *resume; /* after a step that is itself made of several */
+    struct store_job job;
+    bool (*on_store)(struct request *request, struct store *store, struct error *error);
+    struct store_generation stored; /* what the store's thread has read for it */
+    struct buffer saved;            /* the reply to a save that it made on the way */
+    bool created;                   /* its session did not exist before */
+
+    bool admitted;
+    uint64_t reserved_memory;
+    TAILQ_ENTRY(request) link, session_link, wait_link;
+};
+
+#endif

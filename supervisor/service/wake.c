@@ -1,0 +1,102 @@
+#include "supervisor/service/wake.h"
+
+#include <inttypes.h>
+
+#include "supervisor/service/account.h"
+#include "supervisor/service/admission.h"
+#include "supervisor/service/feeder.h"
+#include "supervisor/service/lease.h"
+#include "supervisor/service/request.h"
+#include "supervisor/service/result.h"
+#include "supervisor/service/session.h"
+
+static void on_death(void *context, const struct error *cause)
+{
+    struct session *session = context;
+    if (session->unsaved) {
+        session->has_loss = true;
+        error_set(&session->loss, ERROR_WORKER_FAILED,
+                  "between requests, %s; the session is back at generation %" PRId64
+                  ", and this request was not carried out",
+                  cause->message, session->generation);
+    }
+    session_end_worker(session);
+    admission_review(session->account->service);
+}
+
+static bool start_worker(struct session *session, struct error *error)
+{
+    struct account *account = session->account;
+    struct shared_pool *pool = account_use_pool(account, session->manifest.hash_seed, error);
+    if (pool == NULL)
+        return false;
+    account_release_pool(account, session->pool);
+    session->pool = pool;
+    struct sandbox_spec spec = {.limits = session->settings.limits};
+    session->worker = monitor_start(account->service->loop, pool->pool, &spec, on_death, session, error);
+    return session->worker != NULL;
+}
+
+static void fail_to_wake(struct request *request, const struct outcome *outcome)
+{
+    struct session *session = request->session;
+    session_end_worker(session);
+    if (outcome->kind == OUTCOME_CANCELLED)
+        result_reply_cancelled(request);
+    else if (outcome->kind == OUTCOME_FAILED || session->manifest.chunks.count == 0)
+        request_fail(request, &outcome->error);
+    else
+        request_refuse(request, ERROR_RESTORE_FAILED,
+                       "generation %" PRId64 " of '%s' will not restore: %s. It stays in the store; "
+                       "mend the cause, or rewind to an earlier generation",
+                       session->generation, session->name, outcome->error.message);
+}
+
+static void restored(struct request *request, const struct outcome *outcome, uint32_t *sizes)
+{
+    struct session *session = request->session;
+    if (outcome->kind != OUTCOME_REPLIED) {
+        fail_to_wake(request, outcome);
+        return;
+    }
+    free(session->manifest.sizes);
+    session->manifest.sizes = sizes;
+    session->memory = outcome->usage.memory;
+    buffer_clear(&session->news);
+    buffer_append_bytes(&session->news, outcome->reply);
+    if (session->news.failed) {
+        session_end_worker(session);
+        error_no_memory(&request->error);
+        request_fail_noted(request);
+    } else if (request->cancelled) {
+        result_reply_cancelled(request);
+    } else {
+        request->resume(request);
+    }
+}
+
+static void admitted(struct request *request)
+{
+    struct session *session = request->session;
+    bool was_awake = session->worker != NULL;
+    if (request->cancelled)
+        result_reply_cancelled(request);
+    else if (!session_check_loss(session, &request->error) ||
+             (!was_awake && !start_worker(session, &request->error)))
+        request_fail_noted(request);
+    else if (was_awake || session->manifest.chunks.count == 0)
+        request->resume(request);
+    else
+        feeder_start(request, session->worker, "restore", session->manifest.chunks, restored);
+}
+
+static void held(struct request *request)
+{
+    admission_enter(request, request->session->settings.limits.memory, admitted);
+}
+
+void wake_session(struct request *request, step *next)
+{
+    request->resume = next;
+    lease_take(request, STORE_MUST_EXIST, NULL, held);
+}
