@@ -1,0 +1,27 @@
+# make lint: formatters, clang-tidy, ruff and mypy.
+
+C_FILES = $(call sources,policy supervisor worker tests,*.[ch])
+PYTHON_SOURCE := worker/python client
+
+.PHONY: lint lint-c lint-python format
+
+lint:
+	@$(INSTALL_PACKAGES) build test lint
+	@$(MAKE) -s -k -j$(JOBS) lint-python lint-c
+
+lint-c: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	clang-format --dry-run --Werror $(C_FILES)
+
+$(BUILD)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(LANGUAGE) $(PYTHON_CFLAGS) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
+
+lint-python: venv
+	$(VENV)/bin/ruff format --check -q .
+	$(VENV)/bin/ruff check -q .
+	$(VENV)/bin/mypy --cache-dir $(BUILD)/mypy $(PYTHON_SOURCE)
+
+format: venv
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format -q .

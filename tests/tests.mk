@@ -1,0 +1,38 @@
+# Set-up, the demo and the test suites.
+
+JOBS ?= $(shell nproc)
+VENV ?= $(BUILD)/venv
+INSTALL_PACKAGES = PYTHON='$(PYTHON)' .ci/install
+PYTEST = CELLKEEP=$(abspath $(BUILD))/cellkeep $(VENV)/bin/python -m pytest -q -p no:cacheprovider
+# These need more than the product and the virtualenv, and have targets of their own.
+OTHER_SUITES := tests/cli tests/packaging tests/ray
+
+.PHONY: setup demo test test-cli test-python venv
+
+setup:
+	@$(INSTALL_PACKAGES) build
+
+demo: setup
+	@$(MAKE) -s -j$(JOBS) all
+	@sh tests/demo.sh $(BUILD)/cellkeep
+
+test:
+	@$(INSTALL_PACKAGES) build test
+	@$(MAKE) -s -j$(JOBS) all $(UNIT_PROGRAMS)
+	@$(MAKE) -s test-unit test-cli
+	@if $(MAKE) -s venv; then $(MAKE) -s test-python; else \
+		echo "The Check and command-line suites passed. The test tools could not be installed from PyPI, so these were skipped:"; \
+		echo "    $(filter-out $(OTHER_SUITES),$(sort $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py)))))"; fi
+
+test-cli: $(PROGRAMS)
+	CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests $(PYTHON) -B -m unittest discover -s tests/cli
+
+test-python: $(PROGRAMS) venv
+	$(PYTEST) -n $(JOBS) --dist worksteal $(addprefix --ignore=,$(OTHER_SUITES)) $(PYTEST_FLAGS)
+
+venv: $(VENV)/installed
+
+$(VENV)/installed: tests/requirements.txt $(BUILD)/python.mk
+	$(PYTHON_EXECUTABLE) -m venv --clear $(VENV)
+	$(VENV)/bin/pip install -q --disable-pip-version-check --retries 2 -r $<
+	@touch $@
