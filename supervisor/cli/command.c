@@ -22,6 +22,7 @@ const struct command *const commands[] = {
     &command_import,
     &command_rm,
     &command_serve,
+    &command_mcp,
     NULL,
 };
 /* clang-format on */

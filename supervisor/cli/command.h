@@ -42,6 +42,8 @@ struct command {
     unsigned uses;
     /* Ends with NULL, and may be NULL. One of these hides a common option of the same name. */
     const struct command_option *const *options;
+    /* Changes the configuration before the options do. May be NULL. */
+    void (*set_defaults)(struct config *config);
     /* A failure is printed for the command, and its code decides the exit status. */
     bool (*run)(struct invocation *invocation, struct error *error);
 };
@@ -80,6 +82,6 @@ extern const struct command command_run, command_call, command_resolve;
 extern const struct command command_sessions, command_history, command_vars;
 extern const struct command command_fork, command_rewind, command_rm;
 extern const struct command command_export, command_import;
-extern const struct command command_serve;
+extern const struct command command_serve, command_mcp;
 
 #endif

@@ -60,13 +60,10 @@ static bool print_line(int fd, struct bytes text, struct error *error)
 
 static bool show_result(struct bytes result, bool is_kept, struct error *error)
 {
-    struct bytes repr = wire_text(wire_get(result, "repr"));
-    if (bytes_is(repr, "None") && !wire_is_given(wire_get(result, "value")))
-        repr = BYTES_NONE;
     AUTO_BUFFER struct buffer traceback = {0};
     result_describe_error(&traceback, result);
-    bool shown =
-        print_line(STDOUT_FILENO, repr, error) && print_line(STDERR_FILENO, buffer_bytes(&traceback), error);
+    bool shown = print_line(STDOUT_FILENO, result_echo(result), error) &&
+                 print_line(STDERR_FILENO, buffer_bytes(&traceback), error);
 
     AUTO_BUFFER struct buffer ending = {0};
     result_describe_ending(&ending, result, is_kept);

@@ -234,6 +234,8 @@ static bool default_venv(struct profile *profile, struct error *error)
 bool options_apply(struct invocation *invocation, struct error *error)
 {
     invocation->config.one_shot = true;
+    if (invocation->command->set_defaults != NULL)
+        invocation->command->set_defaults(&invocation->config);
     for (size_t i = 0; i < invocation->given_count; i++) {
         const struct given_option *given = &invocation->given[i];
         if (given->option->apply != NULL && !given->option->apply(invocation, given->value, error))

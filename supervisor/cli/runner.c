@@ -145,6 +145,12 @@ void runner_set_flag(evutil_socket_t fd, short what, void *flag)
     *(bool *)flag = true;
 }
 
+void runner_set_finished(void *flag, const struct error *error)
+{
+    (void)error; /* a client that has gone needs no telling, and its sessions are saved all the same */
+    *(bool *)flag = true;
+}
+
 void runner_linger(struct runner *runner, const bool *done, double seconds)
 {
     bool expired = false;

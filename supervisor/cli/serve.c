@@ -9,12 +9,6 @@
 static const struct command_option option_stdio = {.name = "--stdio",
                                                    .help = "speak on standard input and output"};
 
-static void on_finished(void *context, const struct error *error)
-{
-    (void)error; /* a client that has gone needs no telling, and its sessions are saved all the same */
-    *(bool *)context = true;
-}
-
 static bool serve_stdio(struct runner *runner, void *context, struct error *error)
 {
     (void)context;
@@ -25,7 +19,7 @@ static bool serve_stdio(struct runner *runner, void *context, struct error *erro
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,
         .tenant = runner->invocation->config.tenants,
-        .finished = on_finished,
+        .finished = runner_set_finished,
         .context = &finished,
     };
     struct rpc *rpc = rpc_create(&setup, error);

@@ -4,6 +4,12 @@
 
 #include "policy/wire.h"
 
+struct bytes result_echo(struct bytes result)
+{
+    struct bytes repr = wire_text(wire_get(result, "repr"));
+    return bytes_is(repr, "None") ? BYTES_NONE : repr;
+}
+
 void result_describe_error(struct buffer *out, struct bytes result)
 {
     struct bytes error = wire_get(result, "error");

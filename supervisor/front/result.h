@@ -4,6 +4,8 @@
 
 #include "policy/bytes.h"
 
+/* The repr of the last expression, unless a prompt would keep quiet about it. */
+struct bytes result_echo(struct bytes result);
 /* The traceback, or else "Type: message", or nothing. */
 void result_describe_error(struct buffer *out, struct bytes result);
 /* One line on a run that was stopped, and on the rollback if the session `is_kept`. Otherwise nothing. */

@@ -58,7 +58,6 @@ struct question {
 struct rpc {
     struct rpc_setup setup;
     struct stream *stream;
-    struct event *wake;
     struct rpc_reader reader;
     struct buffer head; /* of the message being sent */
     struct buffer backlog;
@@ -154,7 +153,7 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
         send_reply(rpc, bytes_of(call->id, call->id_size), error, result);
     call_free(call);
     if (rpc->backlog.size > 0 || stream_has_ended(rpc->stream))
-        event_active(rpc->wake, 0, 0);
+        stream_wake(rpc->stream);
 }
 
 static bool on_output(void *context, struct bytes params)
@@ -188,7 +187,7 @@ static void on_host_call(void *context, uint32_t number, struct bytes params)
         send_message(rpc, params);
     }
     if (rpc->backlog.size > 0 || stream_has_ended(rpc->stream))
-        event_active(rpc->wake, 0, 0);
+        stream_wake(rpc->stream);
 }
 
 /* NULL for an answer that comes after its run has ended. The caller frees it. */
@@ -419,12 +418,6 @@ static void advance(void *context)
     }
 }
 
-static void on_wake(evutil_socket_t fd, short what, void *context)
-{
-    (void)fd, (void)what;
-    advance(context);
-}
-
 static void on_broken(void *context, const struct error *error)
 {
     struct rpc *rpc = context;
@@ -441,8 +434,7 @@ struct rpc *rpc_create(const struct rpc_setup *setup, struct error *error)
 {
     static const struct stream_events events = {advance, on_broken};
     struct rpc *rpc = calloc(1, sizeof *rpc);
-    if (rpc == NULL || (rpc->wake = event_new(setup->loop, -1, 0, on_wake, rpc)) == NULL) {
-        free(rpc);
+    if (rpc == NULL) {
         error_no_memory(error);
         return NULL;
     }
@@ -459,7 +451,7 @@ struct rpc *rpc_create(const struct rpc_setup *setup, struct error *error)
 void rpc_end_input(struct rpc *rpc)
 {
     stream_end_input(rpc->stream);
-    event_active(rpc->wake, 0, 0);
+    stream_wake(rpc->stream);
 }
 
 void rpc_free(struct rpc *rpc)
@@ -472,7 +464,6 @@ void rpc_free(struct rpc *rpc)
         call_free(call);
     }
     stream_free(rpc->stream);
-    event_free(rpc->wake);
     buffer_free(&rpc->head);
     buffer_free(&rpc->backlog);
     free(rpc);

@@ -18,7 +18,7 @@ struct stream {
     int output_flags; /* to put back, as other processes may share the description */
     bool polls_input, reading, ended, broken;
     double patience;
-    struct event *readable, *writable;
+    struct event *readable, *writable, *wake;
     struct buffer received;
     size_t consumed;
     struct evbuffer *unsent;
@@ -113,6 +113,18 @@ static void on_writable(evutil_socket_t fd, short what, void *context)
     }
 }
 
+static void on_wake(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct stream *stream = context;
+    stream->events->progress(stream->context);
+}
+
+void stream_wake(struct stream *stream)
+{
+    event_active(stream->wake, 0, 0);
+}
+
 struct stream *stream_create(struct event_base *loop, int input, int output,
                              const struct stream_events *events, void *context, struct error *error)
 {
@@ -134,10 +146,12 @@ struct stream *stream_create(struct event_base *loop, int input, int output,
             .readable =
                 event_new(loop, polls ? input : -1, polls ? EV_READ | EV_PERSIST : 0, on_readable, stream),
             .writable = event_new(loop, output, EV_WRITE | EV_PERSIST, on_writable, stream),
+            .wake = event_new(loop, -1, 0, on_wake, stream),
             .unsent = evbuffer_new(),
         };
     }
-    if (stream == NULL || stream->readable == NULL || stream->writable == NULL || stream->unsent == NULL) {
+    if (stream == NULL || stream->readable == NULL || stream->writable == NULL || stream->wake == NULL ||
+        stream->unsent == NULL) {
         stream_free(stream);
         error_no_memory(error);
         return NULL;
@@ -154,6 +168,8 @@ void stream_free(struct stream *stream)
         event_free(stream->readable);
     if (stream->writable != NULL)
         event_free(stream->writable);
+    if (stream->wake != NULL)
+        event_free(stream->wake);
     if (stream->unsent != NULL)
         evbuffer_free(stream->unsent);
     fcntl(stream->output, F_SETFL, stream->output_flags);

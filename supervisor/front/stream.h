@@ -12,7 +12,7 @@ struct stream;
 struct stream_events {
     /* There is more input, or its end, or less output waiting. The stream may be freed from here. */
     void (*progress)(void *context);
-    /* The peer takes no more output, and nothing further will happen. The stream may be freed from here. */
+    /* The peer takes no more output, and its input is no longer read. The stream may be freed from here. */
     void (*broken)(void *context, const struct error *error);
 };
 
@@ -39,6 +39,8 @@ void stream_write(struct stream *stream, struct bytes head, struct bytes body);
 size_t stream_unsent(const struct stream *stream);
 /* Gives up on the peer, as after a failed write. */
 void stream_break(struct stream *stream, const struct error *error);
+/* Has `progress` called soon, as for a change that the stream cannot see. */
+void stream_wake(struct stream *stream);
 
 /* False for files and /dev/null, which are always ready, and which epoll refuses. */
 bool stream_can_poll(int fd);
