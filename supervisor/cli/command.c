@@ -23,6 +23,7 @@ const struct command *const commands[] = {
     &command_rm,
     &command_serve,
     &command_mcp,
+    &command_doctor,
     NULL,
 };
 /* clang-format on */
