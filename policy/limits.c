@@ -109,7 +109,7 @@ bool limits_parse_size(const char *text, double *size)
     const char *unit = *end != '\0' ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit != NULL) {
         number = floor(ldexp(number, 10 * (int)(unit - units + 1)));
-        end += strncasecmp(end + 1, "iB", 2) == 0 ? 2 : 1;
+        end += tolower((unsigned char)end[1]) == 'i' ? 2 : 1;
     }
     *size = number;
     return *end == '\0' || strcasecmp(end, "B") == 0;

@@ -23,7 +23,7 @@ extern const struct limits limits_default;
 MUST_CHECK bool limits_set(struct limits *limits, struct bytes name, double value, struct error *error);
 /* As limits_set, from text as people write it: "2.5", "512M", "1GiB". */
 MUST_CHECK bool limits_parse(struct limits *limits, const char *name, const char *text, struct error *error);
-/* Reads a count of bytes with an optional binary unit: K, M, G or T, then perhaps "B" or "iB". */
+/* Reads a count of bytes with an optional binary unit: K, M, G or T, then perhaps "i" and "B". */
 MUST_CHECK bool limits_parse_size(const char *text, double *size);
 /* Sets each limit that a checked map names, and leaves the others. */
 MUST_CHECK bool limits_unpack(struct limits *limits, struct bytes map, struct error *error);
