@@ -78,6 +78,7 @@ struct db_driver {
 };
 
 MUST_CHECK struct db *db_open_sqlite(const char *folder, bool durable, struct error *error);
+MUST_CHECK struct db *db_open_postgres(const char *url, struct error *error);
 
 /* For drivers: fills in the head. */
 MUST_CHECK bool db_init(struct db *db, const struct db_driver *driver, const char *name, struct error *error);

@@ -214,7 +214,7 @@ bool store_configure(struct store *store, struct store_lease lease, struct bytes
 
 bool sessions_release(struct store *store, struct store_lease lease, struct error *error)
 {
-    db_begin(store->db, DB_WRITE);
+    db_begin(store->db, DB_PROMISE);
     struct session_row session;
     if (find_leased(store->db, lease, &session))
         sessions_end_lease(store, &session);

@@ -45,7 +45,7 @@ static const char *const schemas[] = {
     [DIALECT_POSTGRES] =
         TABLES("bigint PRIMARY KEY", "text COLLATE \"C\"", "bytea")
         "CREATE SEQUENCE blocks;"
-        "CREATE TABLE holders (id bigint PRIMARY KEY, renewed timestamptz NOT NULL,"
+        "CREATE TABLE holders (id bigint PRIMARY KEY, pid integer NOT NULL, renewed timestamptz NOT NULL,"
         " expires timestamptz NOT NULL);"
         /* What is worth compressing arrives compressed. */
         "ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL;",
@@ -61,7 +61,9 @@ static const struct {
     const char *text;
     const char *postgres; /* where it differs */
 } statements[SQL_STATEMENT_COUNT] = {
-    [SQL_RESERVE_IDS] = {"UPDATE blocks SET last = last + 1 RETURNING last", "SELECT nextval('blocks')"},
+    /* A crash of the server must not hand out a block again while a supervisor remembers ids from it. */
+    [SQL_RESERVE_IDS] = {"UPDATE blocks SET last = last + 1 RETURNING last",
+                         "SELECT nextval('blocks'), set_config('synchronous_commit', 'on', true)"},
     [SQL_LOCK] = {"SELECT $1", "SELECT pg_advisory_xact_lock($1)"},
 
     [SQL_TENANT_FIND] = {"SELECT id, hash_seed FROM tenants WHERE name = $1"},

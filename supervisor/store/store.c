@@ -7,6 +7,14 @@
 /* Enough for a command that commits once to collect more than it leaves, and too little to notice. */
 #define CLOSING_COLLECTION_SECONDS 0.002
 
+/* Anything else with a scheme goes the same way, to be refused: as a folder's name it would show its
+ * password. */
+static bool is_url(const char *location)
+{
+    size_t scheme = strcspn(location, ":/");
+    return scheme > 0 && strncmp(location + scheme, "://", 3) == 0;
+}
+
 struct store *store_open(const char *location, bool durable, struct error *error)
 {
     AUTO_FREE struct store *store = calloc(1, sizeof *store);
@@ -14,7 +22,8 @@ struct store *store_open(const char *location, bool durable, struct error *error
         (void)error_no_memory(error);
         return NULL;
     }
-    store->db = db_open_sqlite(location, durable, error);
+    store->db =
+        is_url(location) ? db_open_postgres(location, error) : db_open_sqlite(location, durable, error);
     return store->db != NULL ? take_pointer(&store) : NULL;
 }
 

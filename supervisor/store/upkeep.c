@@ -210,7 +210,9 @@ static bool sweep(struct store *store, struct error *error)
             return true;
     }
     store->swept_holder = holder;
-    if (holder == 0) {
+    /* One supervisor that is still there in each sweep, or the cost would grow as the square of their number.
+     */
+    if (!gone && holder != db->holder) {
         store->sweep_time = clock_now() + SWEEP_SECONDS;
         store->has_garbage = true; /* others may have left some */
     }

@@ -1,0 +1,30 @@
+/* libpq, loaded on first use: with its TLS, LDAP and Kerberos libraries it would slow every command's start.
+ */
+#ifndef SUPERVISOR_STORE_LIBPQ_H
+#define SUPERVISOR_STORE_LIBPQ_H
+
+#include <libpq-fe.h>
+
+#include "policy/error.h"
+
+/* clang-format off */
+#define LIBPQ_FUNCTIONS(X)                                                                                   \
+    X(clear) X(connectdbParams) X(conninfoFree) X(conninfoParse) X(consumeInput) X(enterPipelineMode)        \
+    X(errorMessage) X(finish) X(flush) X(getResult) X(getlength) X(getvalue) X(isBusy) X(ntuples)            \
+    X(pipelineSync) X(resultErrorField) X(resultStatus) X(sendPrepare) X(sendQueryParams)                    \
+    X(sendQueryPrepared) X(setNoticeProcessor) X(setnonblocking) X(socket) X(status)
+/* clang-format on */
+
+/* Each member is the function whose name is PQ and the member's. */
+#define LIBPQ_MEMBER(name) __typeof__(PQ##name) *(name);
+struct libpq {
+    LIBPQ_FUNCTIONS(LIBPQ_MEMBER)
+};
+
+/* The library stays loaded. */
+MUST_CHECK bool libpq_load(struct libpq *pq, struct error *error);
+/* Checks a URL, and writes it without its password or options. No message quotes the URL. */
+MUST_CHECK bool libpq_describe(const struct libpq *pq, const char *url, char *name, size_t size,
+                               struct error *error);
+
+#endif

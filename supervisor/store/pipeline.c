@@ -1,0 +1,218 @@
+#include "supervisor/store/pipeline.h"
+
+#include <endian.h>
+#include <poll.h>
+#include <stdio.h>
+
+#include "policy/clock.h"
+
+#define CONNECT_SECONDS "5"
+
+enum {
+    SILENCE_SECONDS = 10,
+    BINARY = 1
+};
+
+static const Oid type_oids[] = {[DB_TYPE_INT] = 20, [DB_TYPE_TEXT] = 25, [DB_TYPE_BLOB] = 17};
+
+/* By the start of their SQLSTATE. Any other error leaves the store unavailable. */
+static const struct {
+    const char *state;
+    enum error_code code;
+    const char *verdict;
+} server_errors[] = {
+    {"53100", ERROR_STORE_FULL, "is full"},
+    {"XX001", ERROR_STORE_DAMAGED, "is damaged"},
+    {"XX002", ERROR_STORE_DAMAGED, "is damaged"},
+    {"23", ERROR_STORE_DAMAGED, "is damaged"},    /* a constraint */
+    {"42703", ERROR_STORE_DAMAGED, "is damaged"}, /* a missing column */
+    {"42P", ERROR_STORE_DAMAGED, "is damaged"},   /* a missing or foreign table */
+    {"", ERROR_STORE_UNAVAILABLE, "refused a request"},
+};
+
+void pipeline_close(struct pipeline *pipeline)
+{
+    pipeline->pq.clear(take_pointer(&pipeline->result));
+    pipeline->pq.finish(take_pointer(&pipeline->connection));
+    memset(pipeline->prepared, 0, sizeof pipeline->prepared);
+}
+
+/* `waited` is how long it took to find out. */
+static void break_off(struct pipeline *pipeline, const char *cause, double waited)
+{
+    error_format(&pipeline->outage, ERROR_STORE_UNAVAILABLE, 0, "cannot reach the store %s: %.*s",
+                 pipeline->db->name, (int)strcspn(cause, "\n"), cause);
+    db_fail(pipeline->db, pipeline->outage.code, "%s", pipeline->outage.message);
+    pipeline->retry_time = clock_now() + waited / 2;
+    pipeline_close(pipeline);
+}
+
+static bool check(struct pipeline *pipeline, bool succeeded)
+{
+    if (!succeeded)
+        break_off(pipeline, pipeline->pq.errorMessage(pipeline->connection), 0);
+    return succeeded;
+}
+
+static void ignore_notice(void *argument, const char *message)
+{
+    (void)argument, (void)message;
+}
+
+void pipeline_connect(struct pipeline *pipeline, const char *url)
+{
+    const struct libpq *pq = &pipeline->pq;
+    double start = clock_now();
+    if (start < pipeline->retry_time) {
+        db_fail(pipeline->db, pipeline->outage.code, "%s", pipeline->outage.message);
+        return;
+    }
+    /* The URL overrides what comes before it. */
+    const char *const keys[] = {"connect_timeout", "fallback_application_name", "dbname", "client_encoding",
+                                NULL};
+    const char *const values[] = {CONNECT_SECONDS, "cellkeep", url, "UTF8", NULL};
+    PGconn *connection = pipeline->connection = pq->connectdbParams(keys, values, true);
+    if (connection == NULL)
+        db_fail_no_memory(pipeline->db);
+    else if (pq->status(connection) != CONNECTION_OK)
+        break_off(pipeline, pq->errorMessage(connection), clock_now() - start);
+    else if (check(pipeline, pq->setnonblocking(connection, true) == 0 && pq->enterPipelineMode(connection)))
+        pq->setNoticeProcessor(connection, ignore_notice, NULL);
+}
+
+bool pipeline_is_connected(struct pipeline *pipeline)
+{
+    while (pipeline->connection != NULL) {
+        struct pollfd input = {.fd = pipeline->pq.socket(pipeline->connection), .events = POLLIN};
+        if (poll(&input, 1, 0) <= 0)
+            return true;
+        if (!pipeline->pq.consumeInput(pipeline->connection))
+            pipeline_close(pipeline);
+    }
+    return false;
+}
+
+static void report(struct pipeline *pipeline, const PGresult *result)
+{
+    const char *state = pipeline->pq.resultErrorField(result, PG_DIAG_SQLSTATE);
+    const char *message = pipeline->pq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    /* No state means an error of libpq's own, and 57P that the server is ending the connection. */
+    if (state == NULL || message == NULL || strncmp(state, "57P", 3) == 0) {
+        break_off(pipeline, message != NULL ? message : pipeline->pq.errorMessage(pipeline->connection), 0);
+        return;
+    }
+    size_t i = 0;
+    while (strncmp(state, server_errors[i].state, strlen(server_errors[i].state)) != 0)
+        i++;
+    db_fail(pipeline->db, server_errors[i].code, "the store %s %s: %s", pipeline->db->name,
+            server_errors[i].verdict, message);
+}
+
+/* Sends and receives until a result can be taken without blocking. */
+static bool await_result(struct pipeline *pipeline)
+{
+    const struct libpq *pq = &pipeline->pq;
+    PGconn *connection = pipeline->connection;
+    for (;;) {
+        int unsent = pq->flush(connection);
+        if (!check(pipeline, unsent >= 0 && pq->status(connection) == CONNECTION_OK))
+            return false;
+        if (!pq->isBusy(connection))
+            return true;
+        struct pollfd socket = {.fd = pq->socket(connection), .events = unsent ? POLLIN | POLLOUT : POLLIN};
+        if (poll(&socket, 1, SILENCE_SECONDS * 1000) == 0) {
+            char cause[64];
+            snprintf(cause, sizeof cause, "the server has not answered for %d seconds", SILENCE_SECONDS);
+            break_off(pipeline, cause, SILENCE_SECONDS);
+            return false;
+        }
+        if (!check(pipeline, pq->consumeInput(connection)))
+            return false;
+    }
+}
+
+int pipeline_wait(struct pipeline *pipeline)
+{
+    const struct libpq *pq = &pipeline->pq;
+    pq->clear(take_pointer(&pipeline->result));
+    if (pipeline->connection == NULL || !check(pipeline, pq->pipelineSync(pipeline->connection)))
+        return 0;
+    /* One NULL follows each statement's result. A second means that libpq has lost track. */
+    for (int nulls = 0;
+         pipeline->connection != NULL && check(pipeline, nulls < 2) && await_result(pipeline);) {
+        PGresult *result = pq->getResult(pipeline->connection);
+        nulls = result == NULL ? nulls + 1 : 0;
+        if (result == NULL)
+            continue;
+        ExecStatusType status = pq->resultStatus(result);
+        if (status == PGRES_FATAL_ERROR)
+            report(pipeline, result);
+        if (status == PGRES_TUPLES_OK || status == PGRES_COMMAND_OK) {
+            pq->clear(pipeline->result);
+            pipeline->result = take_pointer(&result);
+        }
+        pq->clear(result);
+        if (status == PGRES_PIPELINE_SYNC)
+            return pipeline->db->failed ? 0 : pq->ntuples(pipeline->result);
+    }
+    return 0;
+}
+
+static bool prepare(struct pipeline *pipeline, struct db_call call, const char *name)
+{
+    Oid types[DB_MAX_VALUES];
+    for (size_t i = 0; i < call.count; i++)
+        types[i] = type_oids[call.values[i].type];
+    const char *text = statements_text(call.statement, DIALECT_POSTGRES);
+    if (check(pipeline, pipeline->pq.sendPrepare(pipeline->connection, name, text, (int)call.count, types)))
+        pipeline_wait(pipeline);
+    return pipeline->prepared[call.statement] = !pipeline->db->failed;
+}
+
+void pipeline_send(struct pipeline *pipeline, struct db_call call)
+{
+    char name[16];
+    snprintf(name, sizeof name, "%d", call.statement);
+    if (pipeline->connection == NULL ||
+        (!pipeline->prepared[call.statement] && !prepare(pipeline, call, name)))
+        return;
+    uint64_t integers[DB_MAX_VALUES];
+    const char *values[DB_MAX_VALUES];
+    int sizes[DB_MAX_VALUES], formats[DB_MAX_VALUES];
+    for (size_t i = 0; i < call.count; i++) {
+        integers[i] = htobe64((uint64_t)call.values[i].integer);
+        struct bytes value = call.values[i].type == DB_TYPE_INT ? bytes_of(&integers[i], sizeof *integers)
+                                                                : call.values[i].bytes;
+        values[i] = value.size > 0 ? (const char *)value.data : "";
+        sizes[i] = (int)value.size;
+        formats[i] = BINARY;
+    }
+    check(pipeline, pipeline->pq.sendQueryPrepared(pipeline->connection, name, (int)call.count, values, sizes,
+                                                   formats, BINARY));
+}
+
+void pipeline_send_text(struct pipeline *pipeline, const char *text, int64_t argument)
+{
+    uint64_t integer = htobe64((uint64_t)argument);
+    const char *value = (const char *)&integer;
+    int count = strstr(text, "$1") != NULL, size = sizeof integer, format = BINARY;
+    if (pipeline->connection != NULL)
+        check(pipeline,
+              pipeline->pq.sendQueryParams(pipeline->connection, text, count, &type_oids[DB_TYPE_INT], &value,
+                                           &size, &format, BINARY));
+}
+
+struct bytes pipeline_bytes(const struct pipeline *pipeline, int row, int column)
+{
+    return bytes_of(pipeline->pq.getvalue(pipeline->result, row, column),
+                    (size_t)pipeline->pq.getlength(pipeline->result, row, column));
+}
+
+int64_t pipeline_int(const struct pipeline *pipeline, int row, int column)
+{
+    struct bytes big_endian = pipeline_bytes(pipeline, row, column);
+    uint64_t value = 0;
+    for (size_t i = 0; i < big_endian.size; i++)
+        value = value << 8 | big_endian.data[i];
+    return (int64_t)value;
+}

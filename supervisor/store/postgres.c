@@ -1,0 +1,253 @@
+/*
+ * The PostgreSQL driver. The tables are in the schema `cellkeep`.
+ *
+ * A supervisor is present while its row in `holders` has not expired and its connection has an advisory lock
+ * on its number. So a killed supervisor lapses at once, and a stalled one when its row expires. A restart of
+ * the server ends every connection, so after one the row alone counts. Only the server's clock is read.
+ * Safety rests on none of this: each write checks its lease's fence, with the session's row locked.
+ */
+#include "supervisor/store/pipeline.h"
+
+enum {
+    USAGE_SLOTS = 256,
+    RENEWALS_IN_LEASE = 3
+};
+
+#define RECONNECT_SECONDS 1.0
+
+#define LEASE_SECONDS "coalesce(nullif(current_setting('cellkeep.lease_seconds', true), '')::float8, 15)"
+#define LONG_GONE "greatest(expires, pg_postmaster_start_time()) < now() - interval '10 minutes'"
+#define END_TRANSACTIONS_OF(holders)                                                             \
+    "SELECT pg_terminate_backend(pid) FROM holders JOIN pg_stat_get_activity(NULL) USING (pid) " \
+    "WHERE " holders " AND backend_start <= renewed AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+
+/* The timeouts are shorter than the pipeline's patience. Every statement has an index, whatever the
+ * statistics. */
+static const char configure[] =
+    "SELECT set_config('search_path', 'cellkeep', false), set_config('lock_timeout', '7s', false),"
+    " set_config('idle_in_transaction_session_timeout', '5s', false), set_config('jit', 'off', false),"
+    " set_config('default_transaction_isolation', 'read committed', false),"
+    " set_config('enable_seqscan', 'off', false), set_config('enable_bitmapscan', 'off', false),"
+    " set_config('plan_cache_mode', 'force_generic_plan', false),"
+    " set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), "
+    "false)";
+
+static const char find_format[] =
+    "SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+    " WHERE nspname = 'cellkeep' AND relname = 'format'";
+
+static const char announce[] =
+    "INSERT INTO holders VALUES ($1, pg_backend_pid(), now(), now() + " LEASE_SECONDS
+    " * interval '1 second')"
+    " ON CONFLICT (id) DO UPDATE SET pid = excluded.pid, renewed = excluded.renewed, expires = "
+    "excluded.expires"
+    " RETURNING (extract(epoch FROM expires - renewed) * 1000)::bigint";
+
+static const char find_holder[] =
+    "SELECT " LONG_GONE ", CASE WHEN expires <= clock_timestamp() THEN false"
+    " WHEN renewed < pg_postmaster_start_time() THEN true"
+    " WHEN pg_try_advisory_lock(id) THEN NOT pg_advisory_unlock(id) ELSE true END FROM holders WHERE id = $1";
+
+static const char *const beginnings[] = {[DB_READ] = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+                                         [DB_WRITE] = "BEGIN",
+                                         [DB_PROMISE] = "BEGIN"};
+
+struct postgres_db {
+    struct db db;
+    struct pipeline pipeline;
+    char *url;
+    enum db_mode mode;
+    int row, row_count;
+    double lease_seconds;
+};
+
+static struct postgres_db *postgres_of(struct db *db)
+{
+    return CONTAINER_OF(db, struct postgres_db, db);
+}
+
+static void tell(struct postgres_db *self, const char *text)
+{
+    if (!self->db.failed)
+        pipeline_send_text(&self->pipeline, text, self->db.holder);
+}
+
+static bool ask(struct postgres_db *self, const char *text)
+{
+    tell(self, text);
+    return !self->db.failed && pipeline_wait(&self->pipeline) > 0;
+}
+
+static void create_tables(struct postgres_db *self)
+{
+    AUTO_BUFFER struct buffer block = {0};
+    /* Even with IF NOT EXISTS, CREATE SCHEMA needs a right that the schema's owner may lack. */
+    buffer_printf(&block,
+                  "DO $$ BEGIN IF to_regnamespace('cellkeep') IS NULL THEN CREATE SCHEMA cellkeep; END IF; %s"
+                  "CREATE TABLE format AS SELECT %d::bigint AS version; END $$",
+                  statements_schema(DIALECT_POSTGRES), STORE_FORMAT_VERSION);
+    if (buffer_string(&block) == NULL)
+        db_fail_no_memory(&self->db);
+    tell(self, "BEGIN");
+    tell(self, "SELECT pg_advisory_xact_lock(0)");
+    if (!ask(self, find_format))
+        tell(self, (const char *)block.data);
+    ask(self, "COMMIT");
+}
+
+static void renew_row(struct postgres_db *self)
+{
+    tell(self, "SELECT set_config('synchronous_commit', 'off', true)");
+    if (ask(self, announce))
+        self->lease_seconds = (double)pipeline_int(&self->pipeline, 0, 0) / 1000;
+}
+
+static void join(struct postgres_db *self)
+{
+    pipeline_connect(&self->pipeline, self->url);
+    tell(self, configure);
+    if (!ask(self, find_format))
+        create_tables(self);
+    if (ask(self, "SELECT version FROM format"))
+        db_check_version(&self->db, pipeline_int(&self->pipeline, 0, 0));
+    else
+        db_fail_damaged(&self->db, "it has no format version");
+    /* The server may not know yet that our last connection broke. The lock is shared for the same reason. */
+    if (self->lease_seconds > 0)
+        tell(self, END_TRANSACTIONS_OF("id = $1"));
+    tell(self, "SELECT pg_advisory_lock_shared($1)");
+    tell(self, "DELETE FROM holders WHERE id IN (SELECT id FROM holders WHERE " LONG_GONE
+               " FOR UPDATE SKIP LOCKED)");
+    renew_row(self);
+    if (self->db.failed)
+        pipeline_close(&self->pipeline);
+}
+
+static void begin(struct db *db, enum db_mode mode)
+{
+    struct postgres_db *self = postgres_of(db);
+    if (!pipeline_is_connected(&self->pipeline))
+        join(self);
+    self->mode = mode;
+    tell(self, beginnings[mode]);
+    if (mode == DB_WRITE)
+        tell(self, "SET LOCAL synchronous_commit = off");
+}
+
+static void run(struct db *db, struct db_call call)
+{
+    pipeline_send(&postgres_of(db)->pipeline, call);
+}
+
+static bool query(struct db *db, struct db_call call)
+{
+    struct postgres_db *self = postgres_of(db);
+    pipeline_send(&self->pipeline, call);
+    self->row = 0;
+    self->row_count = pipeline_wait(&self->pipeline);
+    return self->row_count > 0;
+}
+
+static bool next(struct db *db)
+{
+    return ++postgres_of(db)->row < postgres_of(db)->row_count;
+}
+
+static int64_t column_integer(struct db *db, int column)
+{
+    return pipeline_int(&postgres_of(db)->pipeline, postgres_of(db)->row, column);
+}
+
+static struct bytes column_bytes(struct db *db, int column)
+{
+    return pipeline_bytes(&postgres_of(db)->pipeline, postgres_of(db)->row, column);
+}
+
+static void commit(struct db *db)
+{
+    struct postgres_db *self = postgres_of(db);
+    ask(self, "COMMIT");
+    if (self->pipeline.connection == NULL && self->mode == DB_PROMISE)
+        error_format_prefix(&db->error, "the change may or may not have been stored");
+}
+
+static void rollback(struct db *db)
+{
+    struct pipeline *pipeline = &postgres_of(db)->pipeline;
+    /* Were a statement that is still on its way to fail, the server would skip all up to the next wait. */
+    pipeline_wait(pipeline);
+    pipeline_send_text(pipeline, "ROLLBACK", 0);
+    pipeline_wait(pipeline);
+}
+
+static enum db_presence presence(struct db *db, int64_t holder)
+{
+    struct pipeline *pipeline = &postgres_of(db)->pipeline;
+    pipeline_send_text(pipeline, find_holder, holder);
+    if (pipeline_wait(pipeline) == 0 || pipeline_int(pipeline, 0, 0))
+        return DB_GONE;
+    return pipeline_int(pipeline, 0, 1) ? DB_PRESENT : DB_LAPSED;
+}
+
+static double renew(struct db *db)
+{
+    struct postgres_db *self = postgres_of(db);
+    if (pipeline_is_connected(&self->pipeline))
+        renew_row(self);
+    else
+        join(self);
+    bool renewed = !db->failed;
+    /* No timeout covers a supervisor that stalled halfway through sending a statement, with a row locked. */
+    ask(self, END_TRANSACTIONS_OF("expires < now()"));
+    db->failed = false;
+    return renewed ? self->lease_seconds / RENEWALS_IN_LEASE : RECONNECT_SECONDS;
+}
+
+static void close_db(struct db *db)
+{
+    struct postgres_db *self = postgres_of(db);
+    if (pipeline_is_connected(&self->pipeline)) {
+        tell(self, "SELECT set_config('synchronous_commit', 'off', true)");
+        ask(self, "DELETE FROM holders WHERE id = $1");
+    }
+    pipeline_close(&self->pipeline);
+    free(self->url);
+    free(self);
+}
+
+static const struct db_driver driver = {.begin = begin,
+                                        .run = run,
+                                        .query = query,
+                                        .next = next,
+                                        .integer = column_integer,
+                                        .bytes = column_bytes,
+                                        .commit = commit,
+                                        .rollback = rollback,
+                                        .presence = presence,
+                                        .renew = renew,
+                                        .close = close_db};
+
+struct db *db_open_postgres(const char *url, struct error *error)
+{
+    AUTO_FREE struct postgres_db *self = calloc(1, sizeof *self);
+    AUTO_FREE char *copy = strdup(url);
+    if (self == NULL || copy == NULL) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    char name[sizeof self->db.name];
+    if (!libpq_load(&self->pipeline.pq, error) ||
+        !libpq_describe(&self->pipeline.pq, url, name, sizeof name, error) ||
+        !db_init(&self->db, &driver, name, error))
+        return NULL;
+    self->db.usage_slot = self->db.holder % USAGE_SLOTS;
+    self->pipeline.db = &self->db;
+    self->url = copy;
+    join(self);
+    if (self->db.failed) {
+        *error = self->db.error;
+        return NULL;
+    }
+    copy = NULL;
+    return &((struct postgres_db *)take_pointer(&self))->db;
+}
