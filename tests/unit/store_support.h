@@ -1,0 +1,229 @@
+/*
+ * What the store's tests share. Each test has a new store: a folder, or the database at
+ * $CELLKEEP_TEST_POSTGRES. A snapshot is written as a string, with a letter for each chunk.
+ */
+#ifndef TESTS_UNIT_STORE_SUPPORT_H
+#define TESTS_UNIT_STORE_SUPPORT_H
+
+#include <ftw.h>
+#include <sqlite3.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "policy/wire.h"
+#include "supervisor/store/internal.h"
+#include "supervisor/store/pipeline.h"
+#include "tests/unit/unit.h"
+
+enum {
+    MOST_CHUNKS = 64
+};
+
+static struct error error;
+static char scratch[256], folder[300];
+static const char *postgres, *location;
+static struct store *store;
+
+static inline const char *path_of(const char *file)
+{
+    static char path[400];
+    snprintf(path, sizeof path, "%s/%s", folder, file);
+    return path;
+}
+
+/* Runs a statement behind the store's back, and returns the first value that it gives. */
+static inline int64_t sql(const char *text)
+{
+    int64_t value;
+    if (postgres != NULL) {
+        struct db db = {0};
+        struct pipeline pipeline = {.db = &db};
+        assert_succeeds(libpq_load(&pipeline.pq, &error));
+        pipeline_connect(&pipeline, postgres);
+        pipeline_send_text(&pipeline, "SET search_path = cellkeep", 0);
+        pipeline_send_text(&pipeline, text, 0);
+        value = pipeline_wait(&pipeline) > 0 ? pipeline_int(&pipeline, 0, 0) : 0;
+        ck_assert_msg(!db.failed, "%s", db.error.message);
+        pipeline_close(&pipeline);
+        return value;
+    }
+    sqlite3 *connection;
+    sqlite3_stmt *statement;
+    ck_assert_int_eq(sqlite3_open(path_of("store.db"), &connection), SQLITE_OK);
+    ck_assert_int_eq(sqlite3_prepare_v2(connection, text, -1, &statement, NULL), SQLITE_OK);
+    int status = sqlite3_step(statement);
+    ck_assert_msg(status == SQLITE_ROW || status == SQLITE_DONE, "%s", sqlite3_errmsg(connection));
+    value = sqlite3_column_int64(statement, 0);
+    sqlite3_finalize(statement);
+    sqlite3_close(connection);
+    return value;
+}
+
+static inline struct store *open_store(void)
+{
+    struct store *opened;
+    assert_succeeds((opened = store_open(location, false, &error)) != NULL);
+    return opened;
+}
+
+static inline void close_store(void)
+{
+    store_close(take_pointer(&store));
+}
+
+static inline void choose_location(void)
+{
+    const char *temporary = getenv("TMPDIR");
+    snprintf(scratch, sizeof scratch, "%s/cellkeep-test-XXXXXX", temporary != NULL ? temporary : "/tmp");
+    ck_assert_ptr_nonnull(mkdtemp(scratch));
+    snprintf(folder, sizeof folder, "%s/state/store", scratch);
+    postgres = getenv("CELLKEEP_TEST_POSTGRES");
+    location = postgres != NULL ? postgres : folder;
+    if (postgres != NULL)
+        sql("DROP SCHEMA IF EXISTS cellkeep CASCADE");
+}
+
+static inline void set_up(void)
+{
+    choose_location();
+    store = open_store();
+}
+
+static inline int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+static inline void tear_down(void)
+{
+    close_store();
+    ck_assert_int_eq(nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+static inline struct store_name named(const char *session)
+{
+    return (struct store_name){"tenant", session};
+}
+
+static inline bool claim(struct store *holder, struct store_claim wish, struct store_lease *lease)
+{
+    struct store_session session;
+    if (!store_acquire(holder, &wish, &session, &error))
+        return false;
+    buffer_free(&session.settings);
+    *lease = session.lease;
+    return true;
+}
+
+static inline struct store_lease acquire(struct store *holder, const char *name, enum store_creation creation)
+{
+    struct store_lease lease;
+    assert_succeeds(claim(holder, (struct store_claim){.name = named(name), .creation = creation}, &lease));
+    return lease;
+}
+
+/* Bytes that do not compress, and that follow from `seed`. */
+static inline void append_noise(struct buffer *out, uint64_t seed, size_t size)
+{
+    size_t end = out->size + size;
+    while (out->size < end) {
+        seed = seed * 6364136223846793005U + 1442695040888963407U;
+        buffer_append(out, &(uint32_t){seed >> 32}, sizeof(uint32_t));
+    }
+    out->size = end;
+}
+
+static inline void put(struct store *holder, struct store_lease lease, struct bytes chunk, int64_t *id)
+{
+    uint64_t stored = 0;
+    assert_succeeds(store_put(holder, lease, (struct store_batch){&chunk, 1}, id, &stored, &error));
+}
+
+/* Commits a snapshot of one new chunk. */
+static inline bool commit_chunk(struct store *holder, struct store_lease lease, struct bytes chunk,
+                                struct store_commit commit)
+{
+    int64_t id = STORE_NEW_CHUNK, generation;
+    commit.chunks = (struct store_chunks){&id, 1};
+    commit.batch = (struct store_batch){&chunk, 1};
+    commit.size = chunk.size;
+    return store_commit(holder, lease, &commit, &generation, &error);
+}
+
+/* The contents of a generation, valid until the next call. NULL if it cannot be read. */
+static inline const char *contents(struct store_name name, int64_t number)
+{
+    static struct buffer text;
+    buffer_clear(&text);
+    struct store_generation generation;
+    if (!store_read_generation(store, name, number, &generation, &error))
+        return NULL;
+    bool read = true;
+    for (size_t i = 0; read && i < generation.chunks.count; i++)
+        read = store_read_chunk(store, generation.session_id, generation.chunks.ids[i], &text, &error);
+    store_generation_free(&generation);
+    return read ? buffer_string(&text) : NULL;
+}
+
+#define assert_contents(name, number, expected) ck_assert_pstr_eq(contents(named(name), number), expected)
+
+/* As a worker would: letters that the newest generation has are not sent again. */
+static inline int64_t save(struct store *holder, struct store_lease lease, const char *name,
+                           const char *letters, uint64_t keep)
+{
+    struct store_generation newest;
+    assert_succeeds(store_read_generation(holder, named(name), STORE_NEWEST, &newest, &error));
+    AUTO_BUFFER struct buffer known = {0};
+    for (size_t i = 0; i < newest.chunks.count; i++)
+        assert_succeeds(store_read_chunk(holder, newest.session_id, newest.chunks.ids[i], &known, &error));
+    int64_t ids[MOST_CHUNKS], generation;
+    struct bytes chunks[MOST_CHUNKS];
+    struct store_commit commit = {.chunks = {ids, strlen(letters)},
+                                  .batch = {chunks, 0},
+                                  .size = strlen(letters),
+                                  .hash_seed = 7,
+                                  .code = bytes_of_string(letters),
+                                  .status = "ok",
+                                  .keep = keep};
+    for (size_t i = 0; letters[i] != '\0'; i++) {
+        const uint8_t *old = known.size > 0 ? memchr(known.data, letters[i], known.size) : NULL;
+        ids[i] = old != NULL ? newest.chunks.ids[old - known.data] : STORE_NEW_CHUNK;
+        if (old == NULL)
+            chunks[commit.batch.count++] = bytes_of(&letters[i], 1);
+    }
+    store_generation_free(&newest);
+    assert_succeeds(store_commit(holder, lease, &commit, &generation, &error));
+    return generation;
+}
+
+/* Does all that upkeep would do in time, and returns the number of chunks that are left. */
+static inline int64_t collect(void)
+{
+    store->has_leased = true;
+    for (int sweeps = 0; sweeps < 4; sweeps++) {
+        store->sweep_time = store->retry_time = 0;
+        upkeep_collect(store, 60);
+    }
+    ck_assert_int_eq(sql("SELECT CAST((SELECT coalesce(sum(bytes), 0) FROM usage) -"
+                         " (SELECT coalesce(sum(length(data)), 0) FROM chunks) AS bigint)"),
+                     0);
+    return sql("SELECT count(*) FROM chunks");
+}
+
+static inline void assert_child_succeeded(pid_t child)
+{
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+}
+
+static inline TCase *add_case(Suite *suite, const char *name, SFun before)
+{
+    TCase *group = tcase_create(name);
+    tcase_add_checked_fixture(group, before, tear_down);
+    suite_add_tcase(suite, group);
+    return group;
+}
+
+#endif

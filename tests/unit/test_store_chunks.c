@@ -1,0 +1,237 @@
+/* What chunks cost and when they go, on SQLite and on PostgreSQL. */
+#include "tests/unit/store_support.h"
+
+START_TEST(chunks_come_back_as_given_and_are_compressed_where_that_pays)
+{
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    const size_t sizes[] = {0, 1, 4095, 4096, 32768, 4 * MIB};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        size_t size = sizes[i / 2];
+        bool repetitive = i % 2;
+        AUTO_BUFFER struct buffer given = {0}, read = {0};
+        append_noise(&given, i, size);
+        for (size_t at = 16; repetitive && at < size; at++)
+            given.data[at] = given.data[at - 16];
+        struct bytes chunk = buffer_bytes(&given);
+        int64_t id;
+        uint64_t stored = 0;
+        assert_succeeds(store_put(store, lease, (struct store_batch){&chunk, 1}, &id, &stored, &error));
+        ck_assert(repetitive && size >= 4096 ? stored < size / 10 : stored == size + 9);
+        assert_succeeds(store_read_chunk(store, lease.session_id, id, &read, &error));
+        ck_assert(bytes_equal(buffer_bytes(&read), chunk));
+    }
+}
+END_TEST
+
+START_TEST(a_small_change_to_thousands_of_chunks_stores_little)
+{
+    enum {
+        COUNT = 8000,
+        BATCH = 16
+    };
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    static int64_t ids[COUNT];
+    struct bytes chunks[BATCH];
+    for (int i = 0; i < BATCH; i++)
+        chunks[i] = LITERAL("a");
+    struct store_commit commit = {.chunks = {ids, COUNT}, .keep = 9};
+    for (int i = 0; i < COUNT; i += BATCH)
+        assert_succeeds(store_put(store, lease, (struct store_batch){chunks, BATCH}, ids + i,
+                                  &commit.stored_bytes, &error));
+    int64_t generation;
+    assert_succeeds(store_commit(store, lease, &commit, &generation, &error));
+
+    ids[COUNT / 2] = STORE_NEW_CHUNK;
+    commit = (struct store_commit){.chunks = {ids, COUNT}, .batch = {chunks, 1}, .keep = 9};
+    assert_succeeds(store_commit(store, lease, &commit, &generation, &error));
+    ck_assert_int_eq(commit.stored_bytes, 10);
+    ck_assert_int_lt(sql("SELECT max(length(chunks)) FROM generations"), 64);
+    ck_assert_int_eq(sql("SELECT count(*) FROM shares"), 0);
+    struct store_generation read;
+    assert_succeeds(store_read_generation(store, named("s"), 2, &read, &error));
+    ck_assert(read.chunks.count == COUNT && memcmp(read.chunks.ids, ids, sizeof ids) == 0);
+    store_generation_free(&read);
+
+    assert_succeeds(store_fork(store, named("s"), 2, "fork", 0, &error));
+    ck_assert_int_eq(collect(), COUNT + 1);
+    assert_succeeds(store_delete(store, lease, &error));
+    ck_assert_int_eq(collect(), COUNT);
+}
+END_TEST
+
+START_TEST(chunks_that_are_never_committed_go)
+{
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    int64_t id, generation;
+    put(store, lease, LITERAL("discarded"), &id);
+    ck_assert_int_eq(collect(), 1);
+    store_discard(store, lease);
+    assert_fails(store_commit(store, lease, &(struct store_commit){.chunks = {&id, 1}}, &generation, &error),
+                 ERROR_SAVE_FAILED, "does not have");
+    ck_assert_int_eq(collect(), 0);
+    put(store, lease, LITERAL("not listed"), &id);
+    save(store, lease, "s", "a", 9);
+    ck_assert_int_eq(collect(), 1);
+    put(store, lease, LITERAL("released"), &id);
+    store_release(store, lease);
+    ck_assert_int_eq(collect(), 1);
+    assert_contents("s", 1, "a");
+}
+END_TEST
+
+START_TEST(a_session_that_stays_open_does_not_grow)
+{
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    for (int i = 0; i < 200; i++)
+        save(store, lease, "s", i % 2 ? "ab" : "ac", 3);
+    ck_assert_int_le(collect(), 1 + 3 + 16);
+    store_release(store, lease);
+    ck_assert_int_eq(collect(), 1 + 3);
+    ck_assert_int_eq(sql("SELECT count(*) FROM generations"), 3);
+}
+END_TEST
+
+START_TEST(supervisors_that_commit_once_collect_too)
+{
+    for (int i = 0; i < 40; i++) {
+        save(store, acquire(store, "s", STORE_CREATE), "s", i % 2 ? "ab" : "ac", 2);
+        close_store();
+        store = open_store();
+    }
+    ck_assert_int_lt(sql("SELECT count(*) FROM chunks"), 20);
+}
+END_TEST
+
+enum {
+    MODEL_SESSIONS = 4,
+    MODEL_STEPS = 250
+};
+
+/* What a session should hold. */
+struct model {
+    char name[2];
+    bool exists;
+    struct store_lease lease;
+    int64_t oldest, newest;
+    char snapshots[MODEL_STEPS + 1][12];
+};
+
+static unsigned roll(unsigned sides)
+{
+    return (unsigned)random() % sides;
+}
+
+static void model_add(struct model *model, const char *letters, int64_t keep)
+{
+    memmove(model->snapshots[++model->newest], letters, strlen(letters) + 1);
+    if (model->newest - model->oldest >= keep)
+        model->oldest = model->newest - keep + 1;
+}
+
+static int64_t model_any_generation(const struct model *model)
+{
+    return model->newest == 0 || roll(8) == 0 ? 0 : model->oldest + roll(model->newest - model->oldest + 1);
+}
+
+static void model_start(struct model *model, const struct model *source)
+{
+    model->oldest = 1;
+    model->newest = source->exists ? model_any_generation(source) : 0;
+    if (source->exists)
+        assert_succeeds(store_fork(store, named(source->name), model->newest, model->name, 0, &error));
+    if (model->newest > 0) {
+        model->oldest = model->newest;
+        memcpy(model->snapshots[model->newest], source->snapshots[model->newest], sizeof *model->snapshots);
+    }
+    model->lease = acquire(store, model->name, STORE_CREATE);
+    model->exists = true;
+}
+
+static void model_change(struct model *model)
+{
+    int64_t keep = roll(10) == 0 ? 1 + roll(3) : 24;
+    unsigned action = roll(20);
+    if (action == 0) {
+        assert_succeeds(store_delete(store, model->lease, &error));
+        model->exists = false;
+    } else if (action == 1) {
+        put(store, model->lease, LITERAL("?"), &(int64_t){0});
+    } else if (action < 6) {
+        int64_t target = model_any_generation(model);
+        assert_succeeds(store_rewind(store, model->lease, target, keep, &error));
+        model_add(model, model->snapshots[target], keep);
+    } else {
+        char letters[sizeof *model->snapshots] = "";
+        for (unsigned i = roll(sizeof letters); i-- > 0;)
+            letters[i] = (char)('a' + roll(8));
+        ck_assert_int_eq(save(store, model->lease, model->name, letters, keep), model->newest + 1);
+        model_add(model, letters, keep);
+    }
+}
+
+/* Also adds the ids that the session needs to `needed`. */
+static void model_check(const struct model *model, struct runs *needed)
+{
+    for (int64_t number = model->oldest; model->exists && number <= model->newest; number++) {
+        assert_contents(model->name, number, model->snapshots[number]);
+        struct store_generation read;
+        assert_succeeds(store_read_generation(store, named(model->name), number, &read, &error));
+        for (size_t i = 0; i < read.chunks.count; i++)
+            runs_append(needed, read.chunks.ids[i], read.chunks.ids[i] + 1);
+        store_generation_free(&read);
+    }
+}
+
+static void assert_exactly_the_needed_chunks_stay(struct model *models)
+{
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        if (models[i].exists) {
+            store_release(store, models[i].lease);
+            models[i].lease = acquire(store, models[i].name, STORE_MUST_EXIST);
+        }
+    int64_t surplus = collect();
+    AUTO_RUNS struct runs needed = {0};
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        model_check(&models[i], &needed);
+    runs_make_set(&needed);
+    for (size_t i = 0; i < runs_count(&needed); i++)
+        surplus -= runs_at(&needed, i)->end - runs_at(&needed, i)->first;
+    ck_assert_int_eq(surplus, 0);
+}
+
+START_TEST(random_commits_rewinds_forks_and_deletions_keep_exactly_what_is_needed)
+{
+    srandom(_i + 1);
+    struct model models[MODEL_SESSIONS] = {{.name = "a"}, {.name = "b"}, {.name = "c"}, {.name = "d"}};
+    for (int step = 1; step <= MODEL_STEPS; step++) {
+        struct model *model = &models[roll(MODEL_SESSIONS)];
+        if (model->exists)
+            model_change(model);
+        else
+            model_start(model, &models[roll(MODEL_SESSIONS)]);
+        if (roll(4) == 0)
+            upkeep_collect(store, 0);
+        if (step % 125 == 0)
+            assert_exactly_the_needed_chunks_stay(models);
+    }
+    for (int i = 0; i < MODEL_SESSIONS; i++)
+        assert_succeeds(!models[i].exists || store_delete(store, models[i].lease, &error));
+    ck_assert_int_eq(collect(), 0);
+    ck_assert_int_eq(sql("SELECT (SELECT count(*) FROM shares) + (SELECT count(*) FROM loose) +"
+                         " (SELECT count(*) FROM generations) + (SELECT count(*) FROM sessions)"),
+                     0);
+}
+END_TEST
+
+Suite *unit_suite(void)
+{
+    Suite *suite = suite_create("store chunks");
+    TCase *group = add_case(suite, "chunks", set_up);
+    tcase_add_test(group, chunks_come_back_as_given_and_are_compressed_where_that_pays);
+    tcase_add_test(group, a_small_change_to_thousands_of_chunks_stores_little);
+    tcase_add_test(group, chunks_that_are_never_committed_go);
+    tcase_add_test(group, a_session_that_stays_open_does_not_grow);
+    tcase_add_test(group, supervisors_that_commit_once_collect_too);
+    tcase_add_loop_test(group, random_commits_rewinds_forks_and_deletions_keep_exactly_what_is_needed, 0, 3);
+    return suite;
+}

@@ -1,0 +1,236 @@
+/* The store's files, and its thread. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "supervisor/store/queue.h"
+#include "tests/unit/store_support.h"
+
+static struct stat status_of(const char *file)
+{
+    struct stat status;
+    ck_assert_int_eq(stat(path_of(file), &status), 0);
+    return status;
+}
+
+START_TEST(the_store_is_private)
+{
+    ck_assert_int_eq(status_of(".").st_mode & 0777, 0700);
+    const char *files[] = {"store.db", "store.db-wal", "store.db-shm", "holders"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        ck_assert_int_eq(status_of(files[i]).st_mode & 0777, 0600);
+}
+END_TEST
+
+START_TEST(what_is_not_a_store_is_refused_and_left_alone)
+{
+    close_store();
+    assert_fails(store_open(path_of("holders"), false, &error), ERROR_STORE_UNAVAILABLE, "Not a directory");
+    assert_fails(store_open("", false, &error), ERROR_STORE_UNAVAILABLE, "No such file");
+    sql("PRAGMA application_id = 0");
+    assert_fails(store_open(folder, false, &error), ERROR_STORE_DAMAGED, "another program's database");
+    ck_assert_int_eq(sql("PRAGMA application_id"), 0);
+
+    AUTO_CLOSE int fd = open(path_of("store.db"), O_WRONLY | O_TRUNC);
+    ck_assert_int_eq(write(fd, "these words are not a database", 30), 30);
+    assert_fails(store_open(folder, false, &error), ERROR_STORE_DAMAGED, folder);
+    ck_assert_int_eq(status_of("store.db").st_size, 30);
+}
+END_TEST
+
+START_TEST(a_wrong_url_is_refused_without_its_password)
+{
+    const char *urls[] = {"postgresql://me:top@secret@127.0.0.1:1/db",
+                          "postgresql://me:secret/top@127.0.0.1:1/db",
+                          "postgresql://me:secret%zz@127.0.0.1:1/db",
+                          "postgres://me:secret@127.0.0.1:1/db?no=1", "postgre://me:secret@127.0.0.1:1/db"};
+    for (size_t i = 0; i < COUNT_OF(urls); i++) {
+        assert_fails(store_open(urls[i], false, &error), ERROR_USAGE, "URL is not valid");
+        ck_assert_ptr_null(strstr(error.message, "secret"));
+    }
+}
+END_TEST
+
+START_TEST(a_read_only_store_is_named)
+{
+    save(store, acquire(store, "s", STORE_CREATE), "s", "a", 9);
+    close_store();
+    sql("PRAGMA wal_checkpoint");
+    /* Root may write to anything. */
+    if (geteuid() == 0) {
+        const char *files[] = {"../..", "..", ".", "store.db", "holders"};
+        for (size_t i = 0; i < COUNT_OF(files); i++)
+            ck_assert_int_eq(chown(path_of(files[i]), 65534, 65534), 0);
+        ck_assert_int_eq(seteuid(65534), 0);
+    }
+    ck_assert_int_eq(chmod(path_of("store.db"), 0400), 0);
+    store = open_store();
+    struct store_lease lease;
+    assert_fails(claim(store, (struct store_claim){.name = named("s")}, &lease), ERROR_STORE_UNAVAILABLE,
+                 "read-only");
+    ck_assert_ptr_nonnull(strstr(error.message, folder));
+    assert_contents("s", 1, "a");
+    ck_assert_int_eq(seteuid(getuid()), 0);
+}
+END_TEST
+
+START_TEST(a_file_size_limit_is_named_and_loses_nothing)
+{
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    save(store, lease, "s", "a", 9);
+    AUTO_BUFFER struct buffer noise = {0};
+    append_noise(&noise, 1, _i == 0 ? MIB : 8 * MIB); /* the larger one overflows SQLite's cache */
+    struct rlimit before;
+    ck_assert_int_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB / 2, before.rlim_max}), 0);
+    bool saved = commit_chunk(store, lease, buffer_bytes(&noise), (struct store_commit){.keep = 9});
+    ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &before), 0);
+    assert_fails(saved, ERROR_STORE_FULL, "File too large");
+    ck_assert_ptr_nonnull(strstr(error.message, folder));
+    ck_assert_int_eq(save(store, lease, "s", "ab", 9), 2);
+    ck_assert_int_eq(collect(), 2);
+}
+END_TEST
+
+START_TEST(space_is_reused_and_the_log_is_bounded)
+{
+    AUTO_BUFFER struct buffer noise = {0};
+    append_noise(&noise, 1, 2 * MIB);
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    for (int i = 0; i < 60; i++) {
+        assert_succeeds(commit_chunk(store, lease, buffer_bytes(&noise), (struct store_commit){.keep = 2}));
+        upkeep_collect(store, 60);
+        ck_assert_int_lt(status_of("store.db-wal").st_size, 72 * MIB);
+    }
+    close_store();
+    ck_assert_int_lt(status_of("store.db").st_size, 7 * MIB);
+}
+END_TEST
+
+static void copy_fixture(const char *path)
+{
+    AUTO_CLOSE int from = open(path, O_RDONLY), to = open(path_of("store.db"), O_WRONLY | O_TRUNC);
+    ck_assert_msg(from >= 0, "%s is missing: run this from the root of the source tree", path);
+    char block[4096];
+    for (ssize_t size; (size = read(from, block, sizeof block)) > 0;)
+        ck_assert_int_eq(write(to, block, size), size);
+}
+
+/*
+ * The fixture has the session "s", saved as "abc" and "abd" and rewound to 1; "fork", from generation 2;
+ * "text", with one compressed chunk; a deleted session; and a chunk that was put by a supervisor that then
+ * died.
+ */
+START_TEST(format_version_1_opens_whole)
+{
+    close_store();
+    sql("PRAGMA wal_checkpoint");
+    copy_fixture("tests/store/fixtures/version-1.db");
+    store = open_store();
+    ck_assert_int_eq(sql("SELECT count(*) FROM chunks"), 7);
+    ck_assert_int_eq(collect(), 5);
+    assert_contents("s", 1, "abc");
+    assert_contents("s", 2, "abd");
+    assert_contents("s", STORE_NEWEST, "abc");
+    assert_contents("fork", 2, "abd");
+    ck_assert_int_eq(strspn(contents(named("text"), 1), "x"), 100000);
+    struct store_generation read;
+    assert_succeeds(store_read_generation(store, named("text"), 1, &read, &error));
+    ck_assert(read.hash_seed == 42 && read.size == 100000);
+    ck_assert(bytes_is(buffer_bytes(&read.variables), "variables") &&
+              bytes_is(buffer_bytes(&read.lost), "lost"));
+    store_generation_free(&read);
+
+    struct store_session session;
+    assert_succeeds(store_acquire(store, &(struct store_claim){.name = named("fork")}, &session, &error));
+    ck_assert(bytes_is(buffer_bytes(&session.settings), "settings"));
+    buffer_free(&session.settings);
+    ck_assert_int_eq(save(store, session.lease, "fork", "abe", 9), 3);
+    assert_succeeds(store_delete(store, acquire(store, "s", STORE_MUST_EXIST), &error));
+    ck_assert_int_eq(collect(), 5);
+    assert_contents("fork", 3, "abe");
+}
+END_TEST
+
+struct test_job {
+    struct store_job job;
+    char letter;
+    pthread_t thread;
+    struct test_job *follower; /* submitted when this one is done */
+};
+
+static struct store_queue *queue;
+static char journal[8];
+
+static bool run_job(struct store_job *job, struct store *target, struct error *failure)
+{
+    struct test_job *test = CONTAINER_OF(job, struct test_job, job);
+    test->thread = pthread_self();
+    uint32_t seed;
+    return test->letter == 'b' ? error_set(failure, ERROR_LIMIT, "B")
+                               : store_hash_seed(target, "t", &seed, failure);
+}
+
+static void finish_job(struct store_job *job, const struct error *failure)
+{
+    struct test_job *test = CONTAINER_OF(job, struct test_job, job);
+    ck_assert(!pthread_equal(test->thread, pthread_self()));
+    journal[strlen(journal)] = *(failure != NULL ? failure->message : &test->letter);
+    if (test->follower != NULL)
+        store_queue_submit(queue, &test->follower->job);
+}
+
+START_TEST(jobs_run_in_order_off_the_loop_and_all_finish)
+{
+    struct event_base *loop = event_base_new();
+    assert_succeeds((queue = store_queue_create(loop, take_pointer(&store), &error)) != NULL);
+    struct test_job jobs[4];
+    for (int i = 0; i < 4; i++)
+        jobs[i] = (struct test_job){.job = {.run = run_job, .done = finish_job}, .letter = (char)('a' + i)};
+    jobs[2].follower = &jobs[3];
+    store_queue_submit(queue, &jobs[0].job);
+    store_queue_submit(queue, &jobs[1].job);
+    ck_assert_str_eq(journal, "");
+    while (strlen(journal) < 2)
+        event_base_loop(loop, EVLOOP_ONCE);
+    store_queue_submit(queue, &jobs[2].job);
+    store_queue_free(queue);
+    ck_assert_str_eq(journal, "aBcd");
+    event_base_free(loop);
+}
+END_TEST
+
+START_TEST(an_idle_queue_collects)
+{
+    struct store_lease lease = acquire(store, "s", STORE_CREATE);
+    save(store, lease, "s", "abc", 9);
+    assert_succeeds(store_delete(store, lease, &error));
+    struct event_base *loop = event_base_new();
+    assert_succeeds((queue = store_queue_create(loop, take_pointer(&store), &error)) != NULL);
+    for (int tries = 0; sql("SELECT count(*) FROM chunks") > 0; tries++) {
+        ck_assert_int_lt(tries, 6000);
+        usleep(10000);
+    }
+    store_queue_free(queue);
+    event_base_free(loop);
+}
+END_TEST
+
+Suite *unit_suite(void)
+{
+    unsetenv("CELLKEEP_TEST_POSTGRES");
+    Suite *suite = suite_create("store on SQLite");
+    TCase *group = add_case(suite, "files", set_up);
+    tcase_add_test(group, the_store_is_private);
+    tcase_add_test(group, what_is_not_a_store_is_refused_and_left_alone);
+    tcase_add_test(group, a_wrong_url_is_refused_without_its_password);
+    tcase_add_test(group, a_read_only_store_is_named);
+    tcase_add_loop_test(group, a_file_size_limit_is_named_and_loses_nothing, 0, 2);
+    tcase_add_test(group, space_is_reused_and_the_log_is_bounded);
+    tcase_add_test(group, format_version_1_opens_whole);
+    group = add_case(suite, "queue", set_up);
+    tcase_add_test(group, jobs_run_in_order_off_the_loop_and_all_finish);
+    tcase_add_test(group, an_idle_queue_collects);
+    return suite;
+}
