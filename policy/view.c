@@ -1,0 +1,118 @@
+#include "policy/view.h"
+
+const char *const view_devices[] = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"};
+
+static const char *const system_paths[] = {
+    /* Programs, libraries, fonts and time zones. On most systems all but the first are links into it. */
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    /* How those are found: Debian's numpy reaches its BLAS through /etc/alternatives. */
+    "/etc/ld.so.cache",
+    "/etc/alternatives",
+    "/etc/fonts",
+    /* Public tables that the standard library and Debian's packages read. */
+    "/etc/mime.types",
+    "/etc/protocols",
+    "/etc/services",
+    "/etc/os-release",
+    "/etc/matplotlibrc",
+    "/etc/ssl/certs",
+};
+
+/* Showing one of these would show the host's processes and devices. */
+static const char *const kernel_folders[] = {"/proc", "/dev"};
+
+bool view_is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '\0' || path[length] == '/' || length == 1);
+}
+
+bool view_add_system(struct view *view, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(system_paths); i++)
+        if (!string_list_add(&view->runtime, bytes_of_string(system_paths[i]), error))
+            return false;
+    return true;
+}
+
+struct entry {
+    const char *path;
+    char *real;
+    enum view_origin origin;
+};
+
+struct entries {
+    struct entry *items;
+    size_t count;
+};
+
+static void entries_free(struct entries *entries)
+{
+    for (size_t i = 0; i < entries->count; i++)
+        free(entries->items[i].real);
+    free(entries->items);
+}
+
+static bool check_may_show(const struct view *view, const struct entry *entry, struct error *error)
+{
+    if (view->store != NULL && view_is_within(entry->real, view->store))
+        return error_set(error, ERROR_USAGE, "cannot show %s to a session: it is part of the store",
+                         entry->path);
+    for (size_t i = 0; i < COUNT_OF(kernel_folders); i++)
+        if (view_is_within(kernel_folders[i], entry->real) ||
+            (view_is_within(entry->real, kernel_folders[i]) && !view_is_within(entry->real, "/dev/shm")))
+            return error_set(error, ERROR_USAGE, "cannot show %s to a session: it would expose the host's %s",
+                             entry->path, kernel_folders[i]);
+    return true;
+}
+
+static bool gather(const struct view *view, const struct string_list *paths, enum view_origin origin,
+                   struct entries *entries, struct error *error)
+{
+    for (size_t i = 0; paths != NULL && i < paths->count; i++) {
+        const char *path = paths->items[i];
+        char *real = realpath(path, NULL);
+        if (real == NULL && errno == ENOMEM)
+            return error_no_memory(error);
+        if (real == NULL && origin == VIEW_RUNTIME)
+            continue;
+        if (real == NULL && origin == VIEW_SEARCHED)
+            return error_errno(error, ERROR_NOT_FOUND, "cannot search %s", path);
+        if (real == NULL)
+            return error_errno(error, ERROR_USAGE, "cannot show %s to a session", path);
+        entries->items[entries->count++] = (struct entry){path, real, origin};
+        if (!check_may_show(view, &entries->items[entries->count - 1], error))
+            return false;
+    }
+    return true;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    const struct entry *first = a, *second = b;
+    int order = strcmp(first->real, second->real);
+    return order != 0 ? order : (int)first->origin - (int)second->origin;
+}
+
+bool view_walk(const struct view *view, view_visitor *visit, void *context, struct error *error)
+{
+    size_t most = view->runtime.count + view->required.count +
+                  (view->search_paths != NULL ? view->search_paths->count : 0);
+    __attribute__((cleanup(entries_free))) struct entries entries = {calloc(most + 1, sizeof(struct entry)),
+                                                                     0};
+    if (entries.items == NULL)
+        return error_no_memory(error);
+    if (!gather(view, &view->runtime, VIEW_RUNTIME, &entries, error) ||
+        !gather(view, &view->required, VIEW_REQUIRED, &entries, error) ||
+        !gather(view, view->search_paths, VIEW_SEARCHED, &entries, error))
+        return false;
+    qsort(entries.items, entries.count, sizeof(struct entry), compare_entries);
+    for (size_t i = 0; i < entries.count; i++)
+        if (!visit(context, entries.items[i].path, entries.items[i].real, entries.items[i].origin, error))
+            return false;
+    return true;
+}

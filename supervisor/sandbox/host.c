@@ -1,0 +1,240 @@
+#include <limits.h>
+#include <linux/capability.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "policy/clock.h"
+#include "policy/filter.h"
+#include "policy/landlock.h"
+#include "policy/privileges.h"
+#include "supervisor/sandbox/internal.h"
+#include "supervisor/sandbox/remedy.h"
+
+#define WORKER_PROGRAM "cellkeep-worker"
+#define BURIAL_INTERVAL 0.005
+/* A process in the middle of a call on a stalled file system cannot be waited for without end. */
+#define MOST_CLOSING_SECONDS 10
+
+struct remains *remains_create(struct error *error)
+{
+    struct remains *remains = malloc(sizeof *remains);
+    if (remains == NULL)
+        (void)error_no_memory(error);
+    else
+        *remains = (struct remains){.link = -1};
+    return remains;
+}
+
+static bool is_link_closed(int link)
+{
+    for (enum control_progress progress = CONTROL_RECEIVED; link >= 0 && progress != CONTROL_CLOSED;) {
+        AUTO_CONTROL_MESSAGE struct control_message unread = {0};
+        progress = control_receive(link, &unread);
+        if (progress == CONTROL_NOTHING_YET)
+            return false;
+    }
+    return true;
+}
+
+static bool clear_away(struct host *host, struct remains *remains)
+{
+    if (remains->keeper != 0 && waitpid(remains->keeper, NULL, WNOHANG) == 0)
+        return false;
+    remains->keeper = 0;
+    if (!is_link_closed(remains->link))
+        return false;
+    close_fd(&remains->link);
+    if (!cgroup_remove(&remains->cgroup))
+        return false;
+    if (remains->uid != 0)
+        uids_give_back(&host->uids, remains->uid);
+    return true;
+}
+
+static void clear_graveyard(struct host *host)
+{
+    for (struct remains *remains = LIST_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
+        next = LIST_NEXT(remains, entry);
+        if (clear_away(host, remains)) {
+            LIST_REMOVE(remains, entry);
+            free(remains);
+        }
+    }
+}
+
+static void call_sexton(struct host *host)
+{
+    struct timeval interval = clock_interval(BURIAL_INTERVAL);
+    if (!LIST_EMPTY(&host->graveyard) && !evtimer_pending(host->sexton, NULL))
+        evtimer_add(host->sexton, &interval);
+}
+
+static void on_sexton(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    clear_graveyard(argument);
+    call_sexton(argument);
+}
+
+void host_bury(struct host *host, struct remains *remains)
+{
+    LIST_INSERT_HEAD(&host->graveyard, remains, entry);
+    call_sexton(host);
+}
+
+bool host_filter(struct host *host, struct bytes *program, struct error *error)
+{
+    enum tier tier = host->config->tier;
+    bool is_unix_scoped = tier == TIER_NAMESPACES || landlock_abi() >= LANDLOCK_ABI_UNIX_PATHS;
+    unsigned context =
+        (tier == TIER_NAMESPACES ? FILTER_NAMESPACES : 0U) | (tier != TIER_LANDLOCK ? FILTER_OWN_UID : 0U) |
+        (host->has_freezer ? FILTER_FREEZER : 0U) | (host->has_watchdog ? 0U : FILTER_UNWATCHED) |
+        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U);
+    if (host->filter.size == 0) {
+        buffer_clear(&host->filter);
+        if (!filter_compile(context, SCMP_ARCH_NATIVE, &host->filter, error))
+            return false;
+    }
+    *program = buffer_bytes(&host->filter);
+    return true;
+}
+
+void host_advise(const struct host *host, struct error *error)
+{
+    struct error cause = *error;
+    if (error->code == ERROR_ISOLATION)
+        error_format(error, ERROR_ISOLATION, 0, "%s; %s", cause.message, remedy_for_tier(host->config->tier));
+}
+
+static bool find_program(struct host *host, struct error *error)
+{
+    char path[PATH_MAX] = "";
+    char *name =
+        readlink("/proc/self/exe", path, sizeof path - sizeof WORKER_PROGRAM) > 0 ? strrchr(path, '/') : NULL;
+    if (name == NULL)
+        return error_errno(error, ERROR_WORKER_FAILED,
+                           "cannot find " WORKER_PROGRAM " through /proc/self/exe");
+    memcpy(name + 1, WORKER_PROGRAM, sizeof WORKER_PROGRAM);
+    host->program = strdup(path);
+    return host->program != NULL || error_no_memory(error);
+}
+
+/* A store that is made later could not be hidden from a template that is running by then. */
+static bool find_store(struct host *host, struct error *error)
+{
+    const char *store = host->config->store;
+    if (store == NULL || strstr(store, "://") != NULL)
+        return true;
+    AUTO_FREE char *path = strdup(store);
+    if (path == NULL)
+        return error_no_memory(error);
+    for (char *slash = path; *slash != '\0' && (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    mkdir(path, 0700);
+    /* Any other failure is the store's to report. */
+    host->store = realpath(path, NULL);
+    return host->store != NULL || errno != ENOMEM || error_no_memory(error);
+}
+
+static bool prepare_tier(struct host *host, struct error *error)
+{
+    if (host->config->tier != TIER_NAMESPACES)
+        return error_set(error, ERROR_ISOLATION, "this build has only the namespaces tier");
+    if (uids_are_available() && privileges_include(CAP_SYS_ADMIN))
+        return uids_claim(&host->uids, error);
+    if (uids_is_host_root())
+        return error_set(
+            error, ERROR_ISOLATION,
+            "cannot create namespaces: root lacks CAP_SYS_ADMIN here, or has no other uid to give a session");
+    return true;
+}
+
+static bool prepare_cgroups(struct host *host, struct error *error)
+{
+    cgroups_open(&host->cgroups);
+    host->has_freezer = host->cgroups.unified != NULL && host->config->tier == TIER_NAMESPACES;
+    host->has_watchdog = !host->has_freezer || !cgroups_can_cap(&host->cgroups);
+    if (host->config->require_cgroups && !cgroups_can_cap(&host->cgroups))
+        return error_set(error, ERROR_ISOLATION, "no cgroup can cap a session's memory (%s); %s",
+                         host->cgroups.obstacle, remedy_for_cgroups());
+    return true;
+}
+
+/* Each sandbox takes about a dozen. */
+static void allow_all_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static bool prepare(struct host *host, struct error *error)
+{
+    allow_all_descriptors();
+    host->sexton = evtimer_new(host->loop, on_sexton, host);
+    if (host->sexton == NULL)
+        return error_no_memory(error);
+    if (!prepare_tier(host, error)) {
+        host_advise(host, error);
+        return false;
+    }
+    return find_program(host, error) && find_store(host, error) && prepare_cgroups(host, error);
+}
+
+struct host *host_create(struct event_base *loop, const struct config *config, struct error *error)
+{
+    struct host *host = calloc(1, sizeof *host);
+    if (host == NULL) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    host->loop = loop;
+    host->config = config;
+    if (!prepare(host, error)) {
+        host_close(host);
+        return NULL;
+    }
+    return host;
+}
+
+struct host *host_open(struct event_base *loop, const struct config *config, struct error *error)
+{
+    struct host *host = host_create(loop, config, error);
+    if (host != NULL && !cgroups_can_cap(&host->cgroups))
+        fprintf(stderr,
+                "cellkeep: warning: no cgroup to use (%s), so rlimits and a watchdog enforce the limits; "
+                "see `cellkeep doctor`\n",
+                host->cgroups.obstacle);
+    return host;
+}
+
+void host_close(struct host *host)
+{
+    if (host == NULL)
+        return;
+    double deadline = clock_now() + MOST_CLOSING_SECONDS;
+    for (clear_graveyard(host); !LIST_EMPTY(&host->graveyard) && clock_now() < deadline;
+         clear_graveyard(host))
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    for (struct remains *remains = LIST_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
+        next = LIST_NEXT(remains, entry);
+        close_fd(&remains->link);
+        free(remains);
+    }
+    cgroups_close(&host->cgroups);
+    uids_release(&host->uids);
+    if (host->sexton != NULL)
+        event_free(host->sexton);
+    buffer_free(&host->filter);
+    free(host->program);
+    free(host->store);
+    free(host);
+}

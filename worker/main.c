@@ -1,0 +1,38 @@
+/*
+ * cellkeep-worker is started by cellkeep, and becomes four kinds of process:
+ *
+ *   keeper        plain C; waits for the supervisor to go, and then ends everything beneath it
+ *     template    CPython and the preloads; forks once for each session; sees no tenant's byte
+ *       init      plain C; confines itself, forks the worker, reaps, and reports how the worker ended
+ *         worker  the session's Python; untrusted from the moment that it reads its channel
+ */
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "worker/template/keeper.h"
+#include "worker/template/template.h"
+
+static bool receive_setup(struct control_setup *setup, struct error *error)
+{
+    AUTO_CONTROL_MESSAGE struct control_message message = {0};
+    if (control_receive(CONTROL_FD, &message) != CONTROL_RECEIVED || message.kind != CONTROL_SETUP)
+        return error_set(error, ERROR_WORKER_FAILED, "the template was not told what to start");
+    return control_setup_unpack(setup, message.body, error);
+}
+
+int main(void)
+{
+    struct stat status;
+    if (fstat(CONTROL_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+        fputs("cellkeep-worker is started by cellkeep; try `cellkeep --help`\n", stderr);
+        return 2;
+    }
+    umask(022);
+    struct control_setup setup;
+    struct error error;
+    if (receive_setup(&setup, &error) && keeper_fork_template(&setup, &error) &&
+        template_serve(&setup, &error))
+        _exit(0);
+    control_send_failure(CONTROL_FD, &error);
+    _exit(1);
+}

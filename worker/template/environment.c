@@ -1,0 +1,73 @@
+#include "worker/embed.h"
+
+#include "worker/template/environment.h"
+
+#include "policy/namespaces.h"
+#include "policy/root.h"
+
+static const struct {
+    const char *name, *value;
+} fixed[] = {
+    {"LANG", "C.UTF-8"},
+    {"USER", SESSION_USER},
+    {"MPLBACKEND", "Agg"},
+    /* These libraries would start threads as they are imported, and a template with threads cannot fork. */
+    {"OMP_NUM_THREADS", "1"},
+    {"OPENBLAS_NUM_THREADS", "1"},
+    {"MKL_NUM_THREADS", "1"},
+    {"NUMEXPR_NUM_THREADS", "1"},
+    {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
+};
+
+static PRINTF_LIKE(2, 3) bool set(const char *name, const char *format, ...)
+{
+    char *value;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&value, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return false;
+    bool done = setenv(name, value, 1) == 0;
+    free(value);
+    return done;
+}
+
+static bool set_path(const struct control_setup *setup)
+{
+    const char *python = PYTHON_EXECUTABLE;
+    const char *name = strrchr(python, '/');
+    return set("PATH", "%s%s%.*s:%s/usr/local/bin:/usr/bin:/bin", setup->venv != NULL ? setup->venv : "",
+               setup->venv != NULL ? "/bin:" : "", name != NULL ? (int)(name - python) : 0, python,
+               setup->tier == TIER_NAMESPACES ? ROOT_COMMANDS ":" : "");
+}
+
+bool environment_prepare(const struct control_setup *setup, const char *cache, struct error *error)
+{
+    bool done = clearenv() == 0 && set_path(setup) && set("PYTHONHASHSEED", "%u", setup->hash_seed) &&
+                set("HOME", "%s", cache) && set("XDG_CACHE_HOME", "%s", cache) &&
+                set("MPLCONFIGDIR", "%s/matplotlib", cache) &&
+                (setup->venv == NULL || set("VIRTUAL_ENV", "%s", setup->venv));
+    for (size_t i = 0; done && i < COUNT_OF(fixed); i++)
+        done = set(fixed[i].name, "%s", fixed[i].value);
+    for (size_t i = 0; done && i < setup->environment.count; i++)
+        done = putenv(setup->environment.items[i]) == 0;
+    return done || error_errno(error, ERROR_WORKER_FAILED, "cannot set the template's environment");
+}
+
+bool environment_update(const struct control_setup *setup, const char *name, const char *value,
+                        struct error *error)
+{
+    size_t length = strlen(name);
+    for (size_t i = 0; i < setup->environment.count; i++)
+        if (strncmp(setup->environment.items[i], name, length) == 0 &&
+            setup->environment.items[i][length] == '=')
+            return true;
+    AUTO_DECREF PyObject *os = PyImport_ImportModule("os");
+    AUTO_DECREF PyObject *variables = os != NULL ? PyObject_GetAttrString(os, "environ") : NULL;
+    AUTO_DECREF PyObject *text = variables != NULL ? PyUnicode_DecodeFSDefault(value) : NULL;
+    if (text != NULL && PyMapping_SetItemString(variables, name, text) == 0)
+        return true;
+    PyErr_Clear();
+    return error_set(error, ERROR_WORKER_FAILED, "cannot set %s in os.environ", name);
+}

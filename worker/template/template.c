@@ -1,0 +1,173 @@
+#include "worker/template/template.h"
+
+#include <limits.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include "policy/kernel_file.h"
+#include "policy/landlock.h"
+#include "policy/namespaces.h"
+#include "policy/wire.h"
+#include "worker/folders.h"
+#include "worker/runtime/runtime.h"
+#include "worker/template/environment.h"
+#include "worker/template/init.h"
+
+/* Writable in the template and in each session, never the host's, and no part of a snapshot. */
+#define CACHE_MOUNT "/dev/shm"
+#define CACHE_FOLDER CACHE_MOUNT "/.cache"
+
+/* Python starts among the host's files, because only it can say which of them it needs. */
+static bool prepare_mounts(struct template *template, struct error *error)
+{
+    template->host_mounts = namespaces_copy_host_mounts(error);
+    if (template->host_mounts < 0 || !namespaces_branch(template->host_mounts, error))
+        return false;
+    const char *venv = template->setup->venv;
+    if (venv != NULL && view_is_within(venv, CACHE_MOUNT))
+        return true;
+    if (mount("tmpfs", CACHE_MOUNT, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") != 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot mount the template's " CACHE_MOUNT);
+    return true;
+}
+
+/* A thread would be missing from each fork, perhaps with a lock held, and a descriptor would be closed there.
+ */
+static bool check_can_fork(const struct template *template, struct error *error)
+{
+    char status[4096];
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/proc/self/fd");
+    if (listing == NULL || !kernel_file_read(AT_FDCWD, "/proc/self/status", status, sizeof status))
+        return error_errno(error, ERROR_ISOLATION, "cannot read /proc/self");
+    if (kernel_file_number(status, "Threads:") != 1)
+        return error_set(error, ERROR_USAGE,
+                         "a preload started a thread; import that module in the session instead");
+    for (const char *name; (name = listing_next(listing)) != NULL;) {
+        long fd = strtol(name, NULL, 10);
+        char target[PATH_MAX] = "";
+        if (fd > CONTROL_FD && fd != template->host_mounts && fd != dirfd(listing) &&
+            readlinkat(dirfd(listing), name, target, sizeof target - 1) > 0)
+            return error_set(error, ERROR_USAGE,
+                             "a preload left %s open; import that module in the session instead", target);
+    }
+    return true;
+}
+
+/* A virtualenv's `python` may be a link to another installation than the one that this program embeds. */
+static bool add_venv_interpreter(struct view *view, const char *venv, struct error *error)
+{
+    char path[PATH_MAX], real[PATH_MAX];
+    snprintf(path, sizeof path, "%s/bin/python", venv);
+    if (realpath(path, real) == NULL)
+        return true;
+    if (!string_list_add(&view->runtime, bytes_of_string(path), error))
+        return false;
+    *strrchr(real, '/') = '\0';
+    snprintf(path, sizeof path, "%s/../lib", real);
+    return string_list_add(&view->runtime, bytes_of_string(path), error);
+}
+
+static bool gather_view(struct view *view, const struct control_setup *setup, struct error *error)
+{
+    view->store = setup->store;
+    for (size_t i = 0; i < setup->ro_binds.count; i++)
+        if (!string_list_add(&view->required, bytes_of_string(setup->ro_binds.items[i]), error))
+            return false;
+    if (setup->venv != NULL && (!string_list_add(&view->required, bytes_of_string(setup->venv), error) ||
+                                !add_venv_interpreter(view, setup->venv, error)))
+        return false;
+    return view_add_system(view, error) && runtime_paths(&view->runtime, error);
+}
+
+static bool receive_filter(struct buffer *filter, struct error *error)
+{
+    AUTO_CONTROL_MESSAGE struct control_message message = {0};
+    if (control_receive(CONTROL_FD, &message) != CONTROL_RECEIVED || message.kind != CONTROL_FILTER)
+        return error_set(error, ERROR_ISOLATION, "the template was given no system-call filter");
+    buffer_append_bytes(filter, wire_data(wire_get(message.body, "program")));
+    return !filter->failed || error_no_memory(error);
+}
+
+static bool announce(struct error *error)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    wire_put_map(&body, 1);
+    wire_field_string(&body, "python", runtime_version());
+    return control_send(CONTROL_FD, CONTROL_SERVING, &body, NULL, error);
+}
+
+static bool start(struct template *template, struct error *error)
+{
+    const struct control_setup *setup = template->setup;
+    struct runtime_config config = {.venv = setup->venv,
+                                    .preloads = setup->preloads,
+                                    .rules = setup->rules,
+                                    .hash_seed = setup->hash_seed,
+                                    .warm = setup->warm};
+    if (landlock_abi() != setup->landlock_abi)
+        return error_set(error, ERROR_ISOLATION, "the template cannot use Landlock as the supervisor can");
+    return prepare_mounts(template, error) && environment_prepare(setup, CACHE_FOLDER, error) &&
+           runtime_start(&config, error) &&
+           environment_update(setup, "HOME", folder_paths[FOLDER_TMP], error) &&
+           check_can_fork(template, error) && gather_view(&template->view, setup, error) &&
+           receive_filter(&template->filter, error) && announce(error);
+}
+
+static bool prepare_root(struct template *template, const struct control_spawn *spawn, struct error *error)
+{
+    struct view view = template->view;
+    view.search_paths = spawn->search_paths.count > 0 ? &spawn->search_paths : NULL;
+    if (template->root.is_shareable && view.search_paths == NULL)
+        return true;
+    template->root.is_shareable = false;
+    return namespaces_branch(template->host_mounts, error) &&
+           root_build(&template->root, &view, PYTHON_EXECUTABLE, spawn->uid, error);
+}
+
+/* As fork. Moving a process into a v2 cgroup later would wait for an RCU grace period. */
+static pid_t clone_init(const struct control_spawn *spawn, const struct control_fds *fds)
+{
+    struct clone_args arguments = {.flags = CLONE_NEWPID, .exit_signal = SIGCHLD};
+    if (!spawn->has_unified_cgroup)
+        return (pid_t)syscall(SYS_clone, arguments.flags | SIGCHLD, NULL, NULL, NULL, NULL);
+    arguments.flags |= CLONE_INTO_CGROUP;
+    arguments.cgroup = (unsigned)fds->items[SPAWN_CGROUPS];
+    return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+}
+
+static bool fork_session(struct template *template, const struct control_spawn *spawn,
+                         const struct control_fds *fds, struct error *error)
+{
+    if (!prepare_root(template, spawn, error))
+        return false;
+    pid_t init = clone_init(spawn, fds);
+    if (init == 0)
+        init_run(template, spawn, fds);
+    return init > 0 ||
+           error_errno(error, errno == EAGAIN || errno == ENOMEM ? ERROR_OVERLOADED : ERROR_ISOLATION,
+                       "cannot start a session's first process");
+}
+
+bool template_serve(const struct control_setup *setup, struct error *error)
+{
+    struct template template = {.setup = setup, .host_mounts = -1};
+    if (!start(&template, error))
+        return false;
+    /* Each init reports for itself, so the kernel may reap them. */
+    signal(SIGCHLD, SIG_IGN);
+    for (;;) {
+        AUTO_CONTROL_MESSAGE struct control_message message = {0};
+        if (control_receive(CONTROL_FD, &message) != CONTROL_RECEIVED)
+            return true;
+        if (message.kind != CONTROL_SPAWN || message.fds.count < SPAWN_CGROUPS)
+            return error_set(error, ERROR_WORKER_FAILED, "the template was sent a message out of turn");
+        struct control_spawn spawn;
+        if (!control_spawn_unpack(&spawn, message.body, error) ||
+            !fork_session(&template, &spawn, &message.fds, error))
+            control_send_failure(message.fds.items[SPAWN_LINK], error);
+        string_list_free(&spawn.search_paths);
+    }
+}

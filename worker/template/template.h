@@ -1,0 +1,21 @@
+/* The process that holds a started CPython, and forks a session from it whenever the supervisor asks. */
+#ifndef WORKER_TEMPLATE_TEMPLATE_H
+#define WORKER_TEMPLATE_TEMPLATE_H
+
+#include "policy/control.h"
+#include "policy/root.h"
+
+/* What a session inherits. */
+struct template
+{
+    const struct control_setup *setup;
+    struct buffer filter;
+    struct view view;
+    int host_mounts;  /* in the namespaces tier, the mount namespace that roots are built from */
+    struct root root; /* and the one that the template is in now */
+};
+
+/* Starts Python and serves CONTROL_FD. True once the supervisor has closed it. */
+MUST_CHECK bool template_serve(const struct control_setup *setup, struct error *error);
+
+#endif

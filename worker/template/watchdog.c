@@ -1,0 +1,107 @@
+#include "worker/template/watchdog.h"
+
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/vfs.h>
+
+#include "policy/clock.h"
+#include "policy/wire.h"
+#include "worker/folders.h"
+#include "worker/template/census.h"
+
+#define RUNNING_INTERVAL 0.01
+#define STOPPED_INTERVAL 1.0
+#define STOPPING_INTERVAL 0.001
+#define EAGER_ATTEMPTS 3
+/* A patrol that takes long is followed by a rest this many times as long. */
+#define REST_FACTOR 4
+
+void watchdog_stop(struct watchdog *watchdog)
+{
+    watchdog->state = WATCHDOG_STOPPING;
+    watchdog->stops++;
+    watchdog->attempts = 0;
+    watchdog->due = 0;
+}
+
+void watchdog_continue(struct watchdog *watchdog)
+{
+    if (watchdog->state == WATCHDOG_STOPPING || watchdog->state == WATCHDOG_STOPPED)
+        kill(-1, SIGCONT);
+    watchdog->due = watchdog->state == WATCHDOG_ASLEEP ? 0 : clock_now() + RUNNING_INTERVAL;
+    watchdog->state = WATCHDOG_RUNNING;
+}
+
+int watchdog_rest(const struct watchdog *watchdog)
+{
+    if (watchdog->state == WATCHDOG_ASLEEP)
+        return -1;
+    double left = watchdog->due - clock_now();
+    return left > 0 ? (int)ceil(left * 1000) : 0;
+}
+
+static uint64_t workspace_bytes(void)
+{
+    struct statfs status;
+    if (statfs(folder_paths[FOLDER_WORKSPACE], &status) != 0)
+        return 0;
+    return (status.f_blocks - status.f_bfree) * (uint64_t)status.f_bsize;
+}
+
+static enum watchdog_verdict judge(const struct watchdog *watchdog, struct census *census)
+{
+    const struct limits *limits = &watchdog->spawn->limits;
+    uint64_t stored = workspace_bytes();
+    census->memory += stored;
+    if (!watchdog->spawn->needs_rlimits)
+        return WATCHDOG_WITHIN_LIMITS;
+    if (census->memory > limits->memory)
+        census->memory = census_take(watchdog->worker, true).memory + stored;
+    if (census->memory > limits->memory)
+        return WATCHDOG_OVER_MEMORY;
+    return WATCHDOG_WITHIN_LIMITS;
+}
+
+static void report(const struct watchdog *watchdog, const struct census *census)
+{
+    AUTO_BUFFER struct buffer body = {0};
+    struct error unheard;
+    wire_put_map(&body, 3);
+    wire_field_float(&body, "cpu", census->cpu);
+    wire_field_int(&body, "memory", (int64_t)census->memory);
+    wire_field_int(&body, "stops", watchdog->state == WATCHDOG_STOPPED ? (int64_t)watchdog->stops : 0);
+    (void)!control_send(watchdog->link, CONTROL_USAGE, &body, NULL, &unheard);
+}
+
+enum watchdog_verdict watchdog_patrol(struct watchdog *watchdog)
+{
+    double start = clock_now();
+    if (watchdog->state == WATCHDOG_ASLEEP || start < watchdog->due)
+        return WATCHDOG_WITHIN_LIMITS;
+    /* One process can continue another while they are being stopped, so the signal is sent until all lie
+     * still. */
+    if (watchdog->state != WATCHDOG_RUNNING) {
+        kill(-1, SIGSTOP);
+        if (watchdog->state == WATCHDOG_STOPPED) {
+            watchdog->due = start + STOPPED_INTERVAL;
+            return WATCHDOG_WITHIN_LIMITS;
+        }
+        sched_yield();
+    }
+    double spent = clock_seconds(CLOCK_THREAD_CPUTIME_ID);
+    struct census census = census_take(watchdog->worker, false);
+    enum watchdog_verdict verdict = judge(watchdog, &census);
+    spent = clock_seconds(CLOCK_THREAD_CPUTIME_ID) - spent;
+
+    if (watchdog->state == WATCHDOG_RUNNING) {
+        watchdog->due = clock_now() + fmax(RUNNING_INTERVAL, REST_FACTOR * spent);
+    } else if (census.is_stirring) {
+        watchdog->due = ++watchdog->attempts < EAGER_ATTEMPTS ? 0 : start + STOPPING_INTERVAL;
+    } else if (verdict == WATCHDOG_WITHIN_LIMITS) {
+        watchdog->state = WATCHDOG_STOPPED;
+        watchdog->due = start + RUNNING_INTERVAL;
+    }
+    report(watchdog, &census);
+    return verdict;
+}
