@@ -1,0 +1,371 @@
+"""The API, as coroutines. _blocking.py gives the same methods to threads."""
+
+import contextlib
+import io
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self, Unpack
+
+from cellkeep import _files, errors
+from cellkeep._connection import Connection
+from cellkeep._job import AsyncJob, Functions, Job, OnOutput
+from cellkeep._peer import Child, Limits, Options, Peer, StrPath, serve_command
+from cellkeep.results import (
+    Changed,
+    FileInfo,
+    Generation,
+    Hello,
+    Opened,
+    Resolution,
+    Result,
+    Saved,
+    SessionInfo,
+    Snapshot,
+    Variables,
+    Verdict,
+)
+
+Row = Mapping[str, Any]
+
+
+def _several(name: str, items: Iterable[StrPath]) -> list[str | bytes]:
+    if isinstance(items, (str, bytes, os.PathLike)):
+        raise TypeError(f"{name} must be a list, not one {type(items).__name__}")
+    return [text if (text := os.fsdecode(item)).isprintable() else os.fsencode(item) for item in items]
+
+
+def _search(paths: Iterable[StrPath], include: Iterable[str]) -> dict[str, object]:
+    return {
+        "paths": [os.path.abspath(path) for path in _several("paths", paths)],
+        "include": _several("include", include) or None,
+    }
+
+
+class AsyncSupervisor:
+    """Starts `cellkeep serve --stdio` as a child. `async with` waits until it is ready, and closes it."""
+
+    _job_type: type[Job] = AsyncJob
+
+    def __init__(self, store: StrPath | None = None, **options: Unpack[Options]) -> None:
+        self._attach(Child(serve_command(store, options)))
+
+    def _attach(self, peer: Peer, token: str | None = None) -> None:
+        self._connection = Connection(peer)
+        self._token = token
+        weakref.finalize(self, self._connection.hang_up).atexit = False
+
+    def _job(self, session: str | None = None, *, in_turn: bool = True) -> AbstractAsyncContextManager[Job]:
+        return self._job_type(self._connection, session if in_turn else None)
+
+    async def _ask(self, method: str, session: str | None = None, /, **params: object) -> Any:
+        async with self._job(session) as job:
+            return await job.ask(method, **params)
+
+    @classmethod
+    async def connect(cls, path: StrPath, *, token: str | None = None) -> Self:
+        """Connects to `cellkeep serve --socket PATH`."""
+        self = cls.__new__(cls)
+        self._attach(await cls._job_type.offload(Peer.at, path), token)
+        return await self.__aenter__()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.hello()
+        except BaseException:
+            with contextlib.suppress(errors.Disconnected):
+                await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def pid(self) -> int | None:
+        """The supervisor's process, if it is our child."""
+        return self._connection.peer.pid
+
+    async def close(self) -> None:
+        """Cancels the runs under way and disconnects. A child saves every session and exits first."""
+        await self._job_type.offload(self._connection.close)
+
+    async def hello(self) -> Hello:
+        """The versions, and the isolation in force."""
+        return Hello.from_reply(await self._ask("hello", token=self._token))
+
+    async def open(
+        self,
+        session: str | None = None,
+        *,
+        limits: Limits | None = None,
+        snapshot: Literal["each_run", "manual"] | None = None,
+        temporary: bool = False,
+    ) -> "AsyncSession":
+        """Creates a session or resumes it, and sets its limits. Without a name, one is made up."""
+        reply = await self._ask(
+            "open", session, limits=limits, snapshot=snapshot, temporary=temporary or None
+        )
+        return AsyncSession(self, Opened.from_reply(reply))
+
+    async def sessions(self) -> list[SessionInfo]:
+        return [SessionInfo.from_reply(fields) for fields in (await self._ask("sessions"))["sessions"]]
+
+    async def delete(self, session: str) -> None:
+        """Erases a session with all its generations, and needs no `open`."""
+        await self._ask("delete", session)
+
+    async def import_(self, session: str, source: StrPath | BinaryIO) -> "AsyncSession":
+        """Makes an exported snapshot the newest generation of a session, which is created if need be."""
+        with _files.opened(source, lambda path: Path(path).open("rb")) as file:
+            async with self._job(session) as job:
+                offset = 0
+                while piece := await job.offload(file.read, _files.PIECE):
+                    await job.ask("import", data=piece, offset=offset, more=True)
+                    offset += len(piece)
+                reply = await job.ask("import", data=b"", offset=offset)
+        return AsyncSession(self, Opened.from_reply({**reply, "restored": True}))
+
+    async def resolve(
+        self, ref: str, paths: Iterable[StrPath] = (), *, include: Iterable[str] = ()
+    ) -> Resolution:
+        """Finds what `package.module:attribute` refers to, and runs none of it."""
+        return Resolution.from_reply(await self._ask("resolve", None, ref=ref, **_search(paths, include)))
+
+    async def grade(
+        self,
+        problem: Row,
+        sample: Row | str,
+        *,
+        timeout: float | None = None,
+        memory: int | None = None,
+        one_process: bool = False,
+    ) -> Verdict:
+        """Grades a row of a samples file, or a bare completion. A fault of the sandbox raises."""
+        [verdict] = await self.grade_batch(
+            [(problem, sample)], timeout=timeout, memory=memory, one_process=one_process
+        )
+        return verdict
+
+    async def grade_batch(
+        self,
+        pairs: Iterable[tuple[Row, Row | str]],
+        *,
+        timeout: float | None = None,
+        memory: int | None = None,
+        one_process: bool = False,
+        concurrency: int = 32,
+    ) -> list[Verdict]:
+        """Grades (problem, sample) pairs, `concurrency` at a time. The verdicts are in their order."""
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        options = {"timeout": timeout, "memory": memory, "one_process": one_process or None}
+        verdicts: dict[int, Verdict] = {}
+        places: dict[int, int] = {}
+
+        async def collect(job: Job, leaving: int) -> None:
+            while len(places) > leaving:
+                reply = await job.receive()
+                place = places.pop(reply.number)
+                try:
+                    verdicts[place] = Verdict.from_reply(reply.result())
+                except errors.Error as failure:
+                    failure.add_note(f"while grading pair {place}")
+                    raise
+
+        async with self._job() as job:
+            for place, (problem, sample) in enumerate(pairs):
+                await collect(job, concurrency - 1)
+                row = {"completion": sample} if isinstance(sample, str) else sample
+                places[job.send("grade", {"problem": problem, "sample": row, **options})] = place
+            await collect(job, 0)
+        return [verdicts[place] for place in range(len(verdicts))]
+
+
+class AsyncSession:
+    """Calls on one session are served in order. `opened` tells what was restored, and what was lost."""
+
+    def __init__(self, supervisor: AsyncSupervisor, opened: Opened) -> None:
+        self._supervisor = supervisor
+        self.opened = opened
+        self.name = opened.session
+
+    def __repr__(self) -> str:
+        return f"<cellkeep.AsyncSession {self.name!r}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with contextlib.suppress(errors.UnknownSession):
+            await self.close()
+
+    def _job(self) -> AbstractAsyncContextManager[Job]:
+        return self._supervisor._job(self.name)
+
+    async def _ask(self, method: str, **params: object) -> Any:
+        return await self._supervisor._ask(method, self.name, **params)
+
+    async def _run(
+        self, method: str, functions: Functions | None, on_output: OnOutput | None, **params: object
+    ) -> Result:
+        if functions is not None and not (
+            isinstance(functions, Mapping) and all(map(callable, functions.values()))
+        ):
+            raise TypeError("functions must map names to functions")
+        async with self._job() as job:
+            job.functions, job.on_output = dict(functions or {}), on_output
+            stream = None if on_output is None else True
+            return Result.from_reply(
+                await job.ask(method, functions=list(job.functions) or None, stream=stream, **params)
+            )
+
+    async def run(
+        self,
+        code: str | bytes,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        functions: Functions | None = None,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        on_output: OnOutput | None = None,
+        filename: str | None = None,
+        script: bool = False,
+    ) -> Result:
+        """Runs code in the session's namespace. If the code fails, the result says so and nothing is raised.
+
+        `inputs` are bound first. The code can call `functions`, which run here. `on_output(stream, text)` is
+        called as the code prints.
+        """
+        return await self._run(
+            "run",
+            functions,
+            on_output,
+            code=code,
+            inputs=inputs,
+            stdin=stdin,
+            timeout=timeout,
+            filename=filename,
+            script=script or None,
+        )
+
+    async def call(
+        self,
+        ref: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        paths: Iterable[StrPath] = (),
+        include: Iterable[str] = (),
+        functions: Functions | None = None,
+        timeout: float | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Calls `package.module:attribute` in the session, after staging what it needs from `paths`."""
+        if isinstance(args, (str, bytes, Mapping)):
+            raise TypeError(f"args must be a list, not one {type(args).__name__}")
+        return await self._run(
+            "call",
+            functions,
+            on_output,
+            ref=ref,
+            args=list(args),
+            kwargs=kwargs,
+            timeout=timeout,
+            **_search(paths, include),
+        )
+
+    async def exec(
+        self,
+        argv: Iterable[StrPath],
+        *,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Runs a command in the workspace, with no shell."""
+        return await self._run(
+            "exec", None, on_output, argv=_several("argv", argv), stdin=stdin, timeout=timeout
+        )
+
+    async def cancel(self) -> bool:
+        """Stops the run under way, whose caller gets a `cancelled` result. False if there was none."""
+        async with self._supervisor._job(self.name, in_turn=False) as job:
+            return bool((await job.ask("cancel", session=self.name))["cancelled"])
+
+    async def snapshot(self) -> Snapshot:
+        return Snapshot.from_reply(await self._ask("snapshot"))
+
+    async def history(self) -> list[Generation]:
+        """The generations that the store keeps, oldest first."""
+        return [Generation.from_reply(fields) for fields in (await self._ask("history"))["generations"]]
+
+    async def vars(self, generation: int | None = None) -> Variables:
+        return Variables.from_reply(await self._ask("vars", generation=generation))
+
+    async def fork(self, new: str | None = None, *, generation: int | None = None) -> "AsyncSession":
+        """A new session that starts from this one's state, or from an earlier generation."""
+        reply = await self._ask("fork", new=new, generation=generation)
+        return AsyncSession(self._supervisor, Opened.from_reply(reply))
+
+    async def rewind(self, generation: int) -> Opened:
+        """Goes back to a generation, by adding a copy of it to the history."""
+        return Opened.from_reply(await self._ask("rewind", generation=generation))
+
+    async def export(self, target: StrPath | BinaryIO, *, generation: int | None = None) -> int:
+        """Writes a snapshot that `import_` can read, and returns its generation."""
+        with _files.opened(target, lambda path: _files.replacing(path, 0o600)) as file:
+            async with self._job() as job:
+                reply: dict[str, Any] = {"generation": generation, "cursor": 0}
+                while reply["cursor"] is not None:
+                    reply = await job.ask("export", generation=reply["generation"], cursor=reply["cursor"])
+                    await job.offload(file.write, reply["data"])
+        return int(reply["generation"])
+
+    async def write_file(
+        self, path: StrPath, data: str | bytes | BinaryIO, *, offset: int | None = None
+    ) -> Changed:
+        """Replaces a workspace file of any size, or with `offset` writes into it. Makes its folders."""
+        content = data.encode() if isinstance(data, str) else data
+        source = io.BytesIO(content) if isinstance(content, (bytes, bytearray, memoryview)) else content
+        async with self._job() as job:
+            return await _files.write(job, path, source, offset)
+
+    async def read_file(
+        self, path: StrPath, *, offset: int = 0, length: int | None = None, max_bytes: int = _files.MAX_BYTES
+    ) -> bytes:
+        """Raises TooLarge past `max_bytes`: a sparse file can be of any size."""
+        async with self._job() as job:
+            return b"".join([piece async for piece in _files.read(job, path, offset, length, max_bytes)])
+
+    async def list_files(self, path: StrPath = ".") -> list[FileInfo]:
+        """Everything below a folder. The paths start at the workspace."""
+        async with self._job() as job:
+            return await _files.listing(job, path)
+
+    async def remove_file(self, path: StrPath) -> Changed:
+        """Removes a file, or a folder with all that it holds."""
+        return Changed.from_reply(await self._ask("remove_file", path=os.fsencode(path)))
+
+    async def upload(
+        self, source: StrPath, target: StrPath | None = None, *, skip_links: bool = False
+    ) -> Changed:
+        """Copies a file, or what a folder holds, into the workspace. A link that leads out is refused."""
+        async with self._job() as job:
+            return await _files.upload(job, source, target, skip_links)
+
+    async def download(
+        self, source: StrPath, target: StrPath, *, skip_links: bool = False, max_bytes: int = _files.MAX_BYTES
+    ) -> list[Path]:
+        """Copies a workspace file or folder to `target`, and returns the files. Every link is refused."""
+        async with self._job() as job:
+            return await _files.download(job, source, target, skip_links, max_bytes)
+
+    async def close(self) -> Saved:
+        """Saves the session and ends its worker. The next call resumes it, unless it was temporary."""
+        return Saved.from_reply(await self._ask("close"))
+
+    async def delete(self) -> None:
+        await self._supervisor.delete(self.name)

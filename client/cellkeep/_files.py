@@ -1,0 +1,202 @@
+"""Files and folders, in pieces. The names and sizes in a listing are the session's word."""
+
+import contextlib
+import marshal
+import os
+import stat
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from cellkeep import errors
+from cellkeep._job import Job
+from cellkeep._peer import StrPath
+from cellkeep._plain import MIB
+from cellkeep.results import Changed, FileInfo, Result
+
+PIECE = 16 * MIB
+MAX_BYTES = 1024 * MIB
+
+# A path, whether it is executable, an offset, and a file's bytes, a link's target or None for a folder.
+_Entry = tuple[bytes, bool, int, bytes | str | None]
+_ENTRY_COST = 1024
+# One write_file for each file would commit a generation for each, and push out the session's history.
+_UNPACK = """\
+import marshal, os, sys
+for path, executable, offset, data in marshal.loads(sys.stdin.buffer.read()):
+    os.makedirs(path if data is None else os.path.dirname(path) or ".", exist_ok=True)
+    if data is not None and offset == 0 and os.path.lexists(path):
+        os.unlink(path)
+    if isinstance(data, str):
+        os.symlink(data, path)
+    elif data is not None:
+        mode = 0o777 if executable else 0o666
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, mode), "wb") as file:
+            file.write(data)
+"""
+
+
+@contextlib.contextmanager
+def replacing(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Writes beside the file and renames, so that a failure leaves the old one and no link is followed."""
+    scratch = Path(path).with_name(f".cellkeep-{os.urandom(8).hex()}")
+    try:
+        descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except OSError as failure:
+        raise OSError(failure.errno, failure.strerror, os.fspath(path)) from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def opened(
+    file: StrPath | BinaryIO, opener: Callable[[StrPath], AbstractContextManager[BinaryIO]]
+) -> AbstractContextManager[BinaryIO]:
+    """A file that the caller opened stays the caller's to close."""
+    return opener(file) if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
+
+
+async def write(job: Job, path: StrPath, source: BinaryIO, offset: int | None) -> Changed:
+    reply = None
+    while (piece := await job.offload(source.read, PIECE)) or reply is None:
+        try:
+            reply = await job.ask("write_file", path=os.fsencode(path), data=piece, offset=offset)
+        except errors.Error as failure:
+            if reply is not None:
+                failure.add_note(f"{path} was written up to byte {offset:,}")
+            raise
+        offset = (offset or 0) + len(piece)
+    return Changed.from_reply(reply)
+
+
+async def read(
+    job: Job, path: StrPath, offset: int, length: int | None, max_bytes: int
+) -> AsyncIterator[bytes]:
+    end = None
+    while end is None or offset < end:
+        wanted = PIECE if length is None else min(PIECE, length)
+        reply = await job.ask("read_file", path=os.fsencode(path), offset=offset, length=wanted)
+        if end is None:
+            end = reply["size"] if length is None else min(reply["size"], offset + length)
+            if end - offset > max_bytes:
+                raise errors.TooLarge(
+                    f"{os.fspath(path)!r} has {end - offset:,} bytes, more than max_bytes allows"
+                )
+        piece = reply["data"][: end - offset]
+        if not piece and offset < end:
+            raise errors.FileError(f"{os.fspath(path)!r} shrank while it was being read")
+        offset += len(piece)
+        yield piece.encode() if isinstance(piece, str) else piece
+
+
+async def listing(job: Job, path: StrPath) -> list[FileInfo]:
+    files: list[dict[str, Any]] = (await job.ask("list_files", path=os.fsencode(path)))["files"]
+    return [FileInfo.from_reply({**file, "path": os.fsdecode(file["path"])}) for file in files]
+
+
+def _raise(failure: OSError) -> None:
+    raise failure
+
+
+def _survey(top: Path, skip_links: bool) -> list[Path]:
+    """Everything that will be sent, so that a refusal comes before any of it."""
+    found = [top]
+    if top.is_dir():
+        for folder, folders, files in os.walk(top, onerror=_raise):
+            found += [Path(folder, name) for name in sorted(folders + files)]
+    chosen = []
+    for path in found:
+        mode = path.lstat().st_mode
+        stays_inside = stat.S_ISLNK(mode) and Path(os.path.realpath(path)).is_relative_to(top)
+        if stat.S_ISREG(mode) or stat.S_ISDIR(mode) or (stays_inside and not skip_links):
+            chosen.append(path)
+        elif not skip_links:
+            what = f"a link that leads out of {top}" if stat.S_ISLNK(mode) else "not a file or a folder"
+            raise errors.UnsafePath(f"{path} is {what}; skip_links=True leaves it out")
+    return chosen
+
+
+def _entries(path: Path, name: bytes) -> Iterator[_Entry]:
+    if path.is_symlink():
+        yield name, False, 0, os.path.relpath(os.path.realpath(path), path.parent)
+    elif path.is_dir():
+        yield name, False, 0, None
+    else:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+            executable = bool(os.fstat(file.fileno()).st_mode & stat.S_IXUSR)
+            yield name, executable, 0, file.read(PIECE)
+            while piece := file.read(PIECE):
+                yield name, executable, file.tell() - len(piece), piece
+
+
+def _batches(paths: list[Path], top: Path, target: Path) -> Iterator[bytes]:
+    batch: list[_Entry] = []
+    size = 0
+    for path in paths:
+        for entry in _entries(path, os.fsencode(target / path.relative_to(top))):
+            if size >= PIECE:
+                yield marshal.dumps(batch, 2)
+                batch, size = [], 0
+            batch.append(entry)
+            size += _ENTRY_COST + len(entry[3] or "")
+    yield marshal.dumps(batch, 2)
+
+
+async def upload(job: Job, source: StrPath, target: StrPath | None, skip_links: bool) -> Changed:
+    top = Path(source).resolve(strict=True)
+    name = Path(target if target is not None else "." if top.is_dir() else Path(source).name)
+    if name.is_absolute() or ".." in name.parts:
+        raise errors.UnsafePath(f"{name} leads out of the workspace")
+    batches = _batches(await job.offload(_survey, top, skip_links), top, name)
+    while batch := await job.offload(lambda: next(batches, None)):
+        result = Result.from_reply(await job.ask("exec", argv=["python3", "-ISc", _UNPACK], stdin=batch))
+        if not result.ok:
+            reason = result.error.message if result.error else result.stderr.strip().rpartition("\n")[2]
+            raise errors.FileError(f"the upload of {source} stopped part-way: {reason}")
+    return Changed(result.state, result.generation)
+
+
+def _plan(files: list[FileInfo], source: Path, top: Path, skip_links: bool) -> dict[Path, FileInfo]:
+    """Where each entry goes, so that a refusal comes before anything is written."""
+    plan = {}
+    for file in files:
+        name = Path(file.path)
+        if file.type not in ("file", "directory"):
+            if skip_links:
+                continue
+            raise errors.UnsafePath(
+                f"{file.path!r} is a link or a special file; skip_links=True leaves it out"
+            )
+        if "\0" in file.path or ".." in name.parts or not name.is_relative_to(source):
+            raise errors.UnsafePath(
+                f"the session listed {file.path!r}, which is not inside {os.fspath(source)!r}"
+            )
+        path = top / name.relative_to(source)
+        if not Path(os.path.realpath(path)).is_relative_to(top):
+            raise errors.UnsafePath(f"{os.fspath(path)!r} leads out of {top} through a link")
+        plan[path] = file
+    return plan
+
+
+async def download(
+    job: Job, source: StrPath, target: StrPath, skip_links: bool, max_bytes: int
+) -> list[Path]:
+    name = Path(os.path.normpath(source))
+    top = Path(os.path.realpath(target))
+    files = await listing(job, name)
+    if [Path(file.path) for file in files] != [name]:
+        await job.offload(top.mkdir, parents=True, exist_ok=True)
+    plan = await job.offload(_plan, files, name, top, skip_links)
+    if (size := sum(file.size for file in plan.values())) > max_bytes:
+        raise errors.TooLarge(f"{os.fspath(source)!r} has {size:,} bytes, more than max_bytes allows")
+    for path, file in plan.items():
+        (path if file.type == "directory" else path.parent).mkdir(parents=True, exist_ok=True)
+        if file.type == "file":
+            with replacing(path, 0o777 if file.mode & stat.S_IXUSR else 0o666) as sink:
+                async for piece in read(job, file.path, 0, None, file.size):
+                    await job.offload(sink.write, piece)
+    return [path for path, file in plan.items() if file.type == "file"]

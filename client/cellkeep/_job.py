@@ -1,0 +1,222 @@
+"""One call of the client's API, from waiting for its session's turn to its last reply.
+
+The API is written once, as coroutines that wait only through a Job. An AsyncJob waits on the event loop.
+A BlockingJob blocks its thread and never suspends, so `finish` can run the same coroutines without a loop.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from queue import SimpleQueue
+from typing import Any, ParamSpec, Self, TypeVar
+
+from cellkeep import _plain, errors
+from cellkeep._connection import REPLY, Caller, Connection, Event, HostCall, Output, Reply
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Functions = Mapping[str, Callable[..., Any]]
+OnOutput = Callable[[str, str], object]
+
+_LONGEST_MESSAGE = 64 << 10
+# The jobs whose callback or host function the current code is part of.
+_serving: contextvars.ContextVar[tuple["Job", ...]] = contextvars.ContextVar("serving", default=())
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise AssertionError("a blocking call was suspended")
+
+
+def _describe(failure: BaseException) -> dict[str, str]:
+    try:
+        message = str(failure)[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
+    except Exception:
+        message = "(its str() failed)"
+    return {"type": type(failure).__name__, "message": message}
+
+
+async def _wait_for(awaitable: Awaitable[T]) -> T:
+    return await awaitable
+
+
+class Job(ABC):
+    def __init__(self, connection: Connection, session: str | None) -> None:
+        self.connection = connection
+        self.functions: Functions = {}
+        self.on_output: OnOutput | None = None
+        self._caller = Caller(self._post, session)
+
+    @abstractmethod
+    def _post(self, event: Event) -> None:
+        """Called on any thread."""
+
+    @abstractmethod
+    async def _take(self) -> Event: ...
+
+    @abstractmethod
+    def _start_host_call(self, call: HostCall) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    async def _settle(awaitable: Awaitable[T]) -> T:
+        """Waits for what a callback returned."""
+
+    @staticmethod
+    @abstractmethod
+    async def offload(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls a function that blocks."""
+
+    async def __aenter__(self) -> Self:
+        session = self._caller.session
+        for outer in _serving.get():
+            if (outer.connection, outer._caller.session, outer._caller.gone) == (
+                self.connection,
+                session,
+                False,
+            ):
+                raise errors.SessionBusy(
+                    f"{session!r} is in the run that made this call, and would wait for ever"
+                )
+        try:
+            if not self.connection.enter(self._caller) and isinstance(event := await self._take(), Exception):
+                raise event
+        except BaseException:
+            self.connection.leave(self._caller)
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.connection.leave(self._caller)
+
+    def send(self, method: str, params: Mapping[str, object]) -> int:
+        given = {name: value for name, value in params.items() if value is not None}
+        if self._caller.session is not None:
+            given["session"] = self._caller.session
+        return self.connection.request(self._caller, method, given)
+
+    async def receive(self) -> Reply:
+        while not isinstance(event := await self._take(), Reply):
+            if isinstance(event, Exception):
+                raise event
+            token = _serving.set((*_serving.get(), self))
+            try:
+                if isinstance(event, HostCall):
+                    self._start_host_call(event)
+                elif isinstance(event, Output):
+                    if self.on_output is not None and inspect.isawaitable(shown := self.on_output(*event)):
+                        await self._settle(shown)
+                    self.connection.output_read(self._caller, event)
+            finally:
+                _serving.reset(token)
+        return event
+
+    async def ask(self, method: str, /, **params: object) -> Any:
+        self.send(method, params)
+        return (await self.receive()).result()
+
+    async def _call_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def _serve(self, call: HostCall) -> None:
+        try:
+            [params] = _plain.decode(call.message)[3]
+            value = await self._call_function(
+                self.functions[params["name"]], params["args"], params["kwargs"]
+            )
+            if inspect.isawaitable(value):
+                value = await self._settle(value)
+            answer = _plain.encode([REPLY, call.number, None, value])
+        except BaseException as failure:  # even after SystemExit, the session must not be left waiting
+            answer = _plain.encode([REPLY, call.number, _describe(failure), None])
+        self.connection.answer(answer)
+
+
+def _start_thread(function: Callable[[], object]) -> None:
+    """Not from a pool, which host functions that wait for other sessions' host functions could use up."""
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[function], name="cellkeep-host-call", daemon=True).start()
+
+
+class BlockingJob(Job):
+    def __init__(self, connection: Connection, session: str | None) -> None:
+        super().__init__(connection, session)
+        self._events: SimpleQueue[Event] = SimpleQueue()
+
+    def _post(self, event: Event) -> None:
+        self._events.put(event)
+
+    async def _take(self) -> Event:
+        return self._events.get()
+
+    def _start_host_call(self, call: HostCall) -> None:
+        _start_thread(lambda: finish(self._serve(call)))
+
+    @staticmethod
+    async def _settle(awaitable: Awaitable[T]) -> T:
+        return asyncio.run(_wait_for(awaitable))
+
+    @staticmethod
+    async def offload(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return function(*args, **kwargs)
+
+
+class AsyncJob(Job):
+    def __init__(self, connection: Connection, session: str | None) -> None:
+        super().__init__(connection, session)
+        self._loop = asyncio.get_running_loop()
+        self._events: asyncio.Queue[Event] = asyncio.Queue()
+        self._host_calls: set[asyncio.Task[None]] = set()
+
+    async def __aexit__(self, *_: object) -> None:
+        await super().__aexit__()
+        for task in self._host_calls:
+            task.cancel()
+
+    def _soon(self, function: Callable[[T], object], value: T) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(function, value)
+
+    def _post(self, event: Event) -> None:
+        self._soon(self._events.put_nowait, event)
+
+    async def _take(self) -> Event:
+        return await self._events.get()
+
+    def _start_host_call(self, call: HostCall) -> None:
+        task = self._loop.create_task(self._serve(call))
+        self._host_calls.add(task)
+        task.add_done_callback(self._host_calls.discard)
+
+    async def _call_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return function(*args, **kwargs)
+        outcomes: asyncio.Queue[tuple[Any, BaseException | None]] = asyncio.Queue()
+
+        def work() -> None:
+            try:
+                self._soon(outcomes.put_nowait, (function(*args, **kwargs), None))
+            except BaseException as failure:
+                self._soon(outcomes.put_nowait, (None, failure))
+
+        _start_thread(work)
+        value, failure = await outcomes.get()
+        if failure is not None:
+            raise failure
+        return value
+
+    @staticmethod
+    async def _settle(awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+    @staticmethod
+    async def offload(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(function, *args, **kwargs)

@@ -1,0 +1,154 @@
+"""What a call can raise. A failure of the session's own code is a Result, and none of these."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellkeep.results import Result
+
+
+class Error(Exception):
+    """`code` is the protocol's name for the cause. A code with no class of its own arrives as this one."""
+
+    code = "internal"
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class BadRequest(Error, ValueError):
+    code = "bad_params"
+
+
+class TooLarge(BadRequest):
+    code = "too_large"
+
+
+class UnknownSession(Error, LookupError):
+    code = "unknown_session"
+
+
+class UnknownGeneration(Error, LookupError):
+    code = "unknown_generation"
+
+
+class SessionExists(Error):
+    code = "session_exists"
+
+
+class SessionBusy(Error):
+    """Another supervisor holds the session, or has taken it."""
+
+    code = "session_busy"
+
+
+class SnapshotError(Error):
+    code = "bad_snapshot"
+
+
+class StoreError(Error):
+    code = "store_unavailable"
+
+
+class IsolationUnavailable(Error):
+    code = "isolation_unavailable"
+
+
+class WorkerFailed(Error):
+    code = "worker_failed"
+
+
+class NotFound(Error, LookupError):
+    """A module or a workspace file."""
+
+    code = "not_found"
+
+
+class BadReference(Error, ValueError):
+    code = "bad_ref"
+
+
+class FileError(Error):
+    code = "file_error"
+
+
+class LimitExceeded(Error):
+    code = "limit_exceeded"
+
+
+class Unauthorized(Error):
+    code = "unauthorized"
+
+
+class Forbidden(Error):
+    code = "forbidden"
+
+
+class Overloaded(Error):
+    """Nothing was run, so the request can be sent again."""
+
+    code = "overloaded"
+
+
+class Cancelled(Error):
+    code = "cancelled"
+
+
+class ShuttingDown(Error):
+    code = "shutting_down"
+
+
+class Disconnected(Error):
+    """The supervisor did not start, has died or was closed. `stderr` is the end of what it wrote there."""
+
+    code = "disconnected"
+
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__(message)
+        self.stderr = stderr
+
+
+class BadValue(Error):
+    """The request was served, but the session answered with something that is not plain data."""
+
+    code = "bad_value"
+
+
+class UnsafePath(Error):
+    """A name or a link leads out of the folder that is being copied."""
+
+    code = "unsafe_path"
+
+
+class RunFailed(Error):
+    """Raised only by `Result.check`."""
+
+    code = "run_failed"
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        error = self.result.error
+        if error is None:
+            return f"the code exited with status {self.result.exit_code}"
+        summary = f"{error.type}: {error.message}"
+        return (error.traceback if summary in error.traceback else error.traceback + summary).rstrip()
+
+
+_CLASSES: dict[str, type[Error]] = {
+    **{kind.code: kind for kind in Error.__subclasses__()},
+    "too_large": TooLarge,
+    "lease_lost": SessionBusy,
+    **dict.fromkeys(("usage", "bad_input", "bad_message", "bad_session_name", "unknown_method"), BadRequest),
+    **dict.fromkeys(("save_failed", "restore_failed"), SnapshotError),
+    **dict.fromkeys(("store_full", "store_damaged"), StoreError),
+    **dict.fromkeys(("not_a_package", "outside_paths", "name_clash"), BadReference),
+}
+
+
+def from_reply(fields: dict[str, Any]) -> Error:
+    error = _CLASSES.get(fields["code"], Error)(fields["message"])
+    error.code = fields["code"]
+    return error

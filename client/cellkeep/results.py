@@ -1,0 +1,185 @@
+"""The replies of docs/protocol.md, as records. Fields that a newer supervisor adds are ignored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from cellkeep.errors import RunFailed
+
+State = Literal["saved", "kept", "rolled_back"]
+
+
+class Record:
+    __match_args__: tuple[str, ...]
+
+    @classmethod
+    def from_reply(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(*[_nested(name, fields.get(name)) for name in cls.__match_args__])
+
+
+@dataclass(frozen=True)
+class Lost(Record):
+    name: str
+    type: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failure(Record):
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Usage(Record):
+    wall: float
+    cpu: float
+    memory: int
+
+
+@dataclass(frozen=True)
+class Result(Record):
+    status: Literal["ok", "error", "exit", "timeout", "memory", "crashed", "cancelled"]
+    value: Any
+    repr: str | None
+    stdout: str
+    stderr: str
+    truncated: bool
+    error: Failure | None
+    exit_code: int | None
+    signal: int | None
+    state: State
+    generation: int
+    lost: list[Lost]
+    warnings: list[str]
+    displays: list[dict[str, Any]]
+    usage: Usage
+
+    @property
+    def ok(self) -> bool:
+        """The code ran to its end, or exited with status 0."""
+        return self.status in ("ok", "exit") and not self.exit_code
+
+    def check(self) -> Self:
+        """Raises RunFailed unless `ok`."""
+        if not self.ok:
+            raise RunFailed(self)
+        return self
+
+
+@dataclass(frozen=True)
+class Isolation(Record):
+    tier: str
+    layers: list[str]
+
+
+@dataclass(frozen=True)
+class Hello(Record):
+    version: str
+    protocol: int
+    python: str
+    isolation: Isolation
+
+
+@dataclass(frozen=True)
+class Opened(Record):
+    session: str
+    generation: int
+    restored: bool
+    lost: list[Lost]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Saved(Record):
+    generation: int
+    lost: list[Lost]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Snapshot(Saved):
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Changed(Record):
+    state: State
+    generation: int
+
+
+@dataclass(frozen=True)
+class Generation(Record):
+    generation: int
+    time: float
+    code: str
+    status: str
+    size: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Variable(Record):
+    name: str
+    type: str
+    size: int | None
+    preview: str
+
+
+@dataclass(frozen=True)
+class Variables(Record):
+    generation: int
+    variables: list[Variable]
+    lost: list[Lost]
+
+
+@dataclass(frozen=True)
+class FileInfo(Record):
+    path: str
+    type: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    modified: float
+
+
+@dataclass(frozen=True)
+class SessionInfo(Record):
+    session: str
+    generation: int
+    size: int
+    created: float
+    updated: float
+
+
+@dataclass(frozen=True)
+class Resolution(Record):
+    kind: Literal["stdlib", "installed", "local"]
+    origin: str | None
+    project: str | None
+    files: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Verdict(Record):
+    passed: bool
+    result: str
+    kind: str
+    usage: Usage
+
+
+_NESTED: dict[str, type[Record]] = {
+    "error": Failure,
+    "isolation": Isolation,
+    "lost": Lost,
+    "usage": Usage,
+    "variables": Variable,
+}
+
+
+def _nested(name: str, value: Any) -> Any:
+    kind = _NESTED.get(name)
+    if kind is None or value is None:
+        return value
+    return [kind.from_reply(item) for item in value] if isinstance(value, list) else kind.from_reply(value)
