@@ -104,14 +104,24 @@ void checkpointer_note(struct checkpointer *checkpointer, int pages)
     pthread_mutex_unlock(&checkpointer->mutex);
 }
 
-void checkpointer_give_way(struct checkpointer *checkpointer)
+static void wait_until(struct checkpointer *checkpointer, double time)
 {
-    if (checkpointer->pages < LONG_LOG_PAGES || !checkpointer->started)
-        return;
-    double limit = checkpointer->pages < FULL_LOG_PAGES ? clock_now() + SHORT_WAIT_SECONDS : INFINITY;
     pthread_mutex_lock(&checkpointer->mutex);
-    while (checkpointer->served != checkpointer->requested &&
-           thread_wait(&checkpointer->changed, &checkpointer->mutex, limit))
+    while (checkpointer->started && checkpointer->served != checkpointer->requested &&
+           thread_wait(&checkpointer->changed, &checkpointer->mutex, time))
         continue;
     pthread_mutex_unlock(&checkpointer->mutex);
+}
+
+void checkpointer_wait(struct checkpointer *checkpointer)
+{
+    wait_until(checkpointer, INFINITY);
+}
+
+void checkpointer_give_way(struct checkpointer *checkpointer)
+{
+    if (checkpointer->pages >= FULL_LOG_PAGES)
+        checkpointer_wait(checkpointer);
+    else if (checkpointer->pages >= LONG_LOG_PAGES)
+        wait_until(checkpointer, clock_now() + SHORT_WAIT_SECONDS);
 }

@@ -14,6 +14,8 @@ MUST_CHECK struct checkpointer *checkpointer_create(const char *path);
 void checkpointer_free(struct checkpointer *checkpointer);
 /* After each commit, with the length of the log. */
 void checkpointer_note(struct checkpointer *checkpointer, int pages);
+/* Until no pass is under way. */
+void checkpointer_wait(struct checkpointer *checkpointer);
 /* Before each write. */
 void checkpointer_give_way(struct checkpointer *checkpointer);
 

@@ -72,7 +72,7 @@ bool store_put(struct store *store, struct store_lease lease, struct store_batch
     if (batch.count == 0)
         return true;
     AUTO_SEALED_BATCH struct sealed_batch sealed = chunks_seal(store, batch);
-    db_begin(store->db, DB_WRITE);
+    db_begin_storing(store->db, DB_WRITE, sealed.data.size);
     struct session_row session = sessions_leased(store->db, lease);
     int64_t first = chunks_add(store, &session, &sealed);
     AUTO_RUNS struct runs added = {0};

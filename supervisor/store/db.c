@@ -30,7 +30,12 @@ void db_check_version(struct db *db, int64_t version)
 
 void db_begin(struct db *db, enum db_mode mode)
 {
-    db->driver->begin(db, mode);
+    db->driver->begin(db, mode, 0);
+}
+
+void db_begin_storing(struct db *db, enum db_mode mode, size_t growth)
+{
+    db->driver->begin(db, mode, growth);
 }
 
 bool db_end(struct db *db, struct error *error)

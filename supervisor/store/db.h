@@ -62,7 +62,7 @@ struct db {
 
 /* A driver reports failure with db_fail. Only `rollback` is called on a transaction that has failed. */
 struct db_driver {
-    void (*begin)(struct db *db, enum db_mode mode);
+    void (*begin)(struct db *db, enum db_mode mode, size_t growth);
     void (*run)(struct db *db, struct db_call call); /* may report its failure during a later call */
     bool (*query)(struct db *db, struct db_call call);
     bool (*next)(struct db *db);
@@ -86,6 +86,8 @@ MUST_CHECK bool db_init(struct db *db, const struct db_driver *driver, const cha
 void db_check_version(struct db *db, int64_t version);
 
 void db_begin(struct db *db, enum db_mode mode);
+/* For a transaction that will add about `growth` bytes. */
+void db_begin_storing(struct db *db, enum db_mode mode, size_t growth);
 MUST_CHECK bool db_end(struct db *db, struct error *error);
 PRINTF_LIKE(3, 4) void db_fail(struct db *db, enum error_code code, const char *format, ...);
 void db_fail_no_memory(struct db *db);

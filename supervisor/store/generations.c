@@ -199,7 +199,7 @@ static bool try_commit(struct store *store, struct store_lease lease, struct sto
 {
     struct db *db = store->db;
     AUTO_RUNS struct runs newest = {0}, all = {0}, old = {0};
-    db_begin(db, DB_PROMISE);
+    db_begin_storing(db, DB_PROMISE, batch->data.size + row->variables.size + row->lost.size);
     struct session_row session = sessions_leased(db, lease);
     struct generation_span before = generations_span(store, session.id, &newest);
     int64_t next_id = chunks_add(store, &session, batch);
@@ -223,7 +223,7 @@ static bool try_commit(struct store *store, struct store_lease lease, struct sto
     return true;
 }
 
-/* Counts only what is in use against a quota, as far as a short wait allows. */
+/* So that garbage does not count against a quota or the disk, as far as a short wait allows. */
 static void make_room(struct store *store, struct store_lease lease)
 {
     db_begin(store->db, DB_READ);
@@ -253,7 +253,7 @@ bool store_commit(struct store *store, struct store_lease lease, struct store_co
 
     if (try_commit(store, lease, commit, &batch, &row, generation, error))
         return true;
-    if (error->code != ERROR_LIMIT)
+    if (error->code != ERROR_LIMIT && error->code != ERROR_STORE_FULL)
         return false;
     make_room(store, lease);
     return try_commit(store, lease, commit, &batch, &row, generation, error);

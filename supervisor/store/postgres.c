@@ -123,8 +123,9 @@ static void join(struct postgres_db *self)
         pipeline_close(&self->pipeline);
 }
 
-static void begin(struct db *db, enum db_mode mode)
+static void begin(struct db *db, enum db_mode mode, size_t growth)
 {
+    (void)growth;
     struct postgres_db *self = postgres_of(db);
     if (!pipeline_is_connected(&self->pipeline))
         join(self);
@@ -168,7 +169,7 @@ static void commit(struct db *db)
     struct postgres_db *self = postgres_of(db);
     ask(self, "COMMIT");
     if (self->pipeline.connection == NULL && self->mode == DB_PROMISE)
-        error_format_prefix(&db->error, "the change may or may not have been stored");
+        error_format_prefix(&db->error, "the answer to a commit was lost, so it may yet show in the store");
 }
 
 static void rollback(struct db *db)

@@ -11,12 +11,16 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "policy/clock.h"
 #include "supervisor/store/checkpointer.h"
 #include "supervisor/store/db.h"
 
 #define APPLICATION_ID 0x636b6570 /* "ckep" */
+#define PAGE_SIZE_BYTES 4096
+#define SPARE_ROOM (1 * MIB)
+#define AMPLE_ROOM (256 * MIB)
 #define BUSY_SECONDS 10.0
 /* A longer log is folded into the database at closing. That takes two fsyncs; reading it at opening is
  * quicker. */
@@ -195,7 +199,54 @@ static void control(struct sqlite_db *self, enum control which)
     finish_current(self);
 }
 
-static void begin(struct db *db, enum db_mode mode)
+static int64_t read_number(struct sqlite_db *self, const char *text)
+{
+    sqlite3_stmt *statement = NULL;
+    bool found = !self->db.failed && prepare(self, &statement, text) && next(&self->db);
+    int64_t number = found ? column_integer(&self->db, 0) : 0;
+    finish_current(self);
+    sqlite3_finalize(statement);
+    return number;
+}
+
+/* SQLite's own handler sleeps for up to 100 ms, and transactions here take far less. */
+static int on_busy(void *argument, int attempts)
+{
+    struct sqlite_db *self = argument;
+    if (attempts == 0)
+        self->busy_since = clock_now();
+    usleep(attempts < 200 ? 50 : 1000);
+    return clock_now() - self->busy_since < BUSY_SECONDS;
+}
+
+/* Copies the log into the database, and gives the log's space back to the disk. */
+static void empty_log(struct sqlite_db *self)
+{
+    checkpointer_wait(self->checkpointer);
+    sqlite3_busy_handler(self->connection, NULL, NULL);
+    sqlite3_wal_checkpoint_v2(self->connection, "main", SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_handler(self->connection, on_busy, self);
+}
+
+/*
+ * A log that the database has no room to take in can never start over, and then not even a deletion can be
+ * written. So chunks are refused while the disk still has room for what is in the log, and a little more.
+ */
+static bool has_room(struct sqlite_db *self, uint64_t growth)
+{
+    struct statvfs disk;
+    struct stat file;
+    if (fstatvfs(self->holders_fd, &disk) != 0 || disk.f_blocks == 0)
+        return true;
+    uint64_t room = (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    if (room > AMPLE_ROOM + 2 * growth || stat(self->path, &file) != 0)
+        return true;
+    int64_t pages = read_number(self, "PRAGMA page_count") - read_number(self, "PRAGMA freelist_count");
+    uint64_t needed = (uint64_t)pages * PAGE_SIZE_BYTES + growth, size = (uint64_t)file.st_size;
+    return room >= SPARE_ROOM + growth + (needed > size ? needed - size : 0);
+}
+
+static void begin(struct db *db, enum db_mode mode, size_t growth)
 {
     struct sqlite_db *self = sqlite_of(db);
     if (mode == DB_READ) {
@@ -208,6 +259,11 @@ static void begin(struct db *db, enum db_mode mode)
         self->syncing = syncing && !db->failed;
     }
     checkpointer_give_way(self->checkpointer);
+    if (growth > 0 && !has_room(self, growth)) {
+        empty_log(self);
+        if (!has_room(self, growth))
+            fail_system(db, "write to", ENOSPC);
+    }
     if (!db->failed)
         control(self, CONTROL_BEGIN_WRITE);
 }
@@ -222,8 +278,10 @@ static void rollback(struct db *db)
     struct sqlite_db *self = sqlite_of(db);
     finish_current(self);
     /* After some failures SQLite has rolled back already. */
-    if (self->connection != NULL && !sqlite3_get_autocommit(self->connection))
+    if (!sqlite3_get_autocommit(self->connection))
         control(self, CONTROL_ROLLBACK);
+    if (db->error.code == ERROR_STORE_FULL)
+        empty_log(self);
 }
 
 static struct flock holder_lock(int64_t holder)
@@ -279,16 +337,6 @@ static const struct db_driver driver = {.begin = begin,
                                         .presence = presence,
                                         .renew = renew,
                                         .close = close_db};
-
-/* SQLite's own handler sleeps for up to 100 ms, and transactions here take far less. */
-static int on_busy(void *argument, int attempts)
-{
-    struct sqlite_db *self = argument;
-    if (attempts == 0)
-        self->busy_since = clock_now();
-    usleep(attempts < 200 ? 50 : 1000);
-    return clock_now() - self->busy_since < BUSY_SECONDS;
-}
 
 static int on_commit(void *checkpointer, sqlite3 *connection, const char *name, int pages)
 {
@@ -352,16 +400,6 @@ static void open_connection(struct sqlite_db *self)
     /* Debian's default is to overwrite what is deleted, which makes deleting as slow as saving. */
     execute(self, "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
                   "PRAGMA journal_size_limit = 33554432");
-}
-
-static int64_t read_number(struct sqlite_db *self, const char *text)
-{
-    sqlite3_stmt *statement = NULL;
-    bool found = !self->db.failed && prepare(self, &statement, text) && next(&self->db);
-    int64_t number = found ? column_integer(&self->db, 0) : 0;
-    finish_current(self);
-    sqlite3_finalize(statement);
-    return number;
 }
 
 static void create_tables(struct sqlite_db *self)
