@@ -7,13 +7,26 @@
  * worker is silent. Its standard output and error are pipes of their own, flushed before each REPLY.
  *
  *   op           the request's other fields           the reply's fields
- *   run          code, inputs?, stdin?, functions?,   status (ok, error, exit), value, repr, error,
- * exit_code, filename?, script?                   displays exec         argv, stdin? as run call         ref,
- * args?, kwargs?, functions?      as run write_file   path, data, offset?                  size read_file
- * path, offset?, length?               data, size (of the whole file) list_files   path? files: [{path, type,
- * size, mode, modified}] remove_file  path                                 nothing save         save lost,
- * variables; DATA and REUSE frames come first restore      nothing; DATA frames and END follow  lost,
- * warnings inspect      nothing; DATA frames and END follow  hash_seed, variables, lost; builds no object
+ *   run          code, inputs?, stdin?, functions?,   status (ok, error, exit), exit_code, error,
+ *                filename?, script?                   value, repr, displays
+ *   exec         argv, stdin?                         as run
+ *   write_file   path, data, offset?                  size
+ *   read_file    path, offset?, length?               data, size (of the whole file)
+ *   list_files   path?                                files: [{path, type, size, mode, modified}]
+ *   remove_file  path                                 nothing
+ *   save         save                                 lost, variables; DATA and REUSE frames come first
+ *   restore      nothing; DATA frames and END follow  lost, warnings
+ *   inspect      nothing; DATA frames and END follow  hash_seed, variables, lost; builds no object
+ *
+ * Discovery: the first three are for a throwaway worker that sees `paths`, each a [named, real] pair. A plan
+ * is {kind, units}, where a unit is all that is staged under one top-level name.
+ *
+ *   resolve      ref, paths, include, files           kind, origin, project, files, warnings
+ *   survey       ref, paths, include, files, disk     plan, warnings
+ *   send         wanted (units of the last survey)    nothing; DATA frames come first
+ *   compare      ref, plan, args?, kwargs?            wanted
+ *   stage        plan, wanted; then send's DATA, END  nothing
+ *   call         ref, args?, kwargs?, functions?      as run
  *
  * Any request may carry `save`: {fresh, timeout}. After its REPLY (but not after a REFUSAL) the worker then
  * answers as if `save` had been requested too, which spares a round trip. A snapshot is a run of chunks, each

@@ -15,6 +15,11 @@ static const struct method methods[] = {
             OPTIONAL("functions", TEXTS), OPTIONAL("filename", DATA), OPTIONAL("script", BOOL))},
     {"exec", method_exec, TURN | METHOD_RUNS_CODE,
      PARAMS(LIKE_A_RUN, REQUIRED("argv", STRINGS), OPTIONAL("stdin", DATA))},
+    {"call", method_call, TURN | METHOD_RUNS_CODE,
+     PARAMS(LIKE_A_RUN, REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS),
+            OPTIONAL("args", ARRAY), OPTIONAL("kwargs", MAP), OPTIONAL("functions", TEXTS))},
+    {"resolve", method_resolve, 0,
+     PARAMS(REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS))},
     {"cancel", method_cancel, METHOD_RELIEVES, PARAMS(SESSION)},
 
     {"hello", method_hello, 0, PARAMS(OPTIONAL("token", TEXT))},

@@ -26,6 +26,7 @@ MUST_CHECK const struct method *methods_find(struct bytes name, struct bytes par
 step method_hello, method_sessions;
 step method_open, method_snapshot, method_close, method_delete;
 step method_run, method_exec, method_cancel;
+step method_resolve, method_call;
 step method_file;
 step method_history, method_vars, method_fork, method_rewind;
 step method_export, method_import;

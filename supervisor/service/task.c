@@ -254,7 +254,7 @@ static bool begin(struct running_task *running, struct error *error)
         (exchange.kind != EXCHANGE_PLAIN && (running->draft = draft_create(session, error)) == NULL))
         return false;
     exchange.save_timeout = fmax(settings->limits.timeout, LEAST_SAVE_TIMEOUT);
-    if ((running->request->method->traits & METHOD_RUNS_CODE) == 0)
+    if ((running->request->method->traits & METHOD_RUNS_CODE) == 0 || running->task.effect != TASK_CHANGES)
         exchange.limits.timeout = exchange.save_timeout;
 
     AUTO_BUFFER struct buffer message = {0};

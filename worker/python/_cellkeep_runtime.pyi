@@ -1,4 +1,4 @@
-"""The worker's C side, as worker/runtime/start.c offers it."""
+"""The worker's C side, as worker/runtime/module.c offers it."""
 
 from typing import Any
 
@@ -13,3 +13,15 @@ def shown() -> list[dict[str, Any]]:
 
 def host_call(name: str, args: list[Any], kwargs: dict[str, Any], /) -> dict[str, Any]:
     """Waits for the host's reply: {value} or {error}."""
+
+def send_data(value: object, /) -> None:
+    """Sends plain data as one DATA frame."""
+
+def receive_data() -> Any:
+    """The plain data in the next DATA frame, or None at END."""
+
+def may_import(source: bytes, names: set[str], /) -> bool:
+    """Whether one of the names shares a line with the word `import`. If not, there is no need to parse."""
+
+def digest(data: bytes, seed: int, /) -> int:
+    """XXH3, in 64 bits."""

@@ -72,20 +72,26 @@ static PyObject *await(PyObject *coroutine)
     return value;
 }
 
+static bool awaits(PyObject *code)
+{
+    return code != NULL && (((PyCodeObject *)code)->co_flags & CO_COROUTINE) != 0;
+}
+
 static PyObject *evaluate(PyObject *code)
 {
-    if (code == NULL)
-        Py_RETURN_NONE;
-    AUTO_DECREF PyObject *value = PyEval_EvalCode(code, globals, globals);
-    if (value != NULL && (((PyCodeObject *)code)->co_flags & CO_COROUTINE) != 0)
-        return await(value);
-    return take_pointer(&value);
+    return code != NULL ? PyEval_EvalCode(code, globals, globals) : Py_NewRef(Py_None);
 }
 
 static PyObject *evaluate_source(const struct source *source)
 {
-    AUTO_DECREF PyObject *done = evaluate(source->statements);
-    return done != NULL ? evaluate(source->expression) : NULL;
+    if (!awaits(source->statements) && !awaits(source->expression)) {
+        AUTO_DECREF PyObject *done = evaluate(source->statements);
+        return done != NULL ? evaluate(source->expression) : NULL;
+    }
+    AUTO_DECREF PyObject *coroutine = embed_call_shielded(
+        "_cellkeep.awaiting", "evaluate", "(OOO)", source->statements != NULL ? source->statements : Py_None,
+        source->expression != NULL ? source->expression : Py_None, globals);
+    return coroutine != NULL ? await(coroutine) : NULL;
 }
 
 /* Code from a file sees its name in `__file__` and sys.argv. True if `__file__` has to go again. */
@@ -135,5 +141,32 @@ bool run_code(struct channel *channel, struct bytes request, struct buffer *repl
     if (in_file && PyDict_DelItem(globals, EMBED_NAME("__file__")) < 0)
         PyErr_Clear();
     source_release(&source);
+    return true;
+}
+
+static PyObject *call(PyObject *arguments)
+{
+    AUTO_DECREF PyObject *caller = embed_call_shielded("_cellkeep.discovery.call", "caller", "()");
+    AUTO_DECREF PyObject *value = caller != NULL ? PyObject_CallObject(caller, arguments) : NULL;
+    return value != NULL && PyCoro_CheckExact(value) ? await(value) : take_pointer(&value);
+}
+
+bool run_call(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
+{
+    static const char *const fields[] = {"ref", "args", "kwargs"};
+    AUTO_DECREF PyObject *arguments = PyTuple_New(COUNT_OF(fields));
+    if (arguments == NULL)
+        return embed_fail(error, ERROR_NO_MEMORY);
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        PyObject *field = plain_unpack(wire_get(request, fields[i]));
+        if (field == NULL)
+            return embed_fail(error, ERROR_BAD_PARAMS) || error_prefix(error, "%s", fields[i]);
+        PyTuple_SET_ITEM(arguments, (Py_ssize_t)i, field);
+    }
+    if (!begin(channel, request, error))
+        return false;
+    stack_watch(true);
+    finish(call(arguments), false, reply);
+    stack_watch(false);
     return true;
 }

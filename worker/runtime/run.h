@@ -7,6 +7,7 @@
 #include "worker/runtime/result.h"
 
 operation run_code;
+operation run_call;
 operation run_command;
 
 /* In the template. */

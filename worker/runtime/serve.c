@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "worker/runtime/host.h"
+#include "worker/runtime/module.h"
 #include "worker/runtime/plain.h"
 #include "worker/runtime/stack.h"
 #include "worker/runtime/streams.h"
@@ -20,6 +21,7 @@ static const struct operation_entry {
     const char *module;
 } operations[] = {
     {"run", .serve = run_code},
+    {"call", .serve = run_call},
     {"exec", .serve = run_command},
     {"save", .serve = snapshot_save},
     {"restore", .serve = snapshot_restore},
@@ -28,6 +30,11 @@ static const struct operation_entry {
     {"read_file", .module = "_cellkeep.files"},
     {"list_files", .module = "_cellkeep.files"},
     {"remove_file", .module = "_cellkeep.files"},
+    {"resolve", .module = "_cellkeep.discovery.survey"},
+    {"survey", .module = "_cellkeep.discovery.survey"},
+    {"send", .module = "_cellkeep.discovery.survey"},
+    {"compare", .module = "_cellkeep.discovery.stage"},
+    {"stage", .module = "_cellkeep.discovery.stage"},
 };
 
 static struct channel *served;
@@ -101,6 +108,7 @@ static void serve_request(struct bytes request, struct buffer *reply, struct buf
 _Noreturn void runtime_serve(struct channel *channel)
 {
     served = channel;
+    module_use_channel(channel);
     if (fcntl(channel->fd, F_SETFD, FD_CLOEXEC) < 0 || pthread_atfork(NULL, NULL, leave_channel) != 0)
         _exit(EXIT_FAILURE);
     struct buffer reply = {0};

@@ -61,6 +61,21 @@ static _PyInterpreterFrame *frame_of(PyObject *coroutine)
 #endif
 }
 
+/* What a suspended coroutine is waiting for, which is on top of its stack; NULL for anything else. */
+static PyObject *awaited_by(PyObject *object)
+{
+    if (object == NULL || !PyCoro_CheckExact(object))
+        return NULL;
+    int state = (int)((PyCoroObject *)object)->cr_frame_state;
+    if (state <= FRAME_CREATED || state >= FRAME_EXECUTING)
+        return NULL;
+#if PY_VERSION_HEX >= 0x030e0000
+    return PyStackRef_AsPyObjectBorrow(_PyFrame_StackPeek(frame_of(object)));
+#else
+    return _PyFrame_StackPeek(frame_of(object));
+#endif
+}
+
 static void put_byte(Py_UCS4 byte)
 {
     if (report.size < sizeof report.data)
@@ -160,28 +175,30 @@ static void put_frame(_PyInterpreterFrame *frame)
     put_byte('\n');
 }
 
-static bool is_shown(_PyInterpreterFrame *frame)
+static bool is_own(_PyInterpreterFrame *frame)
 {
     static const char own[] = "<frozen _cellkeep";
-    if (_PyFrame_IsIncomplete(frame))
-        return false;
     PyObject *filename = code_of(frame)->co_filename;
-    return !PyUnicode_IS_ASCII(filename) || strncmp(PyUnicode_DATA(filename), own, sizeof own - 1) != 0;
+    return PyUnicode_IS_ASCII(filename) && strncmp(PyUnicode_DATA(filename), own, sizeof own - 1) == 0;
 }
 
-/* How many frames to show, from the innermost. Outside an awaited run's own code there is only its loop. */
+static bool is_shown(_PyInterpreterFrame *frame)
+{
+    return !_PyFrame_IsIncomplete(frame) && !is_own(frame);
+}
+
+/* How many frames to show, from the innermost. In a run that awaits, those outside its tasks are the loop's.
+ */
 static size_t count_frames(void)
 {
     size_t count = 0;
-    size_t count_to_session_code = 0;
+    size_t count_in_task = 0;
     for (_PyInterpreterFrame *frame = innermost_frame(); frame != NULL; frame = frame->previous) {
-        if (!is_shown(frame))
-            continue;
-        count++;
-        if (watch.coroutine != NULL && source_text(code_of(frame)->co_filename) != NULL)
-            count_to_session_code = count;
+        count += is_shown(frame);
+        if (!_PyFrame_IsIncomplete(frame) && (code_of(frame)->co_flags & CO_COROUTINE) != 0)
+            count_in_task = count;
     }
-    return watch.coroutine != NULL ? count_to_session_code : count;
+    return watch.coroutine != NULL ? count_in_task : count;
 }
 
 static void put_frames(size_t count)
@@ -214,8 +231,9 @@ static void send_report(void)
     report.size = 0;
     if (count > 0 || watch.coroutine != NULL)
         put_string("Traceback (most recent call last):\n");
-    if (count == 0 && watch.coroutine != NULL && is_shown(frame_of(watch.coroutine)))
-        put_frame(frame_of(watch.coroutine));
+    for (PyObject *waiting = watch.coroutine; awaited_by(waiting) != NULL; waiting = awaited_by(waiting))
+        if (count == 0 && is_shown(frame_of(waiting)))
+            put_frame(frame_of(waiting));
     put_frames(count);
     host_send_urgently(FRAME_TRACEBACK, bytes_of(report.data, report.size));
 }

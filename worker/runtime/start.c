@@ -1,9 +1,8 @@
 /* Starting the interpreter in the template, and making a fork of it a session's own. */
 #include "worker/runtime/run.h"
 
-#include "policy/wire.h"
 #include "worker/folders.h"
-#include "worker/runtime/host.h"
+#include "worker/runtime/module.h"
 #include "worker/runtime/source.h"
 #include "worker/runtime/stack.h"
 #include "worker/runtime/streams.h"
@@ -12,38 +11,6 @@
 #define STARTUP "_cellkeep.startup"
 /* Where `no_site` is in sys.flags. */
 #define NO_SITE_FLAG 6
-
-static PyObject *get_folders(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    return Py_BuildValue("(NNN)", PyUnicode_DecodeFSDefault(folder_paths[FOLDER_WORKSPACE]),
-                         PyUnicode_DecodeFSDefault(folder_paths[FOLDER_TMP]),
-                         PyUnicode_DecodeFSDefault(folder_paths[FOLDER_STAGED]));
-}
-
-static PyObject *get_extras(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    return Py_NewRef(snapshot_extras());
-}
-
-static PyObject *get_shown(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
-{
-    return Py_XNewRef(result_shown());
-}
-
-/* worker/python/_cellkeep_runtime.pyi describes it. */
-static PyObject *create_module(void)
-{
-    static PyMethodDef functions[] = {
-        {"folders", get_folders, METH_NOARGS, NULL},
-        {"extras", get_extras, METH_NOARGS, NULL},
-        {"shown", get_shown, METH_NOARGS, NULL},
-        {"host_call", host_call, METH_VARARGS, NULL},
-        {0},
-    };
-    static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_cellkeep_runtime",
-                                 .m_methods = functions};
-    return PyModuleDef_Init(&module);
-}
 
 static bool check_status(PyStatus status, struct error *error)
 {
@@ -101,7 +68,7 @@ static bool preload(const struct string_list *modules, struct error *error)
 bool runtime_start(const struct runtime_config *config, struct error *error)
 {
     PyImport_FrozenModules = embed_frozen_modules;
-    if (PyImport_AppendInittab("_cellkeep_runtime", create_module) < 0)
+    if (PyImport_AppendInittab("_cellkeep_runtime", module_create) < 0)
         return error_no_memory(error);
     if (!snapshot_register(error) || !initialise(config->hash_seed, error))
         return false;

@@ -3,9 +3,27 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine
+from inspect import CO_COROUTINE
+from types import CodeType
 from typing import Any
 
+from _cellkeep import shield
+
+__builtins__ = shield.ORIGINAL_BUILTINS
+
 _loop: asyncio.AbstractEventLoop | None = None
+
+
+async def evaluate(
+    statements: CodeType | None, expression: CodeType | None, namespace: dict[str, Any]
+) -> Any:
+    """Both parts of a run are one task, even if only one of them awaits."""
+    value = None
+    for code in filter(None, (statements, expression)):
+        value = eval(code, namespace)
+        if code.co_flags & CO_COROUTINE:
+            value = await value
+    return value
 
 
 def runner() -> Callable[[Coroutine[Any, Any, Any]], Any]:

@@ -27,6 +27,12 @@ _CODES = {
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
 
+def refusal(failure: OSError, action: str) -> Refusal:
+    code = _CODES.get(failure.errno or 0, "file_error")
+    limit = " (see the session's limits `disk` and `files`)" if code == "limit_exceeded" else ""
+    return Refusal(code, f"cannot {action[:500]}: {failure.strerror}{limit}")
+
+
 def _operation(verb: str) -> "Callable[[Callable[[str, Fields], Fields]], Callable[[Fields], Fields]]":
     """Gives the function the request's absolute path, and turns what the kernel refuses into a Refusal."""
 
@@ -40,9 +46,7 @@ def _operation(verb: str) -> "Callable[[Callable[[str, Fields], Fields]], Callab
             try:
                 return function(os.path.join(folders()[0], name), request)
             except OSError as failure:
-                code = _CODES.get(failure.errno or 0, "file_error")
-                limit = " (see the session's `disk` and `files` limits)" if code == "limit_exceeded" else ""
-                raise Refusal(code, f"cannot {verb} {name[:500]}: {failure.strerror}{limit}") from None
+                raise refusal(failure, f"{verb} {name}") from None
 
         return serve
 

@@ -24,7 +24,7 @@ def run_site_hooks() -> None:
     pending = site_hooks.copy()
     site_hooks.clear()
     # The session's own folders stay out of reach, or a sitecustomize.py in one would run.
-    own = [entry for entry in sys.path if not str(entry).startswith("/") or _is_writable(entry)]
+    own = [entry for entry in sys.path if not str(entry).startswith("/") or is_writable(entry)]
     before = sys.path.copy()
     sys.path[:] = [entry for entry in before if entry not in own]
     for sitedir, line in pending:  # noqa: B007 (setuptools' hooks read `sitedir` from this frame)
@@ -35,7 +35,7 @@ def run_site_hooks() -> None:
     sys.path[:] = before + [entry for entry in sys.path if entry not in before]
 
 
-def _is_writable(path: str) -> bool:
+def is_writable(path: str) -> bool:
     return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders())) and not path.startswith(
         sys.prefix
     )
@@ -90,7 +90,7 @@ class LastFinder:
         for entry, finder in sys.path_importer_cache.copy().items():
             if finder is None:
                 del sys.path_importer_cache[entry]
-            elif isinstance(finder, FileFinder) and _is_writable(finder.path):
+            elif isinstance(finder, FileFinder) and is_writable(finder.path):
                 finder.invalidate_caches()
         return PathFinder.find_spec(name, path, target)
 

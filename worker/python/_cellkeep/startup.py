@@ -10,6 +10,7 @@ from _cellkeep import HostError, Refusal, imports, shield
 
 # What a run may need, and is worth having in a template that many workers share.
 _AHEAD = ("displays", "files", "host", "reprs", "script", "tracebacks")
+_AHEAD_FOR_DISCOVERY = ("discovery.call", "discovery.stage", "discovery.survey")
 
 installed_path: list[str] = []
 
@@ -76,7 +77,7 @@ def configure(venv: bytes | None, warm: bool) -> None:
     imports.install()
     if warm:
         imports.run_site_hooks()
-        for name in _AHEAD:
+        for name in _AHEAD + _AHEAD_FOR_DISCOVERY:
             __import__(f"_cellkeep.{name}")
 
 

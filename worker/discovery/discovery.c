@@ -1,0 +1,65 @@
+#include "worker/discovery/discovery.h"
+
+#include <xxhash.h>
+
+static bool is_word_byte(char byte)
+{
+    return Py_ISALNUM(byte) || byte == '_' || (byte & 0x80) != 0;
+}
+
+/* Whether the byte at `at` ends a line that no backslash continues. */
+static bool ends_line(const char *start, const char *at)
+{
+    if (*at != '\n')
+        return false;
+    if (at > start && at[-1] == '\r')
+        at--;
+    return at == start || at[-1] != '\\';
+}
+
+/* 1 if a word between `at` and `end` is in `names`, 0 if none is, and -1 with an exception set. */
+static int has_word(const char *at, const char *end, PyObject *names)
+{
+    for (; at < end; at++) {
+        const char *start = at;
+        while (at < end && is_word_byte(*at))
+            at++;
+        if (at == start)
+            continue;
+        AUTO_DECREF PyObject *word = PyUnicode_DecodeUTF8(start, at - start, "replace");
+        int found = word != NULL ? PySet_Contains(names, word) : -1;
+        if (found != 0 || at == end)
+            return found;
+    }
+    return 0;
+}
+
+PyObject *discovery_may_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *source;
+    Py_ssize_t size;
+    PyObject *names;
+    if (!PyArg_ParseTuple(arguments, "y#O!", &source, &size, &PySet_Type, &names))
+        return NULL;
+    const char *end = source + size;
+    int found = 0;
+    for (const char *at = source; found == 0 && (at = memmem(at, (size_t)(end - at), "import", 6)) != NULL;) {
+        const char *line = at;
+        while (line > source && !ends_line(source, line - 1))
+            line--;
+        while (at < end && !ends_line(source, at))
+            at++;
+        found = has_word(line, at, names);
+    }
+    return found >= 0 ? PyBool_FromLong(found) : NULL;
+}
+
+PyObject *discovery_digest(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *data;
+    Py_ssize_t size;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(arguments, "y#K", &data, &size, &seed))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(XXH3_64bits_withSeed(data, (size_t)size, seed));
+}

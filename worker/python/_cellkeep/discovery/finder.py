@@ -1,0 +1,163 @@
+"""importlib's rules of precedence, applied by looking at names alone."""
+
+import _imp
+import os
+import sys
+
+from _cellkeep import Refusal, shield, startup
+from _cellkeep.discovery.places import FILE, FOLDER, Place, is_within, open_root
+
+SUFFIXES = (*_imp.extension_suffixes(), ".py", ".pyc")
+# Standard modules that their parents put in sys.modules, with no file of that name.
+_ALIASES = {
+    "os.path": "posixpath",
+    "collections.abc": "_collections_abc",
+    "pyexpat.errors": "pyexpat",
+    "pyexpat.model": "pyexpat",
+    "xml.parsers.expat.errors": "pyexpat",
+    "xml.parsers.expat.model": "pyexpat",
+}
+
+
+class Module:
+    """A built-in has neither a file nor folders. A namespace has only folders, and a plain module only a file."""
+
+    def __init__(self, file: Place | None, folders: list[Place]) -> None:
+        self.file = file
+        self.folders = folders
+        self.places = folders or ([file] if file else [])
+        self.kind = self.places[0].root.supplies if self.places else "stdlib"
+
+
+def parse_reference(reference: str) -> tuple[list[str], list[str]]:
+    module, _, attribute = reference.partition(":")
+    names, attributes = module.split("."), attribute.split(".")
+    if not all(map(str.isidentifier, names + attributes)):
+        raise Refusal("bad_ref", f"{reference[:200]!r} is not a reference such as package.module:function")
+    return names, attributes
+
+
+def module_name(entry: str) -> str:
+    """The name under which a folder's entry would be imported. It need not be an identifier."""
+    name, dot, suffix = entry.partition(".")
+    return name if dot + suffix in SUFFIXES else entry
+
+
+def _module_file(folder: Place, name: str) -> Place | None:
+    return next(filter(None, (folder.child(name + suffix, FILE) for suffix in SUFFIXES)), None)
+
+
+def find_in(folders: list[Place], name: str) -> Module | None:
+    portions = []
+    for folder in folders:
+        package = folder.child(name, FOLDER)
+        if package is not None and (file := _module_file(package, "__init__")) is not None:
+            return Module(file, [package])
+        if (file := _module_file(folder, name)) is not None:
+            return Module(file, [])
+        if package is not None:
+            portions.append(package)
+    return Module(None, portions) if portions else None
+
+
+def _has_project_file(folder: Place) -> bool:
+    try:
+        return folder.child("pyproject.toml", FILE) is not None
+    except Refusal:
+        return False
+
+
+class Finder:
+    def __init__(self, paths: list[tuple[str, str]]) -> None:
+        """Each search path comes as the caller named it, and as its real path, which is empty if there is none."""
+        self.warnings: list[str] = []
+        self.local: list[Place] = []
+        bounds = {
+            real if ".." in named.split("/") else os.path.normpath(named): real for named, real in paths
+        }
+        existing = {named: real for named, real in bounds.items() if real}
+        for named, real in bounds.items():
+            if (top := open_root("local", named, real, existing)) is None:
+                self.warnings.append(
+                    f"the search path {named} is not a folder or a zip file, and was skipped"
+                )
+                continue
+            self.local.append(top)
+            if _has_project_file(top) and (source := self._source_folder(top)) is not None:
+                self.local.append(source)
+        self.standard = self._open("stdlib", shield.standard_path)
+        self.everywhere = self.local + self.standard + self._open("installed", startup.installed_path)
+
+    def _source_folder(self, top: Place) -> Place | None:
+        try:
+            return top.child("src", FOLDER)
+        except Refusal as refusal:
+            self.warnings.append(f"{refusal}, and was skipped")
+            return None
+
+    @staticmethod
+    def _open(supplies: str, paths: list[str]) -> list[Place]:
+        return [top for path in paths if (top := open_root(supplies, path, path)) is not None]
+
+    def find_top(self, name: str) -> Module | None:
+        if name in sys.stdlib_module_names:
+            if name in sys.builtin_module_names:
+                return Module(None, [])
+            if _imp.is_frozen(name):
+                return find_in(self.standard, name) or Module(None, [])
+        return find_in(self.everywhere, name)
+
+    def find(self, names: list[str]) -> Module:
+        module = self.find_top(names[0])
+        if module is None:
+            raise self._not_found(f"there is no module {names[0]!r}", self.everywhere)
+        for depth, name in enumerate(names[1:], 1):
+            parent, parent_name = module, ".".join(names[:depth])
+            module = find_in(parent.folders, name)
+            if (
+                module is None
+                and parent.kind == "stdlib"
+                and (alias := _ALIASES.get(f"{parent_name}.{name}"))
+            ):
+                is_built_in = alias in sys.builtin_module_names
+                module = Module(None, []) if is_built_in else find_in(self.standard, alias)
+            if module is None and not parent.folders:
+                where = parent.file.shown if parent.file else "built in"
+                reason = f"{parent_name} ({where}) is a module, not a package, so it has no child {name!r}"
+                raise Refusal("not_a_package", reason)
+            if module is None:
+                raise self._not_found(f"the package {parent_name} has no module {name!r}", parent.folders)
+        return module
+
+    def _not_found(self, what: str, searched: list[Place]) -> Refusal:
+        places = ", ".join(place.shown for place in searched)
+        return Refusal("not_found", "; ".join([what, *self.warnings, f"searched {places}"]))
+
+    def note_shadowing(self, name: str, module: Module) -> None:
+        """Warns if a top-level name is both local and something else."""
+        if module.kind == "local" and module.file is not None:
+            hidden = find_in(self.everywhere[len(self.local) :], name)
+            if hidden is not None and hidden.file is not None:
+                other = "standard" if hidden.kind == "stdlib" else "installed"
+                self.warnings.append(f"{module.file.shown} shadows the {other} module {name}")
+        elif module.kind == "stdlib":
+            try:
+                hidden = find_in(self.local, name)
+            except Refusal:
+                return
+            if hidden is not None and hidden.file is not None:
+                self.warnings.append(f"{hidden.file.shown} is ignored, as {name} is built into Python")
+
+    def project_of(self, module: Module) -> str | None:
+        if module.kind != "local":
+            return None
+        shown = (module.file or module.folders[0]).shown
+        projects = []
+        for top in self.local:
+            folder = top if is_within(shown, top.shown) else None
+            names = shown[len(top.shown) :].split("/")[1:]
+            while folder is not None:
+                if _has_project_file(folder):
+                    projects.append(folder.shown or "/")
+                folder = folder.child(names.pop(0), FOLDER) if names else None
+        return max(projects, key=len, default=None)
