@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "policy/view.h"
 #include "supervisor/service/account.h"
 #include "supervisor/service/request.h"
 
@@ -12,17 +13,11 @@
 /* A short limit for runs was not meant to cover reading a package. */
 #define LEAST_TIMEOUT 30.0
 
-static bool is_within(const char *path, const char *folder)
-{
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
-}
-
 static bool is_granted(const struct tenant *tenant, const char *real)
 {
     char root[PATH_MAX];
     for (size_t i = 0; i < tenant->search_roots.count; i++)
-        if (realpath(tenant->search_roots.items[i], root) != NULL && is_within(real, root))
+        if (realpath(tenant->search_roots.items[i], root) != NULL && view_is_within(real, root))
             return true;
     return false;
 }

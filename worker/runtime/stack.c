@@ -9,10 +9,9 @@
 #define error_code cpython_error_code /* it has an enum of this name too */
 #include <internal/pycore_interpframe.h>
 #undef error_code
-#else
-#include <internal/pycore_frame.h>
 #endif
 #include <fcntl.h>
+#include <internal/pycore_frame.h>
 #include <pthread.h>
 
 #include "worker/runtime/host.h"

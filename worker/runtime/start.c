@@ -114,6 +114,5 @@ bool runtime_after_fork(struct error *error)
     if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
     return streams_after_fork(error) && stack_after_fork(error) &&
-           succeeded(embed_call(STARTUP, "renew", "(yy)", getenv("HOME"), getenv("TMPDIR")), error) &&
-           snapshot_after_fork(error);
+           succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(error);
 }

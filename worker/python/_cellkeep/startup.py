@@ -105,11 +105,8 @@ def paths() -> list[bytes]:
     return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
 
 
-def renew(home: bytes | None, temporary: bytes | None) -> None:
+def renew() -> None:
     """Replaces what the template's forks must not share. `random` and `threading` see to themselves."""
-    for name, value in (b"HOME", home), (b"TMPDIR", temporary):
-        if value is not None and os.environb.get(name) != value:
-            os.environb[name] = value
     modules = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
