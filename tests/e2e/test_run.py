@@ -332,7 +332,12 @@ def test_a_virtualenvs_pth_files_take_effect(server, tmp_path):
     (venv / "extra/by_path.py").write_text("")
     (packages / "a.pth").write_text("../../../extra\nimport sys; sys.modules['by_hook'] = sys\n")
     with Server(tmp_path / "other", "--venv", venv) as other:
-        assert other.open().value("import by_path, by_hook, sys; sys.prefix") == str(venv)
+        code = (
+            "import by_path, by_hook, sys; [sys.prefix, *(path for path in sys.path if '-packages' in path)]"
+        )
+        assert other.open().value(code) == [str(venv), str(packages)]
+    code = "import sys; before = 'by_hook' in sys.modules; import by_hook; before"
+    assert subprocess.check_output([CELLKEEP, "run", "-c", code, "--venv", venv]) == b"False\n"
 
 
 def test_a_wrong_virtualenv_is_named(tmp_path):

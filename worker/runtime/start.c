@@ -41,9 +41,18 @@ static bool initialise(uint32_t hash_seed, struct error *error)
         check_status(PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE), error) &&
         check_status(Py_InitializeFromConfig(&config), error);
     PyConfig_Clear(&config);
-    if (!started)
-        return false;
-    /* Otherwise multiprocessing would start its children with -S, and without the installed packages. */
+    return started;
+}
+
+/*
+ * `site` sets nothing up if it is imported while the flag `no_site` is on. The flag then goes, or
+ * multiprocessing would start its children with -S, and so without the installed packages.
+ */
+static bool import_site_idle(struct error *error)
+{
+    AUTO_DECREF PyObject *site = PyImport_ImportModule("site");
+    if (site == NULL)
+        return embed_fail(error, ERROR_WORKER_FAILED);
     PyObject *flags = PySys_GetObject("flags");
     Py_DECREF(PyStructSequence_GetItem(flags, NO_SITE_FLAG));
     PyStructSequence_SetItem(flags, NO_SITE_FLAG, PyLong_FromLong(0));
@@ -74,7 +83,7 @@ bool runtime_start(const struct runtime_config *config, struct error *error)
         return false;
     /* Start-up makes next to no garbage. */
     PyGC_Disable();
-    bool started = streams_start(error) && run_start(error) &&
+    bool started = import_site_idle(error) && streams_start(error) && run_start(error) &&
                    succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
                    snapshot_prepare(config, error) && preload(&config->preloads, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
