@@ -1,10 +1,11 @@
 #include "supervisor/cli/execute.h"
 
 #include <signal.h>
+#include <sys/ioctl.h>
 
 #include "policy/wire.h"
+#include "supervisor/cli/outlet.h"
 #include "supervisor/cli/print.h"
-#include "supervisor/cli/runner.h"
 #include "supervisor/front/result.h"
 
 const struct command_option option_session = {
@@ -43,10 +44,10 @@ static int exit_status(struct bytes result, int interrupting_signal)
     return exit_code != 0 ? (int)exit_code : STATUS_EXCEPTION;
 }
 
-static bool show_output(struct bytes params, struct error *error)
+static void show_output(void *outlets, struct bytes params)
 {
     bool is_stderr = bytes_is(wire_text(wire_get(params, "stream")), "stderr");
-    return print_bytes(is_stderr ? STDERR_FILENO : STDOUT_FILENO, wire_data(wire_get(params, "data")), error);
+    outlet_write((struct outlet *)outlets + is_stderr, wire_data(wire_get(params, "data")));
 }
 
 static bool print_line(int fd, struct bytes text, struct error *error)
@@ -70,14 +71,53 @@ static bool show_result(struct bytes result, bool is_kept, struct error *error)
     if (ending.size > 0)
         print_note("%.*s", BYTES_FORMAT(buffer_bytes(&ending)));
     if (wire_bool(wire_get(result, "truncated"), false))
-        print_note("the output passed its limit and was truncated; --limit output=8M raises that");
+        print_note(
+            "the output passed its limit and was truncated; --limit output=SIZE sets the limit, up to 8M");
     print_losses(result);
     return shown;
 }
 
+/* Fills `reply` even if its output could not be shown. */
+static bool ask(struct runner *runner, const struct execution *execution, struct bytes session,
+                struct buffer *reply, struct error *error)
+{
+    AUTO_BUFFER struct buffer params = {0};
+    wire_put_map(&params, 2 + execution->field_count);
+    wire_field_value(&params, "session", session);
+    wire_field_bool(&params, "stream", !runner->invocation->json);
+    buffer_append_bytes(&params, buffer_bytes(&execution->fields));
+    if (runner->invocation->json)
+        return runner_ask(runner, execution->method, &params, reply, error);
+
+    struct outlet outlets[] = {{.runner = runner, .fd = STDOUT_FILENO},
+                               {.runner = runner, .fd = STDERR_FILENO}};
+    runner->show_output = show_output;
+    runner->output_context = outlets;
+    bool succeeded = runner_ask(runner, execution->method, &params, reply, error);
+    runner->show_output = NULL;
+    runner->output_context = NULL;
+    struct error later;
+    for (size_t i = 0; i < COUNT_OF(outlets); i++) {
+        struct bytes whole = wire_text(wire_get(buffer_bytes(reply), i == 0 ? "stdout" : "stderr"));
+        succeeded &= outlet_finish(&outlets[i], whole, succeeded ? error : &later);
+    }
+    return succeeded;
+}
+
+static const char *warning_about_stdin(const struct execution *execution)
+{
+    int unread = 0;
+    if (execution->stdin_fate == STDIN_CUT_SHORT ||
+        (execution->stdin_fate == STDIN_PASSED_OVER && ioctl(STDIN_FILENO, FIONREAD, &unread) == 0 &&
+         unread > 0))
+        return "standard input was silent and still open, so the code saw it end early; --stdin waits for "
+               "its end";
+    return NULL;
+}
+
 static bool execute(struct runner *runner, void *context, struct error *error)
 {
-    struct execution *execution = context;
+    const struct execution *execution = context;
     struct invocation *invocation = runner->invocation;
     const char *name = invocation_value(invocation, &option_session);
     AUTO_BUFFER struct buffer params = {0};
@@ -89,30 +129,20 @@ static bool execute(struct runner *runner, void *context, struct error *error)
         return false;
 
     AUTO_BUFFER struct buffer reply = {0};
-    buffer_clear(&params);
-    wire_put_map(&params, 2 + execution->field_count);
-    wire_field_value(&params, "session", wire_get(buffer_bytes(&opened), "session"));
-    wire_field_bool(&params, "stream", !invocation->json);
-    buffer_append_bytes(&params, buffer_bytes(&execution->fields));
-    runner->show_output = show_output;
-    if (!runner_ask(runner, execution->method, &params, &reply, error)) {
+    bool succeeded = ask(runner, execution, wire_get(buffer_bytes(&opened), "session"), &reply, error);
+    if (reply.size == 0) {
         print_losses(buffer_bytes(&opened));
         return false;
     }
-
     AUTO_BUFFER struct buffer merged = {0};
-    result_merge_losses(&merged, buffer_bytes(&reply), buffer_bytes(&opened), execution->warning);
+    result_merge_losses(&merged, buffer_bytes(&reply), buffer_bytes(&opened), warning_about_stdin(execution));
     if (merged.failed)
         return error_no_memory(error);
     struct bytes result = buffer_bytes(&merged);
     invocation->status = exit_status(result, runner->signal);
     if (invocation->json)
         return print_json(invocation, result, error);
-    if (!show_result(result, name != NULL, error))
-        return false;
-    if (runner->output_failed)
-        *error = runner->output_failure;
-    return !runner->output_failed;
+    return show_result(result, name != NULL, error) && succeeded;
 }
 
 bool execution_run(struct execution *execution, struct invocation *invocation, struct error *error)

@@ -8,7 +8,11 @@ struct execution {
     const char *method;
     struct buffer fields; /* the params but `session` and `stream`, with no head */
     size_t field_count;
-    const char *warning; /* of the command's own, or NULL */
+    enum {
+        STDIN_SETTLED,
+        STDIN_PASSED_OVER, /* it was silent, and the code does not seem to read it */
+        STDIN_CUT_SHORT
+    } stdin_fate;
 };
 
 extern const struct command_option option_session;

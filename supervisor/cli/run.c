@@ -41,9 +41,8 @@ static bool add_stdin(struct execution *execution, const struct invocation *invo
     bool ended;
     if (!input_read_all(STDIN_FILENO, "-", &data, first_wait, later_wait, &ended, error))
         return false;
-    if (!ended && (is_wanted || data.size > 0))
-        execution->warning = "standard input was silent and still open, so the code saw it end early; "
-                             "--stdin waits for its end";
+    if (!ended)
+        execution->stdin_fate = is_wanted || data.size > 0 ? STDIN_CUT_SHORT : STDIN_PASSED_OVER;
     if (data.size > 0)
         wire_put_bin(execution_field(execution, "stdin"), buffer_bytes(&data));
     return true;

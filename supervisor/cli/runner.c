@@ -102,8 +102,8 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
 static bool on_output(void *context, struct bytes params)
 {
     struct runner *runner = context;
-    if (runner->show_output != NULL && !runner->output_failed)
-        runner->output_failed = !runner->show_output(params, &runner->output_failure);
+    if (runner->show_output != NULL)
+        runner->show_output(runner->output_context, params);
     return true;
 }
 
@@ -121,10 +121,6 @@ bool runner_ask(struct runner *runner, const char *method, const struct buffer *
                                       bytes_of_string(method), buffer_bytes(params), &events, runner, error);
     if (runner->request == NULL)
         return false;
-    while (runner->request != NULL && !runner->output_failed)
-        turn(runner);
-    if (runner->request != NULL)
-        request_cancel(runner->request);
     while (runner->request != NULL)
         turn(runner);
     if (!runner->succeeded && error->code == ERROR_CANCELLED && runner->signal != 0)

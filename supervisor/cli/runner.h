@@ -11,13 +11,12 @@ struct runner {
     struct service *service;
     /* The first of SIGINT, SIGTERM and SIGHUP to arrive, or 0. It cancels what is being asked. */
     int signal;
-    /* If set, takes the `output` of what is being asked. A failure cancels that, and is kept here. */
-    bool (*show_output)(struct bytes params, struct error *error);
-    bool output_failed;
-    struct error output_failure;
+    struct request *request; /* that is being asked, or NULL */
+    /* If set, takes its `output`. */
+    void (*show_output)(void *context, struct bytes params);
+    void *output_context;
     /* The rest is runner.c's. */
     struct event *signal_events[3];
-    struct request *request;
     struct buffer *result;
     struct error *error;
     bool succeeded, stopping, stopped;
