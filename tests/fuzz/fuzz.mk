@@ -1,0 +1,38 @@
+# Each tests/fuzz/fuzz_NAME.c is a libFuzzer target, built with clang under ASan and UBSan.
+#
+# make fuzz          runs each for FUZZ_SECONDS
+# make fuzz-NAME     runs one; what it finds goes to $(BUILD)/fuzz/found
+# make fuzz-replay   runs each once over tests/fuzz/corpus
+
+FUZZ_SECONDS ?= 600
+FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ := $(BUILD)/fuzz
+# The warnings are chosen for gcc, and the ordinary build enforces them.
+FUZZ_MAKE = $(MAKE) -s BUILD=$(FUZZ) CC=clang HARDENING=-fPIE WARNINGS=-w \
+	CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+FUZZ_RUN = UBSAN_OPTIONS=print_stacktrace=1 $(FUZZ)/fuzz_$1 -timeout=30 -artifact_prefix=$(FUZZ)/found/$1- $(FUZZ_FLAGS)
+
+.PHONY: fuzz fuzz-replay $(FUZZ_NAMES:%=fuzz-%)
+
+fuzz:
+	@status=0; for name in $(FUZZ_NAMES); do $(MAKE) fuzz-$$name || status=1; done; exit $$status
+
+$(FUZZ_NAMES:%=fuzz-%): fuzz-%:
+	@$(FUZZ_MAKE) $(FUZZ)/fuzz_$*
+	@mkdir -p $(FUZZ)/found $(FUZZ)/corpus/$*
+	$(call FUZZ_RUN,$*) -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -print_final_stats=1 \
+		$(FUZZ)/corpus/$* tests/fuzz/corpus/$*
+
+fuzz-replay:
+	@$(FUZZ_MAKE) $(FUZZ_NAMES:%=$(FUZZ)/fuzz_%)
+	@mkdir -p $(FUZZ)/found
+	@for name in $(FUZZ_NAMES); do \
+		$(call FUZZ_RUN,$$name) tests/fuzz/corpus/$$name/* >$(FUZZ)/replay.log 2>&1 || { cat $(FUZZ)/replay.log; exit 1; }; \
+		echo "$$name: $$(grep -c '^Executed' $(FUZZ)/replay.log) inputs replayed"; \
+	done
+
+# The rig comes before the supervisor, so that its sandbox is linked in place of the real one.
+$(BUILD)/librig.a: $(BUILD)/obj/tests/fuzz/rig.o $(BUILD)/obj/tests/fuzz/scripted_sandbox.o
+
+$(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/librig.a $(BUILD)/libsupervisor.a $(BUILD)/libpolicy.a
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(SUPERVISOR_LIBS)

@@ -1,0 +1,221 @@
+#include "tests/fuzz/scripted_sandbox.h"
+
+#include <sys/socket.h>
+
+#include "supervisor/monitor/link.h"
+#include "supervisor/sandbox/sandbox.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    CHANNEL,
+    OUT,
+    ERR,
+    STREAM_COUNT,
+    SILENCE_MICROSECONDS = 2000
+};
+
+struct host {
+    struct event_base *loop;
+};
+
+struct pool {
+    struct host *host;
+};
+
+struct sandbox {
+    const struct sandbox_events *events;
+    void *context;
+    int ends[STREAM_COUNT][2]; /* the supervisor's, then the worker's */
+    struct link link;
+    struct event *timer, *readable;
+    bool ready;
+};
+
+static struct bytes script;
+
+void scripted_sandbox_load(struct bytes new_script)
+{
+    script = new_script;
+}
+
+/* What the socket will not take is lost, which is one more way to misbehave. */
+static void send_bytes(struct sandbox *sandbox, int stream, struct bytes data)
+{
+    send(sandbox->ends[stream][1], data.data, data.size, MSG_NOSIGNAL);
+}
+
+static void send_frame(struct sandbox *sandbox, enum frame_kind kind, struct bytes payload)
+{
+    uint8_t header[FRAME_HEADER_SIZE];
+    frame_write_header(header, kind, payload.size);
+    send_bytes(sandbox, CHANNEL, bytes_of(header, sizeof header));
+    send_bytes(sandbox, CHANNEL, payload);
+}
+
+/* One map has enough for every operation. */
+static void answer_honestly(struct sandbox *sandbox, struct bytes request)
+{
+    AUTO_BUFFER struct buffer reply = {0};
+    wire_put_map(&reply, 5);
+    wire_field_string(&reply, "status", "ok");
+    wire_field_string(&reply, "repr", "1");
+    wire_field_int(&reply, "size", 4);
+    wire_field_bin(&reply, "data", bytes_of_string("text"));
+    wire_field_int(&reply, "hash_seed", 1);
+    if (!bytes_is(wire_text(wire_get(request, "op")), "save"))
+        send_frame(sandbox, FRAME_REPLY, buffer_bytes(&reply));
+    if (wire_is_given(wire_get(request, "save"))) {
+        send_frame(sandbox, FRAME_DATA, bytes_of_string("a chunk"));
+        send_frame(sandbox, FRAME_REPLY, buffer_bytes(&reply));
+    }
+}
+
+static void end_after_silence(struct sandbox *sandbox)
+{
+    evtimer_add(sandbox->timer, &(struct timeval){.tv_usec = SILENCE_MICROSECONDS});
+}
+
+static void answer(struct sandbox *sandbox, struct bytes request)
+{
+    if (script.size == 0) {
+        answer_honestly(sandbox, request);
+        return;
+    }
+    for (struct bytes part; (part = fuzz_take_part(&script, SCRIPT_MARK)).size > 0;) {
+        uint8_t kind = part.data[0];
+        bytes_skip(&part, 1);
+        if (kind == 'h')
+            answer_honestly(sandbox, request);
+        else if (kind == 'r' || kind == 'o' || kind == 'e')
+            send_bytes(sandbox, kind == 'r' ? CHANNEL : kind == 'o' ? OUT : ERR, part);
+        else
+            send_frame(sandbox, kind, part);
+    }
+    end_after_silence(sandbox);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct sandbox *sandbox = context;
+    struct error error;
+    struct frame frame;
+    bool closed;
+    REQUIRE(link_fill(&sandbox->link, &closed, &error));
+    const unsigned allowed = LINK_ALLOW(FRAME_REQUEST) | LINK_ALLOW(FRAME_DATA) | LINK_ALLOW(FRAME_END) |
+                             LINK_ALLOW(FRAME_HOST_REPLY);
+    for (enum wire_progress progress;
+         (progress = link_next(&sandbox->link, allowed, &frame, &error)) != WIRE_PARTIAL;) {
+        REQUIRE(progress == WIRE_COMPLETE);
+        struct bytes op = wire_text(wire_get(frame.kind == FRAME_REQUEST ? frame.payload : BYTES_NONE, "op"));
+        bool end_follows = bytes_is(op, "restore") || bytes_is(op, "inspect");
+        if (frame.kind != FRAME_DATA && !end_follows)
+            answer(sandbox, frame.kind == FRAME_REQUEST ? frame.payload : BYTES_NONE);
+    }
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct sandbox *sandbox = context;
+    if (sandbox->ready) {
+        event_del(sandbox->readable);
+        sandbox->events->ended(sandbox->context,
+                               &(struct sandbox_end){.cause = SANDBOX_SIGNALLED, .number = SIGSEGV});
+        return;
+    }
+    sandbox->ready = true;
+    sandbox->events->ready(
+        sandbox->context,
+        (struct sandbox_streams){sandbox->ends[CHANNEL][0], sandbox->ends[OUT][0], sandbox->ends[ERR][0]});
+}
+
+struct host *host_open(struct event_base *loop, const struct config *config, struct error *error)
+{
+    (void)config, (void)error;
+    struct host *host = malloc(sizeof *host);
+    REQUIRE(host != NULL);
+    host->loop = loop;
+    return host;
+}
+
+void host_close(struct host *host)
+{
+    free(host);
+}
+
+struct pool *pool_create(struct host *host, const struct profile *profile, uint32_t hash_seed,
+                         struct error *error)
+{
+    (void)profile, (void)hash_seed, (void)error;
+    struct pool *pool = malloc(sizeof *pool);
+    REQUIRE(pool != NULL);
+    pool->host = host;
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    free(pool);
+}
+
+struct sandbox *sandbox_start(struct pool *pool, const struct sandbox_spec *spec,
+                              const struct sandbox_events *events, void *context, struct error *error)
+{
+    (void)spec;
+    struct sandbox *sandbox = malloc(sizeof *sandbox);
+    REQUIRE(sandbox != NULL);
+    *sandbox = (struct sandbox){.events = events, .context = context};
+    for (int i = 0; i < STREAM_COUNT; i++)
+        REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sandbox->ends[i]) == 0);
+    REQUIRE(link_init(&sandbox->link, error));
+    sandbox->link.fd = sandbox->ends[CHANNEL][1];
+    sandbox->timer = evtimer_new(pool->host->loop, on_timer, sandbox);
+    sandbox->readable =
+        event_new(pool->host->loop, sandbox->link.fd, EV_READ | EV_PERSIST, on_readable, sandbox);
+    REQUIRE(event_add(sandbox->readable, NULL) == 0);
+    event_active(sandbox->timer, EV_TIMEOUT, 0);
+    return sandbox;
+}
+
+bool sandbox_freeze(struct sandbox *sandbox)
+{
+    evtimer_del(sandbox->timer);
+    return true;
+}
+
+void sandbox_thaw(struct sandbox *sandbox)
+{
+    (void)sandbox;
+}
+
+void sandbox_interrupt(struct sandbox *sandbox)
+{
+    answer(sandbox, BYTES_NONE);
+    end_after_silence(sandbox);
+}
+
+struct sandbox_usage sandbox_usage(struct sandbox *sandbox)
+{
+    (void)sandbox;
+    return (struct sandbox_usage){.memory = MIB};
+}
+
+void sandbox_describe(const struct sandbox *sandbox, struct buffer *out)
+{
+    (void)sandbox;
+    wire_field_string(out, "python", "scripted");
+    wire_field_value(out, "isolation", BYTES_NONE);
+}
+
+void sandbox_free(struct sandbox *sandbox)
+{
+    event_free(sandbox->timer);
+    event_free(sandbox->readable);
+    link_free(&sandbox->link);
+    for (int i = 0; i < STREAM_COUNT; i++) {
+        close_fd(&sandbox->ends[i][0]);
+        close_fd(&sandbox->ends[i][1]);
+    }
+    free(sandbox);
+}
