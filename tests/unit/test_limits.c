@@ -46,7 +46,7 @@ START_TEST(packing_keeps_every_limit)
     struct error error;
     limits_pack(&out, &chosen);
     assert_succeeds(limits_unpack(&copy, buffer_bytes(&out), &error));
-    ck_assert_mem_eq(&copy, &chosen, sizeof copy);
+    ck_assert(bytes_equal(bytes_of(&copy, sizeof copy), bytes_of(&chosen, sizeof chosen)));
 }
 
 START_TEST(a_map_sets_only_what_it_names)
