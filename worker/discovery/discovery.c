@@ -1,6 +1,9 @@
 #include "worker/discovery/discovery.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
+
+#define LARGEST_QUICK_READ (128 * KIB)
 
 static bool is_word_byte(char byte)
 {
@@ -34,13 +37,8 @@ static int has_word(const char *at, const char *end, PyObject *names)
     return 0;
 }
 
-PyObject *discovery_may_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *may_import(const char *source, size_t size, PyObject *names)
 {
-    const char *source;
-    Py_ssize_t size;
-    PyObject *names;
-    if (!PyArg_ParseTuple(arguments, "y#O!", &source, &size, &PySet_Type, &names))
-        return NULL;
     const char *end = source + size;
     int found = 0;
     for (const char *at = source; found == 0 && (at = memmem(at, (size_t)(end - at), "import", 6)) != NULL;) {
@@ -52,6 +50,30 @@ PyObject *discovery_may_import(PyObject *Py_UNUSED(module), PyObject *arguments)
         found = has_word(line, at, names);
     }
     return found >= 0 ? PyBool_FromLong(found) : NULL;
+}
+
+PyObject *discovery_may_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *source;
+    Py_ssize_t size;
+    PyObject *names;
+    if (!PyArg_ParseTuple(arguments, "y#O!", &source, &size, &PySet_Type, &names))
+        return NULL;
+    return may_import(source, (size_t)size, names);
+}
+
+PyObject *discovery_file_may_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    static char source[LARGEST_QUICK_READ];
+    AUTO_DECREF PyObject *path = NULL;
+    PyObject *names;
+    if (!PyArg_ParseTuple(arguments, "O&O!", PyUnicode_FSConverter, &path, &PySet_Type, &names))
+        return NULL;
+    AUTO_CLOSE int file = open(PyBytes_AS_STRING(path), O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
+    ssize_t size = file >= 0 ? read(file, source, sizeof source) : -1;
+    if (size < 0 || (size_t)size == sizeof source)
+        Py_RETURN_TRUE;
+    return may_import(source, (size_t)size, names);
 }
 
 PyObject *discovery_digest(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -5,6 +5,7 @@
 #include "worker/embed.h"
 
 PyObject *discovery_may_import(PyObject *module, PyObject *arguments);
+PyObject *discovery_file_may_import(PyObject *module, PyObject *arguments);
 PyObject *discovery_digest(PyObject *module, PyObject *arguments);
 
 #endif

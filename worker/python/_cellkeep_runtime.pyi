@@ -23,5 +23,8 @@ def receive_data() -> Any:
 def may_import(source: bytes, names: set[str], /) -> bool:
     """Whether one of the names shares a line with the word `import`. If not, there is no need to parse."""
 
+def file_may_import(path: str, names: set[str], /) -> bool:
+    """As may_import, in half the time that reading the file in Python takes. True if it cannot tell."""
+
 def digest(data: bytes, seed: int, /) -> int:
     """XXH3, in 64 bits."""

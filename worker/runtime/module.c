@@ -68,6 +68,7 @@ PyObject *module_create(void)
         {"send_data", send_data, METH_O, NULL},
         {"receive_data", receive_data, METH_NOARGS, NULL},
         {"may_import", discovery_may_import, METH_VARARGS, NULL},
+        {"file_may_import", discovery_file_may_import, METH_VARARGS, NULL},
         {"digest", discovery_digest, METH_VARARGS, NULL},
         {0},
     };

@@ -108,7 +108,9 @@ static bool enter_file(PyObject *filename)
 
 static void end_script(struct result *result)
 {
-    AUTO_DECREF PyObject *done = embed_call_shielded("_cellkeep.script", "finish", "()");
+    AUTO_DECREF PyObject *finisher = embed_call_shielded("_cellkeep.script", "finisher", "()");
+    if (finisher != NULL)
+        Py_XDECREF(PyObject_CallNoArgs(finisher));
     PyErr_Clear();
     result->has_exit_code = true;
     result->exit_code &= 0xff;

@@ -9,7 +9,7 @@ from typing import Any
 
 from _cellkeep import shield
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _loop: asyncio.AbstractEventLoop | None = None
 

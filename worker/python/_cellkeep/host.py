@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _functions: "dict[str, HostFunction]" = {}
 _error_classes: dict[str, type[HostError]] = {}
@@ -23,7 +23,7 @@ def _error_class(name: str) -> type[HostError]:
         "__str__": Exception.__str__,
         "__reduce__": _reduce_error,
     }
-    standard = vars(builtins).get(name)
+    standard: Any = vars(builtins).get(name)
     is_standard = (
         isinstance(standard, type) and issubclass(standard, Exception) and standard.__module__ == "builtins"
     )

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # The lines of code in .pth files that have yet to run, each with its folder.
 site_hooks: list[tuple[str, str]] = []

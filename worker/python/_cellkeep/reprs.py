@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-_BRACKETS = {
+_BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),
     tuple: ("(", ")"),
     dict: ("{", "}"),

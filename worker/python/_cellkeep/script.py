@@ -5,6 +5,14 @@ import gc
 import io
 import sys
 
+from _cellkeep import shield
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+shield.protect(globals())
+
 # The flags by which these modules refuse new work once their exit hooks have run.
 _SHUTDOWN_FLAGS = {"concurrent.futures.thread": "_shutdown", "concurrent.futures.process": "_global_shutdown"}
 
@@ -35,9 +43,14 @@ def _flush_files() -> None:
                 continue
 
 
-def finish() -> None:
+def _finish() -> None:
     try:
         _join_threads()
     finally:
         atexit._run_exitfuncs()
         _flush_files()
+
+
+def finisher() -> "Callable[[], None]":
+    """What it returns runs the session's code, so with no shield."""
+    return _finish

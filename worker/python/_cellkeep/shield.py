@@ -8,15 +8,21 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-ORIGINAL_BUILTINS = dict(vars(builtins))
-# The functions below look builtins up here, where the session does not reach.
-__builtins__ = ORIGINAL_BUILTINS
+_original_builtins = dict(vars(builtins))
 compile_tree = compile
 
 standard_path = list(sys.path)
 _live_builtins = vars(builtins)
 _MISSING = object()
 _loaded: "dict[str, ModuleType]" = {}
+
+
+def protect(namespace: dict[str, object]) -> None:
+    """Has the functions that a module defines from here on find builtins where the session does not reach."""
+    namespace["__builtins__"] = _original_builtins
+
+
+protect(globals())
 
 
 def _is_impostor(name: str, module: object) -> bool:
@@ -48,11 +54,10 @@ class StandardImports:
 
 def call(module: str, function: str, arguments: "tuple[Any, ...]") -> object:
     patched = {}
-    if not ORIGINAL_BUILTINS.items() <= _live_builtins.items():
-        for name, original in ORIGINAL_BUILTINS.items():
-            if (current := _live_builtins.get(name, _MISSING)) is not original:
-                patched[name] = current
-                _live_builtins[name] = original
+    for name, original in _original_builtins.items():
+        if (current := _live_builtins.get(name, _MISSING)) is not original:
+            patched[name] = current
+            _live_builtins[name] = original
     try:
         if module not in _loaded:
             with StandardImports():

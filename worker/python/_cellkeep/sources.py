@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _linecaches: "list[ModuleType]" = []
 _published_from: object = None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from typing import Any
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 
 def caller() -> "Callable[..., object]":

@@ -2,11 +2,11 @@
 
 import os
 
-from _cellkeep_runtime import may_import
+from _cellkeep_runtime import file_may_import, may_import
 
 from _cellkeep import Refusal
 from _cellkeep.discovery.finder import Finder, Module, find_in, module_name
-from _cellkeep.discovery.places import FILE, FOLDER, LINK, Place, is_within
+from _cellkeep.discovery.places import FILE, FOLDER, LINK, Place, Root, is_within
 
 _UNWANTED_NAMES = {"__pycache__", "__pypackages__", "CVS", "_darcs"}
 # A folder that holds one of these is a virtualenv, a conda environment or a cache.
@@ -226,7 +226,10 @@ class Gatherer:
             name, place = self.unread.pop()
             if name not in candidates:
                 candidates[name] = local - {name}
-            for imported in sorted(self._imports_of(place, candidates[name])) if candidates[name] else ():
+            is_on_disk = type(place.root) is Root
+            if not candidates[name] or (is_on_disk and not file_may_import(place.path, candidates[name])):
+                continue
+            for imported in sorted(self._imports_of(place, candidates[name])):
                 candidates[name].remove(imported)
                 if self.add_module(imported):
                     self.units[name].imports.add(imported)
