@@ -1,0 +1,89 @@
+"""Rules for the types, and keepers for the process state, that the snapshot's general means do not cover.
+
+A file here is imported only once a table below says that it is needed. An operator's modules of rules are
+imported when the template starts, use the same functions, and take precedence.
+
+Rules
+    @rule("socket.socket", subclasses=True)
+    def save_socket(value): raise CannotSave("a socket belongs to the process that opened it")
+
+A class is named by its `__module__` and `__qualname__`, so no library is imported for its rule. The first
+class in a value's MRO that has a rule decides. The rule returns a Recipe:
+
+    Recipe(make, *arguments)      make(*arguments) gives the new value
+        .then(fill, *arguments)   fill(value, *arguments), whose arguments may lead back to the value
+        .contents(source)         streams a buffer into the value's own, with no copy on either side
+        .fields_of(original)      gives it the original's attributes and slots
+        .at_end(fill, *arguments) as `then`, once every variable is whole
+
+Functions and arguments are saved like any other values, so they share identity with the session. A function
+of a rules file is saved by its name, which is therefore part of the format. A dict among the arguments
+gives paths such as `job.lock` in `lost`. An argument that was lost arrives as a placeholder, of the type
+Lost.
+
+An object that a library owns is saved by name, and its rule is not asked unless it says `owned=True`. Then
+`existing(value).then(fill, ...)` fills that object in place; so does any `make` that returns an existing
+object.
+
+A rule or a step that raises costs only its value. CannotSave gives the reason in your words. `report_lost`
+names a part of a value that is otherwise kept. `reduced(value)` is the recipe that pickle's protocol gives,
+and `by_fields` overrides that protocol. A rule must leave the value as it was. The session's files are
+saved before any rule runs, and restored before any step does.
+
+Keepers
+    @keeper("working directory", "os", BEFORE_IMPORTS)
+    def keep_directory(os): return (os.chdir, os.getcwd())
+
+Every save calls each keeper whose module is imported, before it does anything else, so a keeper must be
+cheap. It returns None if there is nothing to keep, or (apply, *arguments), which a restore calls. Lower
+orders are applied first. A keeper may call `report_lost`. `never_patches` stops what a keeper keeps, or
+what must not be kept, from being saved as a patch to its module.
+
+Start each file with `__builtins__ = shield.ORIGINAL_BUILTINS`, and import little: the first save waits for
+it.
+"""
+
+from _cellkeep_snapshot import CannotSave, Lost
+
+from _cellkeep.snapshot.reduce import reduced
+from _cellkeep.snapshot.table import (
+    AFTER_VARIABLES,
+    BEFORE_IMPORTS,
+    BEFORE_VARIABLES,
+    Recipe,
+    by_fields,
+    existing,
+    keeper,
+    never_patches,
+    preview,
+    report_lost,
+    rule,
+)
+
+__all__ = [
+    "AFTER_VARIABLES",
+    "BEFORE_IMPORTS",
+    "BEFORE_VARIABLES",
+    "CannotSave",
+    "Lost",
+    "Recipe",
+    "by_fields",
+    "existing",
+    "keeper",
+    "never_patches",
+    "preview",
+    "reduced",
+    "report_lost",
+    "rule",
+]
+
+# From a top-level module to the files here that have rules for its classes: read when one of those is met.
+RULE_SOURCES: dict[str, tuple[str, ...]] = {
+    "_struct": ("values",),
+    "collections": ("values",),
+}
+
+# From a module to the files here that have keepers or `never_patches` for it: read once it is imported.
+KEEPER_SOURCES: dict[str, tuple[str, ...]] = {
+    "os": ("process",),
+}

@@ -1,0 +1,143 @@
+"""Finds the rule for a class and runs the keepers, reading each file of rules when it is first needed."""
+
+import sys
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import Refusal, shield
+from _cellkeep.rules import KEEPER_SOURCES, RULE_SOURCES
+from _cellkeep.snapshot import modules, patches, reduce, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _cellkeep.snapshot.table import Call, Capture, Rule
+
+__builtins__ = shield.ORIGINAL_BUILTINS
+
+# The interpreter's own types.
+_CORE_SOURCES = {
+    "builtins": ("errors", "views"),
+    "_abc": ("classes",),
+    "typing": ("generics",),
+    "weakref": ("views",),
+}
+
+_modules = sys.modules
+_read: set[str] = set()
+_operators_rules: "dict[str, tuple[Rule | None, bool, bool]]" = {}
+_operators_keepers: "dict[str, tuple[str, int, Capture]]" = {}
+_choices: "dict[int, tuple[Rule | None, bool]]" = {}
+_active: "list[tuple[int, str, Capture, object]]" = []
+_generation = -1
+
+
+def _read_sources(package: str, names: tuple[str, ...]) -> None:
+    for name in names:
+        if (source := f"_cellkeep.{package}.{name}") not in _read:
+            native.lookup(source)
+            _read.add(source)
+
+
+def add_rules(name: str) -> None:
+    rules, keepers = table.rules.copy(), table.keepers.copy()
+    try:
+        __import__(name)
+    except (Exception, SystemExit) as failure:
+        raise Refusal(
+            "usage", f"cannot import the rules in {name}: {type(failure).__name__}: {failure}"
+        ) from None
+    _operators_rules.update(table.rules.items() - rules.items())
+    _operators_keepers.update(table.keepers.items() - keepers.items())
+
+
+def warm() -> None:
+    """Reads, in a template, what each of its workers would."""
+    for sources in RULE_SOURCES, KEEPER_SOURCES:
+        for module, names in sources.items():
+            if module in _modules:
+                _read_sources("rules", names)
+    _read_sources("snapshot", _CORE_SOURCES["builtins"])
+    modules.packages()
+
+
+def _find_rule(cls: type) -> "tuple[Rule | None, bool] | None":
+    for ancestor in cls.__mro__:
+        if reduce.is_sessions(ancestor):
+            continue
+        name = table.name_of(ancestor)
+        package = name.partition(".")[0]
+        if ancestor is not object:
+            _read_sources("snapshot", _CORE_SOURCES.get(package, ()))
+            _read_sources("rules", RULE_SOURCES.get(package, ()))
+        found = _operators_rules.get(name) or table.rules.get(name)
+        if found is not None and (ancestor is cls or found[1]):
+            return found[0], found[2]
+    return None
+
+
+def choose(cls: type, fields_suffice: bool) -> "tuple[Rule | None, bool]":
+    """The rule, or None for the real fields, and whether it also takes the objects that libraries own."""
+    choice = _choices.get(id(cls))
+    if choice is None:
+        choice = _find_rule(cls)
+        if choice is None or (choice[0] is None and not fields_suffice):
+            choice = reduce.fallback(cls, fields_suffice), False
+        # A library's class lives for good, so its address stays its own.
+        if native.library_path(cls) is not None:
+            _choices[id(cls)] = choice
+    return choice
+
+
+def preview(value: object) -> str | None:
+    for cls in type(value).__mro__:
+        if reduce.is_sessions(cls):
+            break
+        if (show := table.previews.get(table.name_of(cls))) is not None:
+            return show(value)
+    return None
+
+
+def _library(name: str) -> object:
+    module = _modules.get(name)
+    return module if module is not None and native.library_path(module) is not None else None
+
+
+def _review() -> None:
+    """Catches up with the imports and patches since the last save."""
+    for module, names in KEEPER_SOURCES.items():
+        if _library(module) is not None:
+            _read_sources("rules", names)
+    _active[:] = sorted(
+        (order, name, keep, imported)
+        for name, (module, order, keep) in (table.keepers | _operators_keepers).items()
+        if (imported := _library(module)) is not None
+    )
+    patches.review()
+    modules.review()
+
+
+def fill_extras(saved: dict[str, object]) -> None:
+    native.extras.update(saved)
+
+
+def capture(
+    generation: int,
+) -> "tuple[list[tuple[str, str]], list[tuple[str, Call]], list[tuple[str, Call]]]":
+    """The packages' versions, and the actions that go before and after the variables."""
+    global _generation
+    if generation != _generation:
+        _review()
+        _generation = generation
+    early: list[tuple[str, Call]] = []
+    late: list[tuple[str, Call]] = [("the worker's own state", (fill_extras, native.extras.copy()))]
+    late += patches.capture()
+    for order, name, keep, module in _active:
+        try:
+            call = keep(module)
+        except Exception as failure:
+            reason = str(failure) if type(failure) is native.CannotSave else f"saving it raised {failure!r}"
+            table.report_lost(name, "process state", reason)
+        else:
+            if call is not None:
+                (early if order < 0 else late).append((name, call))
+    return modules.packages(), early, late

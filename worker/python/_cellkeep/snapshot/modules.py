@@ -1,0 +1,167 @@
+"""Which libraries are imported, where imports look, and the packages' versions."""
+
+import os
+import sys
+
+import _cellkeep_snapshot as native
+from _cellkeep_runtime import folders
+
+from _cellkeep import shield, startup
+from _cellkeep.snapshot.table import BEFORE_IMPORTS, IMPORTS, keeper, never_patches
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _cellkeep.snapshot.table import Call
+
+__builtins__ = shield.ORIGINAL_BUILTINS
+
+_LONGEST_VERSION = 100
+
+_modules = sys.modules
+_listdir = os.listdir
+_imported = ""
+_module_count = 0
+_versions: dict[str, str] = {}
+_packages: list[tuple[str, str]] = []
+_installed: dict[str, str] = {}
+_submodules: dict[str, str] = {}
+_failures: list[str] = []
+
+never_patches("sys", "path")
+
+
+def _is_library(name: str) -> bool:
+    return native.library_path(_modules.get(name)) is not None and not name.startswith("_cellkeep")
+
+
+def review() -> None:
+    global _imported
+    _imported = " ".join(filter(_is_library, native.imported()))
+
+
+def _installed_version(package: str) -> str:
+    if not _installed:
+        _installed[""] = ""
+        for folder in startup.installed_path:
+            for entry in _listdir(folder) if os.path.isdir(folder) else ():
+                if entry.endswith(".dist-info"):
+                    name, _, version = entry.removesuffix(".dist-info").partition("-")
+                    _installed.setdefault(name.lower(), version)
+    return _installed.get(package.lower(), "")
+
+
+def _version(package: str) -> str:
+    namespace = getattr(_modules[package], "__dict__", {})
+    version = namespace.get("__version__")
+    if type(version) is not str:
+        version = _installed_version(package)
+    return version[:_LONGEST_VERSION] if version.isprintable() else ""
+
+
+def packages() -> list[tuple[str, str]]:
+    """The imported packages that are not Python's own, and have a version."""
+    global _module_count
+    if _module_count != len(_modules):
+        _module_count = len(_modules)
+        _submodules.clear()
+        for name in _modules.keys() - sys.stdlib_module_names - _versions.keys():
+            if type(name) is str and name.isidentifier() and name[0] != "_":
+                _versions[name] = _version(name) if _is_library(name) else ""
+        _packages[:] = sorted(package for package in _versions.items() if package[1])
+    return _packages
+
+
+def restore_warnings(saved: list[tuple[str, str]]) -> list[bytes]:
+    now = dict(packages())
+    differences = [
+        f"the snapshot was made with {name} {version}, and is restored with {name} {now[name]}"
+        for name, version in saved
+        if now.get(name, version) != version
+    ]
+    return [warning.encode(errors="replace") for warning in differences + _failures]
+
+
+def _is_sessions_entry(entry: object) -> bool:
+    return not isinstance(entry, str) or (
+        entry not in startup.installed_path and (entry[:1] != "/" or entry.startswith(folders()))
+    )
+
+
+def _operators_path() -> list[str]:
+    return ["", *shield.standard_path, *startup.installed_path]
+
+
+_usual_path = _operators_path()
+
+
+@keeper("sys.path", "sys", BEFORE_IMPORTS)
+def keep_path(_: object) -> "Call | None":
+    return None if sys.path == _usual_path else (set_path, list(sys.path), _usual_path.copy(), folders())
+
+
+def set_path(saved: list[str], usual: list[str], old_folders: tuple[str, ...]) -> None:
+    """The operator's entries are those of now, and stand where the first of the old ones stood."""
+    arrived = [entry for entry in _usual_path if entry not in usual]
+    path = []
+    for entry in saved:
+        if entry in usual and entry:
+            path += [entry, *arrived] if entry in _usual_path else arrived
+            arrived = []
+            continue
+        for old, new in zip(old_folders, folders(), strict=True):
+            if isinstance(entry, str) and f"{entry}/".startswith(f"{old}/"):
+                entry = new + entry[len(old) :]
+                break
+        path.append(entry)
+    sys.path[:] = path + arrived
+
+
+@keeper("imports", "sys", IMPORTS)
+def keep_imports(_: object) -> "Call | None":
+    return (import_again, _imported) if _imported else None
+
+
+def import_again(names: str) -> None:
+    """The session's folders are searched last, as a file that it wrote since may have a library's name."""
+    path = sys.path.copy()
+    sys.path.sort(key=_is_sessions_entry)
+    try:
+        for name in names.split():
+            try:
+                native.lookup(name)
+            except (Exception, SystemExit) as failure:
+                _failures.append(f"{name} could not be imported again: {type(failure).__name__}: {failure}")
+    finally:
+        sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+
+
+def _submodules_of(package: str) -> str:
+    prefix = f"{package}."
+    if "__path__" not in getattr(_modules.get(package), "__dict__", ()):
+        return ""
+    own = {name for name in native.imported() if name.startswith(prefix) or name == package}
+    if package in own:
+        return ""
+    found = [name for name in _modules if type(name) is str and name.startswith(prefix) and name not in own]
+    return " ".join(
+        name[len(prefix) :]
+        for name in found
+        if "._" not in name and name.count(".") <= 2 and _is_library(name)
+    )
+
+
+def submodules(names: list[str]) -> "list[tuple[str, Call]]":
+    """Actions that import what the template had loaded of these packages, as the next may have less."""
+    actions: list[tuple[str, Call]] = []
+    for package in names:
+        if package not in _submodules:
+            _submodules[package] = _submodules_of(package)
+        if _submodules[package]:
+            actions.append((package, (import_submodules, package, _submodules[package])))
+    return actions
+
+
+def import_submodules(package: str, names: str) -> None:
+    if package in _modules:
+        missing = [full for name in names.split() if (full := f"{package}.{name}") not in _modules]
+        import_again(" ".join(missing))

@@ -1,0 +1,158 @@
+"""What the session has done to libraries' modules and classes, and to sys.modules.
+
+A name that differs from its baseline was set either by the session or by the library's own code, for its own
+bookkeeping. The second kind starts afresh with the library, as a part of it could contradict the rest.
+"""
+
+import sys
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.snapshot import reduce, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import CodeType
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Call
+
+__builtins__ = shield.ORIGINAL_BUILTINS
+
+# The interpreter writes these by itself.
+_BOOKKEEPING = {
+    "__warningregistry__",
+    "__slotnames__",
+    "__annotations__",
+    "__annotations_cache__",
+    "__annotate_func__",
+    "__abstractmethods__",
+    "__builtins__",
+    "__spec__",
+    "__loader__",
+    "__path__",
+    "__cached__",
+}
+_PLAIN = (type(None), bool, int, float, str, bytes)
+_WRAPPED = ("__func__", "fget", "func", "__wrapped__")
+_STORE_GLOBAL, _STORE_ATTR, _EXTENDED_ARG = native.STORE_GLOBAL, native.STORE_ATTR, native.EXTENDED_ARG
+
+_Function = type(shield.call)
+_Module = type(sys)
+_modules = sys.modules
+_patched: "list[tuple[str, object, dict[str, Any], str]]" = []
+_assigned: dict[int, set[str]] = {}
+
+for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache", "modules":
+    table.never_patches("sys", _name)
+
+
+def _codes(namespace: "dict[str, Any]", depth: int = 2) -> "Iterator[CodeType]":
+    for value in list(namespace.values()):
+        if type(value) in (staticmethod, classmethod):
+            value = value.__func__
+        if type(value) is _Function:
+            pending = [value.__code__]
+            while pending:
+                yield (code := pending.pop())
+                pending += [inner for inner in code.co_consts if type(inner) is type(code)]
+        elif issubclass(type(value), type) and depth > 1:
+            yield from _codes(native.class_namespace(value), depth - 1)
+
+
+def _stores(code: "CodeType", operation: int, name: str) -> bool:
+    if name not in code.co_names:
+        return False
+    index = code.co_names.index(name)
+    wanted = bytes([_EXTENDED_ARG, index >> 8] * (index > 255) + [operation, index & 255])
+    instructions = code.co_code
+    return any(instructions.startswith(wanted, at) for at in range(0, len(instructions), 2))
+
+
+def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> bool:
+    """Whether the library's own code could have set the name."""
+    if issubclass(type(owner), type):
+        is_private = name.startswith("_") and not name.endswith("__")
+        return is_private or any(_stores(code, _STORE_ATTR, name) for code in _codes(baseline, 1))
+    if name not in baseline and (name.startswith("_") or "__getattr__" in baseline):
+        return True
+    return any(_stores(code, _STORE_GLOBAL, name) for code in _codes(baseline))
+
+
+def _is_sessions(value: object, depth: int = 3) -> bool:
+    """Whether the value is code that the session wrote, or an instance or a wrapper of such."""
+    if native.library_path(value) is not None:
+        return False
+    if type(value) is _Function:
+        return native.library_path(value.__globals__) is None
+    cls = value if issubclass(type(value), type) else type(value)
+    assert isinstance(cls, type)
+    if cls is native.Lost or (reduce.is_sessions(cls) and not _is_librarys_name(cls)):
+        return True
+    if depth == 0 or native.native_base(type(value)).__module__ not in ("builtins", "functools"):
+        return False
+    inner = (getattr(value, name, None) for name in _WRAPPED if name in vars(type(value)))
+    return any(part is not None and _is_sessions(part, depth - 1) for part in inner)
+
+
+def _is_librarys_name(cls: type) -> bool:
+    module = native.class_namespace(cls).get("__module__")
+    return (
+        type(module) is str and module != "__main__" and native.library_path(_modules.get(module)) is not None
+    )
+
+
+def _is_patch(
+    path: tuple[str, ...], owner: object, live: "dict[str, Any]", baseline: "dict[str, Any]", name: str
+) -> bool:
+    value = live.get(name)
+    if owner is _modules:
+        return not name.startswith("_cellkeep") and (name in live or name == "__main__")
+    if name in _BOOKKEEPING or (*path, name) in table.unpatched:
+        return False
+    if type(value) is _Module and name not in baseline and vars(value).get("__name__") == f"{path[0]}.{name}":
+        return native.library_path(value) is None
+    if _is_sessions(value):
+        return True
+    known = _assigned.setdefault(id(owner), set())
+    if name in known or (f"not {name}" not in known and _assigns_itself(owner, baseline, name)):
+        known.add(name)
+        return not name.startswith("_") and type(value) in _PLAIN
+    known.add(f"not {name}")
+    return True
+
+
+def review() -> None:
+    _patched.clear()
+    for path, owner, live, baseline, names in native.library_changes():
+        if path[0].startswith("_cellkeep") or path in table.unpatched:
+            continue
+        ordered = [name for name in live if name in names] + sorted(names - live.keys())
+        for name in ordered:
+            if _is_patch(path, owner, live, baseline, name):
+                label = f"sys.modules[{name!r}]" if owner is _modules else ".".join((*path, name))
+                _patched.append((label, owner, live, name))
+
+
+def capture() -> "list[tuple[str, Call]]":
+    return [
+        (label, (patch, owner, name, live[name]) if name in live else (patch, owner, name))
+        for label, owner, live, name in _patched
+    ]
+
+
+def patch(owner: "Any", name: str, *value: object) -> None:
+    """Sets the name, or with no value deletes it."""
+    if issubclass(type(owner), type):
+        if value:
+            type.__setattr__(owner, name, *value)
+        elif name in vars(owner):
+            type.__delattr__(owner, name)
+        return
+    namespace = owner if owner is _modules else vars(owner)
+    if value:
+        (namespace[name],) = value
+    else:
+        namespace.pop(name, None)

@@ -1,0 +1,58 @@
+"""What worker/snapshot/bridge.c offers. Functions that only its own recipes call are left out."""
+
+from collections.abc import Callable
+from typing import Any
+
+class CannotSave(Exception):
+    """Raised by a rule to refuse a value. The message is the reason."""
+
+class LostValueError(RuntimeError):
+    """Raised by any use of a placeholder."""
+
+class Lost:
+    """The placeholder's type."""
+
+extras: dict[str, Any]
+traceback: Any
+STORE_GLOBAL: int
+STORE_ATTR: int
+EXTENDED_ARG: int
+
+def fields(value: object, /) -> dict[Any, Any]:
+    """Attributes under str keys (or the whole `__dict__` under None), and slots under bytes keys."""
+
+def set_fields(value: object, fields: dict[Any, Any], /) -> None: ...
+def native_base(cls: type, /) -> Any:
+    """The nearest class, itself included, that is written in C."""
+
+def class_namespace(cls: type, /) -> dict[str, Any]: ...
+def library_path(value: object, /) -> tuple[str, ...] | None:
+    """The module's name and the attributes that lead to a value that a library owns."""
+
+def lookup(module: str, /, *attributes: str) -> Any:
+    """Imports if need be, and gives what the library's import left there, whatever the session put since."""
+
+def library_changes() -> list[tuple[tuple[str, ...], Any, dict[str, Any], dict[str, Any], set[str]]]:
+    """For each changed module or class: its path, itself, its namespace, its baseline and the names."""
+
+def library_classes(attribute: str, /) -> list[type]:
+    """The classes that libraries own and that define the attribute."""
+
+def imported() -> list[str]:
+    """The libraries that were imported since the template, other than by another library's import."""
+
+def defer(value: object, function: Callable[..., object], /, *arguments: object) -> None: ...
+def report_unsaved(name: str, type: str, reason: str, /) -> bool: ...
+def report_unrestored(name: str, type: str, reason: str, /) -> None: ...
+def initial_environment() -> list[bytes]:
+    """The NAME=value entries that the worker began with."""
+
+def interpreter_settings() -> tuple[int, bool]:
+    """The session's recursion limit, and whether it collects garbage. A save or restore has its own."""
+
+def set_interpreter_settings(recursion_limit: int, collecting: bool, /) -> None: ...
+def weak_target(weak: object, /) -> tuple[Any, Any]:
+    """The referent and the callback of a weak reference or proxy, each or None."""
+
+def buffer_address(value: object, /) -> int: ...
+def swap_iterators(first: object, second: object, /) -> None: ...

@@ -1,0 +1,77 @@
+#include "worker/snapshot/bridge.h"
+
+#include <opcode.h>
+
+#include "worker/snapshot/graph/decoder.h"
+#include "worker/snapshot/graph/encoder.h"
+#include "worker/snapshot/guard.h"
+#include "worker/snapshot/library/imports.h"
+#include "worker/snapshot/library/library.h"
+#include "worker/snapshot/objects/fields.h"
+#include "worker/snapshot/objects/recipes.h"
+
+static PyObject *attributes;            /* a copy, which the session cannot reach */
+static struct buffer first_environment; /* of the strings, which libc never frees */
+
+bool bridge_note_environment(void)
+{
+    size_t count = 0;
+    while (environ[count] != NULL)
+        count++;
+    buffer_append(&first_environment, (void *)environ, count * sizeof *environ);
+    return !first_environment.failed;
+}
+
+static PyObject *initial_environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    AUTO_DECREF PyObject *entries = PyList_New(0);
+    for (size_t i = 0; entries != NULL && i < ARRAY_COUNT(&first_environment, char *); i++) {
+        AUTO_DECREF PyObject *entry = PyBytes_FromString(ARRAY_ITEMS(&first_environment, char *)[i]);
+        if (entry == NULL || PyList_Append(entries, entry) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(entries);
+}
+
+static PyMethodDef own_functions[] = {
+    {"initial_environment", initial_environment, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyMethodDef *const function_tables[] = {
+    own_functions,     class_functions,   decoder_functions,  encoder_functions,
+    fields_functions,  frame_functions,   function_functions, guard_functions,
+    imports_functions, library_functions, view_functions,
+};
+
+PyObject *bridge_create(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = BRIDGE_NAME, .m_size = -1};
+    AUTO_DECREF PyObject *module = PyModule_Create(&definition);
+    AUTO_DECREF PyObject *extras = PyDict_New();
+    if (module == NULL || PyModule_AddObjectRef(module, "extras", extras) < 0 ||
+        !lost_add_to_module(module) || PyModule_AddType(module, &PyCode_Type) < 0 ||
+        PyModule_AddType(module, &PyMethod_Type) < 0)
+        return NULL;
+    if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddIntMacro(module, STORE_GLOBAL) < 0 ||
+        PyModule_AddIntMacro(module, STORE_ATTR) < 0 || PyModule_AddIntMacro(module, EXTENDED_ARG) < 0)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(function_tables); i++)
+        if (PyModule_AddFunctions(module, function_tables[i]) < 0)
+            return NULL;
+    attributes = PyDict_Copy(PyModule_GetDict(module));
+    return attributes != NULL ? Py_NewRef(module) : NULL;
+}
+
+PyObject *bridge_attribute(PyObject *name)
+{
+    return name != NULL ? PyDict_GetItemWithError(attributes, name) : NULL;
+}
+
+PyObject *bridge_support(PyObject *name)
+{
+    static PyObject *support;
+    if (support == NULL)
+        support = embed_call_shielded("_cellkeep.snapshot", "entry_points", "()");
+    return support != NULL && name != NULL ? PyDict_GetItemWithError(support, name) : NULL;
+}

@@ -1,0 +1,36 @@
+/* Writes the object graph, in one pass and without recursion. */
+#ifndef WORKER_SNAPSHOT_GRAPH_ENCODER_H
+#define WORKER_SNAPSHOT_GRAPH_ENCODER_H
+
+#include "worker/snapshot/graph/identity.h"
+#include "worker/snapshot/graph/plan.h"
+#include "worker/snapshot/lost.h"
+#include "worker/snapshot/stream/writer.h"
+
+struct encoder {
+    struct writer *writer;
+    struct losses *losses;
+    PyObject *home;
+    PyObject *root; /* the name that paths start with */
+    struct identity identity;
+    struct plans plans;
+    struct buffer levels;    /* the values that are open */
+    struct buffer queue;     /* of objects: the children that open instances have yet to write */
+    struct table namespaces; /* from a saved class's dict to the class */
+    PyObject *lost;          /* a dict from a lost object's address to its type and reason */
+    PyObject *packages;      /* a list of the library modules met */
+    size_t recipe_weight;
+};
+
+/* `home` is the namespace of `__main__`. Only one encoder exists at a time. */
+void encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses, PyObject *home);
+void encoder_end(struct encoder *encoder);
+
+/* A value that cannot be saved is no failure. Each fails with an exception set, or with the writer failed. */
+MUST_CHECK bool encoder_put_variable(struct encoder *encoder, PyObject *name, PyObject *value);
+/* `actions` is a list of (name, (function, *arguments)). */
+MUST_CHECK bool encoder_put_actions(struct encoder *encoder, PyObject *actions);
+
+extern PyMethodDef encoder_functions[];
+
+#endif

@@ -1,0 +1,53 @@
+/*
+ * Which objects a save has met.
+ *
+ * A shared object gets an id, which goes with its address from one save to the next, so that an insertion
+ * renumbers nothing. An object with one reference needs none, and is only noted in a trail, in case a weak
+ * reference or a reducer leads to it a second time.
+ *
+ * Every object noted is kept alive until the save ends, so that no address can come to mean another.
+ */
+#ifndef WORKER_SNAPSHOT_GRAPH_IDENTITY_H
+#define WORKER_SNAPSHOT_GRAPH_IDENTITY_H
+
+#include "worker/snapshot/objects/fields.h"
+
+struct __attribute__((may_alias)) mark {
+    uint32_t id;
+    unsigned save : 24;  /* the last that met the object */
+    unsigned making : 8; /* how many recipes for it are still in their first step */
+};
+
+struct identity {
+    struct table *marks;
+    unsigned save;
+    struct buffer named;  /* of objects */
+    struct buffer trail;  /* of objects, and of NULL for those that cannot be met again */
+    struct table regions; /* from a region of memory to a bit for each address in the trail */
+    uintptr_t region;     /* the last one used */
+    uint8_t *region_bits;
+    struct table positions; /* in the trail, plus 1; made on demand */
+    size_t indexed;
+};
+
+void identity_begin(struct identity *identity);
+void identity_end(struct identity *identity);
+/* After a restore, gives an object the id that it had in the snapshot. Without memory it will get another. */
+void identity_adopt(PyObject *object, uint32_t id);
+
+/* NULL unless this save has named the object. Valid until the next is named. */
+static inline struct mark *identity_find(const struct identity *identity, PyObject *object)
+{
+    if (identity->marks->count == 0)
+        return NULL;
+    struct mark *mark = (struct mark *)&table_probe(identity->marks, (uintptr_t)object)->value;
+    return mark->save == identity->save ? mark : NULL;
+}
+
+/* Each fails with MemoryError set. */
+MUST_CHECK struct mark *identity_name(struct identity *identity, PyObject *object);
+MUST_CHECK bool identity_note(struct identity *identity, PyObject *object);
+/* Sets the object's position in the trail, or -1. */
+MUST_CHECK bool identity_trace(struct identity *identity, PyObject *object, int64_t *position);
+
+#endif

@@ -1,0 +1,30 @@
+/* How each type's objects are saved, decided once in a save. */
+#ifndef WORKER_SNAPSHOT_GRAPH_PLAN_H
+#define WORKER_SNAPSHOT_GRAPH_PLAN_H
+
+#include "worker/snapshot/objects/recipes.h"
+
+#include "worker/snapshot/table.h"
+
+/* With neither `native` nor `rule`, objects are saved by their fields. */
+struct plan {
+    PyTypeObject *type;
+    PyTypeObject *base; /* the nearest that is written in C */
+    recipe_maker *native;
+    PyObject *rule;
+    bool covers_owned; /* the rule also takes the objects that libraries own */
+    PyObject *refusal; /* why no more of these will be tried */
+};
+
+struct plans {
+    struct table by_type;
+    struct plan *last;
+};
+
+/* Each returns NULL with an exception set. A plan lasts until the plans are freed. */
+MUST_CHECK struct plan *plans_find(struct plans *plans, PyTypeObject *type);
+/* A new recipe, whose steps have been checked. */
+MUST_CHECK PyObject *plan_recipe(struct plan *plan, PyObject *object);
+void plans_free(struct plans *plans);
+
+#endif

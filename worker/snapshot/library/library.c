@@ -1,0 +1,444 @@
+#include "worker/snapshot/library/library.h"
+
+#include "worker/snapshot/table.h"
+
+#define HAS_WATCHERS (PY_VERSION_HEX >= 0x030c0000)
+
+/* A module, a class, or sys.modules. All its references are kept for good. */
+struct owner {
+    PyObject *live;
+    uint64_t version; /* of `live` when last compared; with watchers, whether it has changed since */
+    PyObject *object;
+    PyObject *path;
+    PyObject *baseline;
+    PyObject *changed; /* a set of names, or NULL */
+};
+
+/* How an owner holds an object. */
+struct claim {
+    PyObject *key; /* NULL for the owner itself */
+    uint32_t owner;
+    bool wrapped; /* as the `__func__` of what is under the key */
+};
+
+enum {
+    MODULES /* the first owner */
+};
+
+static struct {
+    struct buffer owners;
+    struct buffer claims;
+    struct table owner_numbers; /* from a live namespace; these numbers start at 1 */
+    struct table claim_numbers; /* from an object */
+    struct table patch_values;  /* as of the last refresh, while an absorption lasts */
+    uint64_t generation;
+    int watcher;
+    bool stirred;
+} library;
+
+static bool add_owner(PyObject *object, PyObject *path);
+
+static struct owner *owner_at(size_t number)
+{
+    return &ARRAY_ITEMS(&library.owners, struct owner)[number];
+}
+
+static size_t owner_count(void)
+{
+    return ARRAY_COUNT(&library.owners, struct owner);
+}
+
+/* Borrowed, or NULL for an object that cannot be an owner. */
+static PyObject *namespace_of(PyObject *object)
+{
+    if (PyModule_Check(object))
+        return PyModule_GetDict(object);
+    if (PyType_Check(object))
+        return (((PyTypeObject *)object)->tp_flags & (Py_TPFLAGS_HEAPTYPE | Py_TPFLAGS_IMMUTABLETYPE)) ==
+                       Py_TPFLAGS_HEAPTYPE
+                   ? ((PyTypeObject *)object)->tp_dict
+                   : NULL;
+    return object == PyImport_GetModuleDict() ? object : NULL;
+}
+
+static struct owner *owner_of(PyObject *object)
+{
+    PyObject *live = namespace_of(object);
+    size_t number = live != NULL ? table_get(&library.owner_numbers, (uintptr_t)live) : 0;
+    return number > 0 ? owner_at(number - 1) : NULL;
+}
+
+#if HAS_WATCHERS
+static int notice_change(PyDict_WatchEvent Py_UNUSED(event), PyObject *dict, PyObject *Py_UNUSED(key),
+                         PyObject *Py_UNUSED(value))
+{
+    size_t number = table_get(&library.owner_numbers, (uintptr_t)dict);
+    if (number > 0)
+        owner_at(number - 1)->version = library.stirred = true;
+    return 0;
+}
+#endif
+
+static uint64_t settled_version(const struct owner *owner)
+{
+#if HAS_WATCHERS
+    (void)owner;
+    return false;
+#else
+    return ((PyDictObject *)owner->live)->ma_version_tag;
+#endif
+}
+
+static bool is_plain_value(PyObject *value)
+{
+    PyTypeObject *type = Py_TYPE(value);
+    return value == Py_None || type == &PyUnicode_Type || type == &PyLong_Type || type == &PyBool_Type ||
+           type == &PyTuple_Type || type == &PyFloat_Type || type == &PyBytes_Type ||
+           type == &PyFrozenSet_Type;
+}
+
+/* The module that a class or function calls its own gives the name that other versions are likeliest to keep.
+ */
+static bool is_defined_in(PyObject *value, const struct owner *owner)
+{
+    PyObject *module = NULL;
+    if (PyFunction_Check(value))
+        module = ((PyFunctionObject *)value)->func_module;
+    else if (PyType_Check(value) && PyType_HasFeature((PyTypeObject *)value, Py_TPFLAGS_HEAPTYPE))
+        module = PyDict_GetItem(((PyTypeObject *)value)->tp_dict, EMBED_NAME("__module__"));
+    return module != NULL && PyUnicode_Check(module) && PyTuple_GET_SIZE(owner->path) == 1 &&
+           PyUnicode_Compare(module, PyTuple_GET_ITEM(owner->path, 0)) == 0;
+}
+
+/* Keeps the object alive, so that its address can never come to mean another. */
+static bool add_claim(PyObject *value, struct claim claim)
+{
+    uint64_t *number = table_slot(&library.claim_numbers, (uintptr_t)value);
+    if (number != NULL && *number != 0) {
+        struct claim *first = &ARRAY_ITEMS(&library.claims, struct claim)[*number - 1];
+        if (first->owner != claim.owner && is_defined_in(value, owner_at(claim.owner)))
+            *first = (struct claim){Py_XNewRef(claim.key), claim.owner, claim.wrapped};
+        return true;
+    }
+    struct claim *added = number != NULL ? ARRAY_PUSH(&library.claims, struct claim) : NULL;
+    if (added == NULL)
+        return PyErr_NoMemory() != NULL;
+    *added = claim;
+    *number = ARRAY_COUNT(&library.claims, struct claim);
+    Py_INCREF(value);
+    Py_XINCREF(claim.key);
+    return true;
+}
+
+static PyObject *path_of(const struct claim *claim)
+{
+    PyObject *start = owner_at(claim->owner)->path;
+    Py_ssize_t size = PyTuple_GET_SIZE(start);
+    PyObject *path = PyTuple_New(size + (claim->key != NULL) + claim->wrapped);
+    for (Py_ssize_t i = 0; path != NULL && i < PyTuple_GET_SIZE(path); i++) {
+        PyObject *name = i < size    ? PyTuple_GET_ITEM(start, i)
+                         : i == size ? claim->key
+                                     : EMBED_NAME("__func__");
+        PyTuple_SET_ITEM(path, i, Py_NewRef(name));
+    }
+    return path;
+}
+
+static bool is_main(PyObject *value)
+{
+    PyObject *main = PyDict_GetItem(owner_at(MODULES)->baseline, EMBED_NAME("__main__"));
+    return main != NULL && (value == main || value == PyModule_GetDict(main));
+}
+
+/* Claims a value that has entered a baseline, and takes the baseline of what it holds. */
+static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
+{
+    if (is_plain_value(value) || !PyUnicode_CheckExact(key))
+        return true;
+    struct claim claim = {.key = key, .owner = owner};
+    if (owner == MODULES && PyModule_Check(value) && !is_main(value)) {
+        AUTO_DECREF PyObject *path = owner_of(value) == NULL ? PyTuple_Pack(1, key) : NULL;
+        return path != NULL ? add_owner(value, path) : !PyErr_Occurred();
+    }
+    /* A module is named by its entry in sys.modules, which may not have been reached yet. */
+    if (PyModule_Check(value) && owner != MODULES) {
+        PyObject *name = PyDict_GetItem(PyModule_GetDict(value), EMBED_NAME("__name__"));
+        if (name != NULL && PyUnicode_CheckExact(name) &&
+            PyDict_GetItem(owner_at(MODULES)->live, name) == value)
+            return true;
+    }
+    if (!add_claim(value, claim))
+        return false;
+    if (Py_IS_TYPE(value, &PyStaticMethod_Type) || Py_IS_TYPE(value, &PyClassMethod_Type)) {
+        AUTO_DECREF PyObject *function = PyObject_GetAttr(value, EMBED_NAME("__func__"));
+        claim.wrapped = true;
+        return function != NULL && (is_plain_value(function) || add_claim(function, claim));
+    }
+    if (namespace_of(value) == NULL || owner_of(value) != NULL || is_main(value))
+        return true;
+    AUTO_DECREF PyObject *path = path_of(&claim);
+    return path != NULL && add_owner(value, path);
+}
+
+static bool mark_changed(size_t number, PyObject *key)
+{
+    struct owner *owner = owner_at(number);
+    if (owner->changed == NULL)
+        owner->changed = PySet_New(NULL);
+    return owner->changed != NULL && PySet_Add(owner->changed, key) == 0;
+}
+
+/* As when a library says `from time import sleep` after the session has replaced it. */
+static bool is_the_sessions(PyObject *value)
+{
+    return table_get(&library.patch_values, (uintptr_t)value) != 0;
+}
+
+static bool adopt_baseline(uint32_t number)
+{
+    PyObject *baseline = owner_at(number)->baseline;
+    PyObject *key;
+    PyObject *value;
+    for (Py_ssize_t position = 0; PyDict_Next(baseline, &position, &key, &value);) {
+        bool adopted = is_the_sessions(value)
+                           ? mark_changed(number, key) && PyDict_SetItem(baseline, key, Py_None) == 0
+                           : adopt(number, key, value);
+        if (!adopted)
+            return false;
+    }
+    return true;
+}
+
+static bool add_owner(PyObject *object, PyObject *path)
+{
+    PyObject *live = namespace_of(object);
+    uint32_t number = (uint32_t)owner_count();
+    AUTO_DECREF PyObject *baseline = PyDict_Copy(live);
+    struct owner *owner = baseline != NULL ? ARRAY_PUSH(&library.owners, struct owner) : NULL;
+    if (owner == NULL)
+        return PyErr_NoMemory() != NULL;
+    *owner =
+        (struct owner){Py_NewRef(live), 0, Py_NewRef(object), Py_NewRef(path), Py_NewRef(baseline), NULL};
+    owner->version = settled_version(owner);
+    if (!table_set(&library.owner_numbers, (uintptr_t)live, number + 1))
+        return PyErr_NoMemory() != NULL;
+#if HAS_WATCHERS
+    if (PyDict_Watch(library.watcher, live) < 0)
+        return false;
+#endif
+    return add_claim(object, (struct claim){.owner = number}) &&
+           add_claim(live, (struct claim){.key = EMBED_NAME("__dict__"), .owner = number}) &&
+           adopt_baseline(number);
+}
+
+bool library_start(void)
+{
+#if HAS_WATCHERS
+    if ((library.watcher = PyDict_AddWatcher(notice_change)) < 0)
+        return false;
+#endif
+    AUTO_DECREF PyObject *path = Py_BuildValue("(ss)", "sys", "modules");
+    return path != NULL && add_owner(PyImport_GetModuleDict(), path);
+}
+
+/* The names whose values are not the baseline's, in the namespace's order: a new list. */
+static PyObject *differences(const struct owner *owner)
+{
+    AUTO_DECREF PyObject *names = PyList_New(0);
+    PyObject *key;
+    PyObject *value;
+    Py_ssize_t shared = 0;
+    Py_ssize_t beside = 0;
+    for (Py_ssize_t position = 0; names != NULL && PyDict_Next(owner->live, &position, &key, &value);) {
+        /* The two are mostly in the same order, which spares a lookup. */
+        PyObject *old_key = NULL;
+        PyObject *old = NULL;
+        if (!PyDict_Next(owner->baseline, &beside, &old_key, &old) || old_key != key)
+            old = PyUnicode_CheckExact(key) ? PyDict_GetItem(owner->baseline, key) : value;
+        shared += old != NULL;
+        if (old != value && PyUnicode_CheckExact(key) && PyList_Append(names, key) < 0)
+            return NULL;
+    }
+    if (names != NULL && shared < PyDict_GET_SIZE(owner->baseline))
+        for (Py_ssize_t position = 0; PyDict_Next(owner->baseline, &position, &key, &value);)
+            if (PyUnicode_CheckExact(key) && PyDict_GetItem(owner->live, key) == NULL &&
+                PyList_Append(names, key) < 0)
+                return NULL;
+    return Py_XNewRef(names);
+}
+
+static bool refresh_owner(size_t number)
+{
+    AUTO_DECREF PyObject *names = differences(owner_at(number));
+    if (names == NULL)
+        return false;
+    struct owner *owner = owner_at(number);
+    library.generation += owner->changed != NULL || PyList_GET_SIZE(names) > 0;
+    Py_XSETREF(owner->changed, PyList_GET_SIZE(names) > 0 ? PySet_New(names) : NULL);
+    return owner->changed != NULL || PyList_GET_SIZE(names) == 0;
+}
+
+static bool absorb_owner(size_t number)
+{
+    AUTO_DECREF PyObject *names = differences(owner_at(number));
+    for (Py_ssize_t i = 0; names != NULL && i < PyList_GET_SIZE(names); i++) {
+        const struct owner *owner = owner_at(number);
+        PyObject *key = PyList_GET_ITEM(names, i);
+        AUTO_DECREF PyObject *value = Py_XNewRef(PyDict_GetItem(owner->live, key));
+        if (owner->changed != NULL && PySet_Contains(owner->changed, key) == 1)
+            continue;
+        library.generation++;
+        bool absorbed = value == NULL            ? PyDict_DelItem(owner->baseline, key) == 0
+                        : is_the_sessions(value) ? mark_changed(number, key)
+                                                 : PyDict_SetItem(owner->baseline, key, value) == 0 &&
+                                                       adopt((uint32_t)number, key, value);
+        if (!absorbed)
+            return false;
+    }
+    return names != NULL && (owner_at(number)->changed == NULL || refresh_owner(number));
+}
+
+static bool for_each_stirred(bool (*compare)(size_t number))
+{
+    if (HAS_WATCHERS && !library.stirred)
+        return true;
+    library.stirred = false;
+    for (size_t number = 0, count = owner_count(); number < count; number++) {
+        struct owner *owner = owner_at(number);
+        if (owner->version == settled_version(owner))
+            continue;
+        owner->version = settled_version(owner);
+        if (!compare(number))
+            return false;
+    }
+    return true;
+}
+
+bool library_refresh(void)
+{
+    return for_each_stirred(refresh_owner);
+}
+
+static bool note_patch_values(const struct owner *owner, bool is_modules)
+{
+    AUTO_DECREF PyObject *names = PySequence_List(owner->changed);
+    for (Py_ssize_t i = 0; names != NULL && i < PyList_GET_SIZE(names); i++) {
+        PyObject *value = PyDict_GetItem(owner->live, PyList_GET_ITEM(names, i));
+        if (value != NULL && !is_plain_value(value) && !library_owns(value) &&
+            (is_modules || !PyModule_Check(value)) && !table_set(&library.patch_values, (uintptr_t)value, 1))
+            return PyErr_NoMemory() != NULL;
+    }
+    return names != NULL;
+}
+
+bool library_absorb(void)
+{
+    bool absorbed = true;
+    for (size_t number = 0; absorbed && number < owner_count(); number++)
+        if (owner_at(number)->changed != NULL)
+            absorbed = note_patch_values(owner_at(number), number == MODULES);
+    absorbed = absorbed && for_each_stirred(absorb_owner);
+    table_free(&library.patch_values);
+    return absorbed;
+}
+
+bool library_disown(PyObject *name)
+{
+    return mark_changed(MODULES, name);
+}
+
+uint64_t library_generation(void)
+{
+    return library.generation;
+}
+
+static const struct claim *claim_of(PyObject *object)
+{
+    size_t number = table_get(&library.claim_numbers, (uintptr_t)object);
+    return number > 0 ? &ARRAY_ITEMS(&library.claims, struct claim)[number - 1] : NULL;
+}
+
+bool library_owns(PyObject *object)
+{
+    return claim_of(object) != NULL;
+}
+
+PyObject *library_path(PyObject *object)
+{
+    return path_of(claim_of(object));
+}
+
+static PyObject *find_module(PyObject *name)
+{
+    PyObject *module = PyDict_GetItemWithError(owner_at(MODULES)->baseline, name);
+    if (module != NULL || PyErr_Occurred())
+        return Py_XNewRef(module);
+    AUTO_DECREF PyObject *top = PyImport_ImportModuleLevelObject(name, NULL, NULL, NULL, 0);
+    return top != NULL ? PyObject_GetItem(PyImport_GetModuleDict(), name) : NULL;
+}
+
+static PyObject *find_attribute(PyObject *object, PyObject *name)
+{
+    const struct owner *owner = owner_of(object);
+    if (owner != NULL && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "__dict__") == 0)
+        return Py_NewRef(owner->live);
+    PyObject *value = owner != NULL ? PyDict_GetItemWithError(owner->baseline, name) : NULL;
+    if (value != NULL || PyErr_Occurred())
+        return Py_XNewRef(value);
+    return owner == owner_at(MODULES) ? find_module(name) : PyObject_GetAttr(object, name);
+}
+
+PyObject *library_lookup(PyObject *path)
+{
+    if (PyTuple_GET_SIZE(path) == 0)
+        return PyErr_Format(PyExc_ValueError, "a path starts with a module's name");
+    PyObject *object = find_module(PyTuple_GET_ITEM(path, 0));
+    for (Py_ssize_t i = 1; object != NULL && i < PyTuple_GET_SIZE(path); i++)
+        Py_SETREF(object, find_attribute(object, PyTuple_GET_ITEM(path, i)));
+    return object;
+}
+
+static PyObject *lookup(PyObject *Py_UNUSED(module), PyObject *path)
+{
+    return library_lookup(path);
+}
+
+static PyObject *path(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    return library_owns(object) ? library_path(object) : Py_NewRef(Py_None);
+}
+
+static PyObject *changes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    AUTO_DECREF PyObject *found = PyList_New(0);
+    for (size_t number = 0; found != NULL && number < owner_count(); number++) {
+        const struct owner *owner = owner_at(number);
+        if (owner->changed == NULL)
+            continue;
+        AUTO_DECREF PyObject *change =
+            PyTuple_Pack(5, owner->path, owner->object, owner->live, owner->baseline, owner->changed);
+        if (change == NULL || PyList_Append(found, change) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(found);
+}
+
+static PyObject *classes_with(PyObject *Py_UNUSED(module), PyObject *name)
+{
+    AUTO_DECREF PyObject *found = PyList_New(0);
+    for (size_t number = 0; found != NULL && number < owner_count(); number++) {
+        const struct owner *owner = owner_at(number);
+        if (PyType_Check(owner->object) && PyDict_GetItem(owner->baseline, name) != NULL &&
+            PyList_Append(found, owner->object) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(found);
+}
+
+PyMethodDef library_functions[] = {
+    {"library_classes", classes_with, METH_O, NULL},
+    {"lookup", lookup, METH_VARARGS, NULL},
+    {"library_path", path, METH_O, NULL},
+    {"library_changes", changes, METH_NOARGS, NULL},
+    {0},
+};

@@ -1,0 +1,32 @@
+/*
+ * What belongs to imported libraries, and so is saved by name. Each library module and class has a baseline:
+ * a copy of its namespace as its import left it. An object in a baseline is the library's, and a difference
+ * from the baseline may be a patch that the session made.
+ *
+ * Functions that return bool fail with an exception set.
+ */
+#ifndef WORKER_SNAPSHOT_LIBRARY_LIBRARY_H
+#define WORKER_SNAPSHOT_LIBRARY_LIBRARY_H
+
+#include "worker/embed.h"
+
+/* Takes all that is imported now for libraries. */
+MUST_CHECK bool library_start(void);
+/* Finds the names that differ from their baselines. Unchanged namespaces are not read. */
+MUST_CHECK bool library_refresh(void);
+/* Takes whatever has changed since the last refresh, new modules included, for the libraries' own doing. */
+MUST_CHECK bool library_absorb(void);
+/* Keeps this entry of sys.modules from being absorbed. */
+MUST_CHECK bool library_disown(PyObject *name);
+/* Changes whenever a refresh or an absorption finds something. */
+uint64_t library_generation(void);
+
+bool library_owns(PyObject *object);
+/* The names that lead to an object that a library owns: a new tuple, or NULL with an exception set. */
+MUST_CHECK PyObject *library_path(PyObject *object);
+/* Follows such names, importing if need be, and past any patch. */
+MUST_CHECK PyObject *library_lookup(PyObject *path);
+
+extern PyMethodDef library_functions[];
+
+#endif

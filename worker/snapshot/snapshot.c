@@ -1,0 +1,299 @@
+#include "worker/snapshot/snapshot.h"
+
+#include "worker/snapshot/bridge.h"
+#include "worker/snapshot/files/files.h"
+#include "worker/snapshot/graph/decoder.h"
+#include "worker/snapshot/graph/encoder.h"
+#include "worker/snapshot/guard.h"
+#include "worker/snapshot/library/imports.h"
+#include "worker/snapshot/library/library.h"
+#include "worker/snapshot/stream/check.h"
+#include "worker/snapshot/variables.h"
+
+/* For a request that does not say how long the supervisor will wait. */
+#define DEFAULT_SECONDS 30.0
+
+static struct {
+    PyObject *home;
+    uint32_t hash_seed;
+    struct ledger last;
+    bool files_match_last; /* the files' batches are those of `last` */
+} session;
+
+bool snapshot_register(struct error *error)
+{
+    return PyImport_AppendInittab(BRIDGE_NAME, bridge_create) == 0 || error_no_memory(error);
+}
+
+bool snapshot_prepare(const struct runtime_config *config, struct error *error)
+{
+    session.hash_seed = config->hash_seed;
+    AUTO_DECREF PyObject *extras = embed_lookup(BRIDGE_NAME, "extras");
+    session.home = extras != NULL ? embed_lookup("__main__", "__dict__") : NULL;
+    return session.home != NULL || embed_fail(error, ERROR_WORKER_FAILED);
+}
+
+static bool call_support(PyObject *function, PyObject *argument)
+{
+    AUTO_DECREF PyObject *result =
+        function != NULL ? PyObject_CallFunctionObjArgs(function, argument, NULL) : NULL;
+    return result != NULL;
+}
+
+bool snapshot_settle(const struct runtime_config *config, struct error *error)
+{
+    for (size_t i = 0; i < config->rules.count; i++) {
+        AUTO_DECREF PyObject *name = PyUnicode_DecodeFSDefault(config->rules.items[i]);
+        if (name == NULL || !call_support(SUPPORT("add_rules"), name))
+            return embed_fail(error, ERROR_USAGE);
+    }
+    return ((!config->warm || call_support(SUPPORT("warm"), NULL)) && imports_start()) ||
+           embed_fail(error, ERROR_WORKER_FAILED);
+}
+
+bool snapshot_after_fork(struct error *error)
+{
+    return bridge_note_environment() || error_no_memory(error);
+}
+
+PyObject *snapshot_extras(void)
+{
+    return NATIVE("extras");
+}
+
+static bool put_header(struct writer *writer, PyObject *packages)
+{
+    AUTO_BUFFER struct buffer item = {0};
+    wire_put_map(&item, 2);
+    wire_put_string(&item, "python");
+    wire_put_array(&item, 3);
+    for (int shift = 24; shift > 0; shift -= 8)
+        wire_put_uint(&item, Py_Version >> shift & UINT8_MAX);
+    wire_field_int(&item, "hash_seed", session.hash_seed);
+    for (Py_ssize_t i = 0; !item.failed; i++) {
+        writer_put_item(writer, buffer_bytes(&item));
+        if (i == PyList_GET_SIZE(packages))
+            return true;
+        const char *name;
+        const char *version;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(packages, i), "ss", &name, &version))
+            return false;
+        buffer_clear(&item);
+        wire_put_array(&item, 2);
+        wire_put_string(&item, name);
+        wire_put_string(&item, version);
+    }
+    return PyErr_NoMemory() != NULL;
+}
+
+/* Writes encoded items as a section, and as an array in the reply. */
+static void put_listing(struct writer *writer, enum record_kind section, struct wire_items items,
+                        struct buffer *reply)
+{
+    wire_put_string(reply, format_record_names[section]);
+    wire_put_array(reply, items.left);
+    buffer_append_bytes(reply, items.rest);
+    writer_section(writer, section);
+    for (struct bytes item; wire_next(&items, &item);)
+        writer_put_item(writer, item);
+}
+
+/* `import a.b` binds only `a`, and leaves no trace if the template had both. */
+static bool put_submodules(struct encoder *encoder)
+{
+    AUTO_DECREF PyObject *actions =
+        encoder->packages != NULL ? PyObject_CallOneArg(SUPPORT("submodules"), encoder->packages) : NULL;
+    return encoder->packages == NULL || (actions != NULL && encoder_put_actions(encoder, actions));
+}
+
+/* It fails with an exception set, or else with the writer's error. */
+static bool put_session(struct encoder *encoder, struct variables *variables, bool same_files)
+{
+    struct writer *writer = encoder->writer;
+    PyObject *capture = SUPPORT("capture");
+    AUTO_DECREF PyObject *state = capture != NULL && library_refresh()
+                                      ? PyObject_CallFunction(capture, "K", library_generation())
+                                      : NULL;
+    PyObject *packages;
+    PyObject *early;
+    PyObject *late;
+    if (state == NULL ||
+        !PyArg_ParseTuple(state, "O!O!O!", &PyList_Type, &packages, &PyList_Type, &early, &PyList_Type,
+                          &late) ||
+        !put_header(writer, packages) || !files_save(writer, same_files, encoder->losses))
+        return false;
+    writer_section(writer, RECORD_PROCESS);
+    if (!encoder_put_actions(encoder, early))
+        return false;
+    writer_section(writer, RECORD_GRAPH);
+    return variables_save(variables, encoder) && put_submodules(encoder) &&
+           encoder_put_actions(encoder, late);
+}
+
+bool snapshot_save(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
+{
+    bool fresh = wire_bool(wire_get(request, "fresh"), false);
+    if (fresh)
+        ledger_free(&session.last);
+    bool same_files = session.files_match_last && !fresh;
+    AUTO_WRITER struct writer writer;
+    AUTO_LOSSES struct losses losses = {0};
+    AUTO_VARIABLES struct variables variables = {0};
+    struct encoder encoder;
+
+    writer_start(&writer, channel, &session.last, error);
+    guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
+    encoder_begin(&encoder, &writer, &losses, session.home);
+    bool saved = put_session(&encoder, &variables, same_files);
+    if (PyErr_Occurred())
+        saved = embed_fail(error, ERROR_SAVE_FAILED);
+    encoder_end(&encoder);
+    guard_lower();
+
+    if (saved) {
+        wire_put_map(reply, 2);
+        put_listing(&writer, RECORD_VARIABLES, variables_listed(&variables), reply);
+        put_listing(&writer, RECORD_LOST, losses_close(&losses), reply);
+        saved = reply->failed || losses.items.failed || variables.items.failed ? error_no_memory(error)
+                                                                               : writer_finish(&writer);
+    }
+    return session.files_match_last = saved;
+}
+
+struct incoming {
+    struct channel *channel;
+    bool ended;
+};
+
+static bool receive_piece(void *context, struct bytes *piece, struct error *error)
+{
+    struct incoming *incoming = context;
+    struct frame frame = {.kind = FRAME_END};
+    bool received = incoming->ended || channel_receive(incoming->channel, &frame, error);
+    incoming->ended = !received || frame.kind != FRAME_DATA;
+    *piece = incoming->ended ? BYTES_NONE : frame.payload;
+    return received &&
+           (frame.kind == FRAME_DATA || frame.kind == FRAME_END ||
+            error_set(error, ERROR_BAD_MESSAGE, "a %s frame came inside a snapshot", frame_name(frame.kind)));
+}
+
+static void drain(struct incoming *incoming)
+{
+    struct bytes piece;
+    struct error ignored;
+    while (!incoming->ended)
+        receive_piece(incoming, &piece, &ignored);
+}
+
+static bool read_header(struct reader *reader, struct header *header)
+{
+    if (!reader_start(reader, header))
+        return false;
+    if (header->major != PY_MAJOR_VERSION || header->minor != PY_MINOR_VERSION)
+        return error_set(reader->error, ERROR_BAD_SNAPSHOT,
+                         "the snapshot was made by Python %d.%d, and this cellkeep embeds Python %d.%d",
+                         (int)header->major, (int)header->minor, PY_MAJOR_VERSION, PY_MINOR_VERSION);
+    return true;
+}
+
+bool snapshot_inspect(struct channel *channel, struct bytes Py_UNUSED(request), struct buffer *reply,
+                      struct error *error)
+{
+    struct incoming incoming = {.channel = channel};
+    AUTO_READER struct reader reader = {.source = receive_piece, .context = &incoming, .error = error};
+    struct header header;
+    bool valid = read_header(&reader, &header) && check_snapshot(&reader, &header, reply);
+    drain(&incoming);
+    return valid;
+}
+
+static bool read_packages(struct reader *reader, PyObject *packages)
+{
+    for (bool more; reader_more(reader, RECORD_HEADER, &more);) {
+        struct bytes item;
+        struct bytes name;
+        struct bytes version;
+        if (!more)
+            return true;
+        if (!reader_item(reader, &item))
+            return false;
+        struct wire_items pair = wire_items_of(item);
+        if (!wire_next_pair(&pair, &name, &version))
+            continue;
+        name = wire_text(name);
+        version = wire_text(version);
+        AUTO_DECREF PyObject *package =
+            Py_BuildValue("(s#s#)", name.data, (Py_ssize_t)name.size, version.data, (Py_ssize_t)version.size);
+        if (package == NULL || PyList_Append(packages, package) < 0)
+            return false;
+    }
+    return false;
+}
+
+/* What the save lost goes first, as it is the cause of whatever failed for lack of it. */
+static bool read_losses(struct reader *reader, struct losses *failures, struct buffer *reply)
+{
+    AUTO_BUFFER struct buffer listed = {0};
+    if (!check_listing(reader, RECORD_VARIABLES, &listed))
+        return false;
+    buffer_clear(&listed);
+    if (!check_listing(reader, RECORD_LOST, &listed))
+        return false;
+    AUTO_LOSSES struct losses losses = {0};
+    struct wire_items lists[] = {wire_items_of(buffer_bytes(&listed)), losses_close(failures)};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (struct bytes item; wire_next(&lists[i], &item);)
+            losses_add(&losses, wire_text(wire_get(item, "name")), wire_text(wire_get(item, "type")),
+                       wire_text(wire_get(item, "reason")));
+    struct wire_items all = losses_close(&losses);
+    wire_put_string(reply, "lost");
+    wire_put_array(reply, all.left);
+    buffer_append_bytes(reply, all.rest);
+    return (!losses.items.failed && !failures->items.failed) || error_no_memory(reader->error);
+}
+
+static bool put_warnings(PyObject *packages, struct buffer *reply)
+{
+    PyObject *warnings_of = SUPPORT("restore_warnings");
+    AUTO_DECREF PyObject *warnings = warnings_of != NULL ? PyObject_CallOneArg(warnings_of, packages) : NULL;
+    if (warnings == NULL)
+        return false;
+    wire_put_string(reply, "warnings");
+    wire_put_array(reply, (size_t)PyList_GET_SIZE(warnings));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(warnings); i++)
+        wire_put_text(reply, embed_bytes(PyList_GET_ITEM(warnings, i)));
+    return true;
+}
+
+/* It fails with an exception set, or else with the reader's error. */
+static bool read_session(struct reader *reader, struct buffer *reply)
+{
+    struct header header;
+    AUTO_LOSSES struct losses failures = {0};
+    AUTO_DECREF PyObject *packages = PyList_New(0);
+    wire_put_map(reply, 2);
+    /* The support is imported before the session's files and sys.path can stand in its way. */
+    return packages != NULL && read_header(reader, &header) && read_packages(reader, packages) &&
+           SUPPORT("capture") != NULL && files_restore(reader, &failures) &&
+           decoder_run(reader, &failures, session.home) && read_losses(reader, &failures, reply) &&
+           reader_finish(reader) && put_warnings(packages, reply);
+}
+
+bool snapshot_restore(struct channel *channel, struct bytes request, struct buffer *reply,
+                      struct error *error)
+{
+    struct incoming incoming = {.channel = channel};
+    AUTO_READER struct reader reader = {.source = receive_piece, .context = &incoming, .error = error};
+    guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
+    guard_silence();
+    bool restored = read_session(&reader, reply);
+    if (PyErr_Occurred())
+        restored = embed_fail(error, ERROR_RESTORE_FAILED);
+    guard_lower();
+    drain(&incoming);
+    if (restored) {
+        session.last = reader.ledger;
+        reader.ledger = (struct ledger){0};
+    }
+    return restored;
+}

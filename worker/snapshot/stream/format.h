@@ -1,0 +1,133 @@
+/*
+ * The vocabulary of a snapshot, which docs/snapshot-format.md specifies.
+ *
+ * A stream is the signature ["cellkeep", version] and then records, each [kind, size, checksum, body]. A body
+ * is an array of items, or one bin. In the graph an item is a scalar or a marker: an extension whose type is
+ * an operation and whose payload is a number. A marker stands before its children, so nothing nests.
+ */
+#ifndef WORKER_SNAPSHOT_STREAM_FORMAT_H
+#define WORKER_SNAPSHOT_STREAM_FORMAT_H
+
+#include "policy/wire.h"
+
+#define FORMAT_VERSION 1
+#define FORMAT_MAGIC \
+    "\x92\xa8"       \
+    "cellkeep"
+#define FORMAT_MAGIC_SIZE (sizeof FORMAT_MAGIC - 1)
+/* Bytes or text of this size and more go in data records. */
+#define FORMAT_LARGE (16 * KIB)
+#define FORMAT_MAX_BODY (1 * MIB)
+#define FORMAT_MAX_ID UINT32_MAX
+/* The variable index and the list of losses are each at most this large. */
+#define FORMAT_MAX_LISTING (1 * MIB)
+
+/* msgpack's own tags, for the paths that are too hot for a library call. */
+enum tag {
+    TAG_FIXARRAY = 0x90,
+    TAG_FIXSTR = 0xa0,
+    TAG_NIL = 0xc0,
+    TAG_FALSE = 0xc2,
+    TAG_TRUE = 0xc3,
+    TAG_BIN8 = 0xc4,
+    TAG_BIN32 = 0xc6,
+    TAG_FLOAT64 = 0xcb,
+    TAG_UINT8 = 0xcc,
+    TAG_UINT32 = 0xce,
+    TAG_INT8 = 0xd0,
+    TAG_FIXEXT1 = 0xd4,
+    TAG_FIXEXT8 = 0xd7,
+    TAG_STR8 = 0xd9,
+    TAG_ARRAY32 = 0xdd
+};
+
+/* In the order that they appear. Data records stand in for a bin of the section that they interrupt. */
+enum record_kind {
+    RECORD_HEADER,
+    RECORD_FILES,
+    RECORD_PROCESS,
+    RECORD_GRAPH,
+    RECORD_VARIABLES,
+    RECORD_LOST,
+    RECORD_END,
+    RECORD_DATA,
+    RECORD_KIND_COUNT
+};
+
+extern const char *const format_record_names[RECORD_KIND_COUNT];
+
+enum op {
+    OP_NAME = 1,  /* the next value has this id */
+    OP_INTERNED,  /* likewise, and it is an interned str */
+    OP_REFERENCE, /* the value with this id */
+    OP_EARLIER,   /* the nth mutable value that has no id */
+    OP_HOME,      /* the session's namespace */
+    OP_STOP,      /* the innermost open value has no more children */
+
+    OP_LIST = 16,
+    OP_TUPLE,
+    OP_DICT,      /* n pairs */
+    OP_SET,       /* the table's layout, then n members */
+    OP_FROZENSET, /* likewise */
+    OP_INSTANCE,  /* a class, then n fields */
+    OP_DERIVED,   /* a class, its built-in value, then n fields */
+    OP_RECIPE,    /* n steps */
+    OP_GLOBAL,    /* n names: a module's, then attributes */
+    OP_LOST,      /* a type's name and a reason */
+    OP_AFTER,     /* a value that must exist first, then the value */
+    OP_VARIABLES, /* a root: n pairs of the namespace */
+    OP_ACTION,    /* a root: a name and a call */
+
+    OP_BYTES = 32, /* each of these is followed by bins of n bytes in all */
+    OP_BYTEARRAY,
+    OP_BIG_INT,
+    OP_ASCII,
+    OP_LATIN1,
+    OP_UCS2,
+    OP_UCS4,
+    OP_CONTENTS, /* a step that fills the object's buffer */
+    OP_COUNT
+};
+
+/* How many children follow a marker: `fixed + each * n`. */
+struct op_shape {
+    uint8_t fixed, each;
+    bool opens;
+    bool is_mutable; /* counted for OP_EARLIER */
+};
+
+extern const struct op_shape format_ops[OP_COUNT];
+
+static inline bool format_is_blob(enum op op)
+{
+    return op >= OP_BYTES && op < OP_COUNT;
+}
+
+struct checksum {
+    uint8_t bytes[16];
+};
+
+/* Of a record: `content` is its body without the head, whose count or length is `count`. */
+struct checksum format_checksum(enum record_kind kind, uint32_t count, struct bytes content);
+
+static inline bool checksum_equal(struct checksum a, struct checksum b)
+{
+    return memcmp(a.bytes, b.bytes, sizeof a.bytes) == 0;
+}
+
+static inline uint8_t *format_put_number(uint8_t *at, uint64_t number, unsigned width)
+{
+    for (unsigned i = 0; i < width; i++)
+        at[i] = (uint8_t)(number >> 8 * (width - 1 - i));
+    return at + width;
+}
+
+static inline uint64_t format_get_number(const uint8_t *at, size_t width)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < width; i++)
+        number = number << 8 | at[i];
+    return number;
+}
+
+#endif

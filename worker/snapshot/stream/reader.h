@@ -1,0 +1,77 @@
+/*
+ * Reads an untrusted stream that arrives in pieces cut anywhere. No item is handed out before its record's
+ * checksum has held. It uses no Python and has no effect but on its own memory.
+ */
+#ifndef WORKER_SNAPSHOT_STREAM_READER_H
+#define WORKER_SNAPSHOT_STREAM_READER_H
+
+#include "worker/snapshot/stream/ledger.h"
+
+/* Gives the next piece, valid until the next call. An empty one is the end. */
+typedef bool reader_source(void *context, struct bytes *piece, struct error *error);
+
+/* `{.source, .context, .error}` is a new reader. */
+struct reader {
+    struct bytes items; /* what is left of the record */
+    uint32_t items_left;
+    enum record_kind section;
+    bool in_data; /* the record is a data record, and `items` is its bin with the head */
+    reader_source *source;
+    void *context;
+    struct error *error;
+    struct bytes piece; /* what is left of it */
+    size_t piece_size;
+    uint32_t piece_first_record;
+    bool piece_is_aligned;
+    struct buffer joined; /* a part that lay across pieces */
+    uint64_t offset;
+    struct checksum digest; /* of the records before this one */
+    struct ledger ledger;   /* with the pieces as chunks */
+};
+
+#define AUTO_READER __attribute__((cleanup(reader_free)))
+
+struct header {
+    int64_t major, minor;
+    uint32_t hash_seed;
+};
+
+/* Reads the signature and the header's first item. */
+MUST_CHECK bool reader_start(struct reader *reader, struct header *header);
+/* Checks the end marker, and that nothing follows. */
+MUST_CHECK bool reader_finish(struct reader *reader);
+void reader_free(struct reader *reader);
+
+MUST_CHECK bool reader_next_record(struct reader *reader);
+/* Sets `*more` to whether the next item is in `section`. */
+MUST_CHECK bool reader_more(struct reader *reader, enum record_kind section, bool *more);
+/* The next item, checked. Like all that is read, it is valid until the next read. */
+MUST_CHECK bool reader_item(struct reader *reader, struct bytes *item);
+/* The next bin of a run that still lacks `*missing` bytes, which it lowers. */
+MUST_CHECK bool reader_bin(struct reader *reader, uint64_t *missing, struct bytes *data);
+MUST_CHECK bool reader_skip_bins(struct reader *reader, uint64_t size);
+/* Is false, with an error that says the snapshot is damaged, where and how. */
+bool reader_damaged(struct reader *reader, const char *how);
+
+/* An item of the graph. A marker has the type WIRE_EXT, with its number in `unsigned_integer`. */
+struct token {
+    enum op op;
+    struct wire_token value;
+};
+
+MUST_CHECK bool reader_any_token(struct reader *reader, struct token *token);
+
+/* Takes the most common items without a call. */
+MUST_CHECK static inline bool reader_token(struct reader *reader, struct token *token)
+{
+    if (reader->items_left == 0 || reader->items.size < 3 || reader->items.data[0] != TAG_FIXEXT1)
+        return reader_any_token(reader, token);
+    token->op = reader->items.data[1];
+    token->value.type = WIRE_EXT;
+    token->value.unsigned_integer = reader->items.data[2];
+    reader->items = bytes_of(reader->items.data + 3, reader->items.size - 3);
+    reader->items_left--;
+    return true;
+}
+
+#endif

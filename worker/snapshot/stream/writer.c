@@ -1,0 +1,249 @@
+#include "worker/snapshot/stream/writer.h"
+
+/* Chunks of items are small, as one changed variable costs a whole chunk. */
+#define LEAST_CHUNK (8 * KIB)
+#define MEAN_SEARCH (6 * KIB)
+#define MOST_CHUNK (32 * KIB)
+/* A section this large does not share its last chunk with the next. */
+#define SECTION_CHUNK (2 * KIB)
+
+/* Pieces of buffers are large, as each costs the store a row. One offset in 2^PIECE_BITS can end one. */
+#define LEAST_PIECE (128 * KIB)
+#define MOST_PIECE (512 * KIB)
+#define PIECE_BITS 16
+
+#define BODY_HEAD_SIZE 5
+/* Pages that no piece reaches are never touched. */
+#define CHUNK_CAPACITY (MOST_PIECE + 4 * KIB)
+
+static size_t head_size(enum record_kind kind)
+{
+    return 2 + strlen(format_record_names[kind]) + 5 + 2 + sizeof(struct checksum) + BODY_HEAD_SIZE;
+}
+
+static void open_record(struct writer *writer, enum record_kind kind)
+{
+    writer->kind = kind;
+    writer->record = writer->cursor;
+    writer->items = writer->cursor += head_size(kind);
+    writer->item_count = 0;
+}
+
+static void close_record(struct writer *writer)
+{
+    if (writer->item_count == 0) {
+        writer->cursor = writer->record;
+        return;
+    }
+    struct bytes content = bytes_of(writer->items, (size_t)(writer->cursor - writer->items));
+    struct checksum checksum = format_checksum(writer->kind, writer->item_count, content);
+    ledger_add_record(&writer->ledger, checksum);
+
+    struct bytes name = bytes_of_string(format_record_names[writer->kind]);
+    uint8_t *at = writer->record;
+    *at++ = TAG_FIXARRAY | 4;
+    *at++ = (uint8_t)(TAG_FIXSTR | name.size);
+    at = mempcpy(at, name.data, name.size);
+    *at++ = TAG_UINT32;
+    at = format_put_number(at, BODY_HEAD_SIZE + content.size, 4);
+    *at++ = TAG_BIN8;
+    *at++ = sizeof checksum;
+    at = mempcpy(at, &checksum, sizeof checksum);
+    *at++ = writer->kind == RECORD_DATA ? TAG_BIN32 : TAG_ARRAY32;
+    format_put_number(at, writer->item_count, 4);
+}
+
+static void send_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
+{
+    if (!writer->failed)
+        writer->failed = !channel_queue(writer->channel, kind, payload, writer->error);
+}
+
+static void send_run(struct writer *writer)
+{
+    if (writer->run_count == 0)
+        return;
+    uint8_t pair[1 + 2 * (1 + sizeof(uint64_t))] = {TAG_FIXARRAY | 2};
+    uint8_t *end = writer_sized(pair + 1, TAG_UINT8, 0, writer->run_first, writer->run_first);
+    end = writer_sized(end, TAG_UINT8, 0, writer->run_count, writer->run_count);
+    send_frame(writer, FRAME_REUSE, bytes_of(pair, (size_t)(end - pair)));
+    writer->run_count = 0;
+}
+
+static void reuse(struct writer *writer, size_t number)
+{
+    if (number != writer->run_first + writer->run_count)
+        send_run(writer);
+    if (writer->run_count++ == 0)
+        writer->run_first = number;
+    writer->expected = number + 1;
+}
+
+/* No record may be open. */
+static void close_chunk(struct writer *writer)
+{
+    size_t size = (size_t)(writer->cursor - writer->chunk);
+    if (size == 0)
+        return;
+    struct chunk chunk = ledger_add_chunk(&writer->ledger, writer->first_record, size);
+    if (ledger_failed(&writer->ledger) && !writer->failed)
+        writer->failed = !error_no_memory(writer->error);
+    size_t number = writer->expected;
+    if (ledger_find(writer->last, &chunk, &number)) {
+        reuse(writer, number);
+    } else {
+        send_run(writer);
+        send_frame(writer, FRAME_DATA, bytes_of(writer->chunk, size));
+        writer->expected++;
+    }
+    writer->sent += size;
+    writer->cursor = writer->chunk;
+    writer->first_record = ledger_record_count(&writer->ledger);
+}
+
+size_t writer_cut(struct writer *writer)
+{
+    close_record(writer);
+    close_chunk(writer);
+    open_record(writer, writer->kind);
+    return ledger_chunk_count(&writer->ledger);
+}
+
+void writer_section(struct writer *writer, enum record_kind kind)
+{
+    close_record(writer);
+    if ((size_t)(writer->cursor - writer->chunk) >= SECTION_CHUNK)
+        close_chunk(writer);
+    open_record(writer, kind);
+}
+
+static uint64_t word_at(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+/* The chance of a cut grows with the item, so that chunks have the same size whatever they hold. */
+void writer_consider_cut(struct writer *writer, size_t item_size)
+{
+    const uint8_t *end = writer->cursor;
+    uint64_t mixed = word_at(end - 8) * 0x9e3779b97f4a7c15U + word_at(end - 16) * 0xc2b2ae3d27d4eb4fU +
+                     word_at(end - 24) * 0x165667b19e3779f9U + word_at(end - 32) * 0x27d4eb2f165667c5U;
+    if ((~mixed >> 32) < item_size * (UINT32_MAX / MEAN_SEARCH) || end >= writer->chunk + MOST_CHUNK)
+        writer_cut(writer);
+}
+
+void writer_repeat(struct writer *writer, size_t first, size_t count)
+{
+    for (size_t number = first; number < first + count; number++) {
+        const struct chunk *chunk = ledger_chunk(writer->last, number);
+        ledger_copy_chunk(&writer->ledger, writer->last, chunk);
+        writer->sent += chunk->size;
+        reuse(writer, number);
+    }
+    writer->first_record = ledger_record_count(&writer->ledger);
+}
+
+void writer_put_item(struct writer *writer, struct bytes item)
+{
+    if (item.size > 0 && item.size <= FORMAT_LARGE)
+        writer_advance(writer, mempcpy(writer->cursor, item.data, item.size));
+    else if (!writer->failed)
+        writer->failed =
+            !error_set(writer->error, ERROR_SAVE_FAILED, "an item of %zu bytes cannot be saved", item.size);
+}
+
+/* Most buffers have not changed, and trying the old boundary first spares the search for one. */
+static size_t repeat_expected_piece(struct writer *writer, struct bytes data)
+{
+    const struct chunk *chunk = ledger_chunk(writer->last, writer->expected);
+    if (chunk == NULL || chunk->record_count != 1 || chunk->size <= head_size(RECORD_DATA))
+        return 0;
+    size_t size = chunk->size - head_size(RECORD_DATA);
+    if (size > data.size || (size < LEAST_PIECE && size != data.size) ||
+        !checksum_equal(chunk->identity,
+                        format_checksum(RECORD_DATA, (uint32_t)size, bytes_head(data, size))))
+        return 0;
+    writer_repeat(writer, writer->expected, 1);
+    return size;
+}
+
+static size_t find_piece_end(struct bytes data)
+{
+    size_t most = bytes_head(data, MOST_PIECE).size;
+    for (size_t end = LEAST_PIECE; end < most; end++)
+        if (~(word_at(data.data + end - 8) * 0x9e3779b97f4a7c15U) >> (64 - PIECE_BITS) == 0)
+            return end;
+    return most;
+}
+
+/* Hashes a copy, as a thread or another process may be writing to the original. */
+static size_t put_new_piece(struct writer *writer, struct bytes data)
+{
+    size_t size = find_piece_end(data);
+    open_record(writer, RECORD_DATA);
+    writer->cursor = mempcpy(writer->cursor, data.data, size);
+    writer->item_count = (uint32_t)size;
+    close_record(writer);
+    close_chunk(writer);
+    return size;
+}
+
+struct bytes writer_put_pieces(struct writer *writer, struct bytes data, bool is_last)
+{
+    enum record_kind section = writer->kind;
+    close_record(writer);
+    close_chunk(writer);
+    while (data.size >= (is_last ? 1 : MOST_PIECE) && !writer->failed) {
+        size_t size = repeat_expected_piece(writer, data);
+        bytes_skip(&data, size > 0 ? size : put_new_piece(writer, data));
+    }
+    open_record(writer, section);
+    return data;
+}
+
+void writer_put_bins(struct writer *writer, struct bytes data)
+{
+    if (data.size >= FORMAT_LARGE)
+        writer_put_pieces(writer, data, true);
+    else if (data.size > 0)
+        writer_put_small(writer, TAG_BIN8, data);
+}
+
+void writer_start(struct writer *writer, struct channel *channel, struct ledger *last, struct error *error)
+{
+    /* One for the life of the worker: mapping and unmapping it would cost more than a small save. */
+    static uint8_t chunk[CHUNK_CAPACITY];
+    *writer = (struct writer){
+        .chunk = chunk, .watch_from = chunk + LEAST_CHUNK, .last = last, .channel = channel, .error = error};
+    writer->cursor = mempcpy(chunk, FORMAT_MAGIC, FORMAT_MAGIC_SIZE);
+    *writer->cursor++ = FORMAT_VERSION;
+    open_record(writer, RECORD_HEADER);
+}
+
+bool writer_finish(struct writer *writer)
+{
+    writer_section(writer, RECORD_END);
+    struct checksum digest = ledger_digest(&writer->ledger, 0);
+    AUTO_BUFFER struct buffer item = {0};
+    wire_put_map(&item, 2);
+    wire_field_int(&item, "records", ledger_record_count(&writer->ledger));
+    wire_field_bin(&item, "checksum", bytes_of(&digest, sizeof digest));
+    if (item.failed)
+        return error_no_memory(writer->error);
+    writer_put_item(writer, buffer_bytes(&item));
+    writer_cut(writer);
+    send_run(writer);
+    if (writer->failed)
+        return false;
+    ledger_free(writer->last);
+    *writer->last = writer->ledger;
+    writer->ledger = (struct ledger){0};
+    return true;
+}
+
+void writer_free(struct writer *writer)
+{
+    ledger_free(&writer->ledger);
+}
