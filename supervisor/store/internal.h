@@ -25,7 +25,7 @@ struct chore {
 struct store {
     struct db *db;
     struct sealer sealer;
-    bool has_leased;      /* so that closing has something to tidy */
+    bool is_writer;       /* only then does it collect garbage */
     struct buffer chores; /* of struct chore */
     bool has_garbage;     /* as far as this supervisor knows */
     int64_t swept_holder; /* where the search for holders that have gone stands */

@@ -177,7 +177,7 @@ bool store_acquire(struct store *store, const struct store_claim *claim, struct 
                    struct error *error)
 {
     struct db *db = store->db;
-    store->has_leased = true;
+    store->is_writer = true;
     db_begin(db, DB_PROMISE);
     int64_t tenant = store_tenant(store, claim->name.tenant).id;
     struct session_row row;
@@ -249,6 +249,7 @@ bool store_expire(struct store *store, double age, struct error *error)
 {
     struct db *db = store->db;
     double limit = (double)store_time() - age * 1e6;
+    store->is_writer = true;
     db_begin(db, DB_WRITE);
     for (int i = 0; i < MOST_EXPIRED_AT_ONCE && limit > 0 && db_query(db, SQL_SESSION_UNUSED, DB_INT(limit));
          i++)

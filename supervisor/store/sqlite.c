@@ -345,17 +345,29 @@ static int on_commit(void *checkpointer, sqlite3 *connection, const char *name, 
     return SQLITE_OK;
 }
 
-static bool make_folders(char *path)
+/* SQLite syncs the names in the store's folder, but not the folder's own. */
+static bool make_folder(const char *path, bool durable)
 {
-    if (mkdir(path, 0700) == 0 || errno == EEXIST)
+    if (mkdir(path, 0700) != 0)
+        return errno == EEXIST;
+    if (!durable)
+        return true;
+    AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fsync(parent >= 0 ? parent : folder) == 0;
+}
+
+static bool make_folders(char *path, bool durable)
+{
+    if (make_folder(path, durable))
         return true;
     char *slash = strrchr(path, '/');
     if (errno != ENOENT || slash == NULL || slash == path)
         return false;
     *slash = '\0';
-    bool made = make_folders(path);
+    bool made = make_folders(path, durable);
     *slash = '/';
-    return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
+    return made && make_folder(path, durable);
 }
 
 static void join_holders(struct sqlite_db *self, const char *folder)
@@ -368,7 +380,7 @@ static void join_holders(struct sqlite_db *self, const char *folder)
         return;
     }
     snprintf(path, sizeof path, "%s", folder);
-    if (!make_folders(path)) {
+    if (!make_folders(path, self->durable)) {
         fail_system(&self->db, "make", errno);
         return;
     }

@@ -44,7 +44,7 @@ void store_close(struct store *store)
 {
     if (store == NULL)
         return;
-    if (store->has_leased && release_all(store))
+    if (store->is_writer && release_all(store))
         upkeep_collect(store, CLOSING_COLLECTION_SECONDS);
     store->db->driver->close(store->db);
     sealer_free(&store->sealer);

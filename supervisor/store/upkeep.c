@@ -222,21 +222,26 @@ static bool sweep(struct store *store, struct error *error)
 /* When the collector next has something to do. */
 static double collection_time(const struct store *store)
 {
-    if (!store->has_leased) /* a supervisor that only reads writes nothing */
+    if (!store->is_writer) /* a supervisor that only reads writes nothing */
         return INFINITY;
     return fmax(store->retry_time, chore_count(store) > 0 || store->has_garbage ? 0 : store->sweep_time);
+}
+
+static bool take_step(struct store *store, struct error *error)
+{
+    if (chore_count(store) > 0)
+        return do_chore(store, error);
+    return store->sweep_time <= clock_now() ? sweep(store, error) : collect_garbage(store, error);
 }
 
 void upkeep_collect(struct store *store, double seconds)
 {
     double now = clock_now(), deadline = now + seconds;
-    for (; now <= deadline && collection_time(store) <= now; now = clock_now()) {
+    while (now <= deadline && collection_time(store) <= now) {
         struct error error;
-        bool done = chore_count(store) > 0     ? do_chore(store, &error)
-                    : store->sweep_time <= now ? sweep(store, &error)
-                                               : collect_garbage(store, &error);
-        if (!done)
+        if (!take_step(store, &error))
             store->retry_time = clock_now() + RETRY_SECONDS;
+        now = clock_now();
     }
 }
 

@@ -200,7 +200,7 @@ static inline int64_t save(struct store *holder, struct store_lease lease, const
 /* Does all that upkeep would do in time, and returns the number of chunks that are left. */
 static inline int64_t collect(void)
 {
-    store->has_leased = true;
+    store->is_writer = true;
     for (int sweeps = 0; sweeps < 4; sweeps++) {
         store->sweep_time = store->retry_time = 0;
         upkeep_collect(store, 60);
