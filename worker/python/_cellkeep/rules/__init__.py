@@ -39,7 +39,7 @@ cheap. It returns None if there is nothing to keep, or (apply, *arguments), whic
 orders are applied first. A keeper may call `report_lost`. `never_patches` stops what a keeper keeps, or
 what must not be kept, from being saved as a patch to its module.
 
-Start each file with `__builtins__ = shield.ORIGINAL_BUILTINS`, and import little: the first save waits for
+Start each file with `shield.protect(globals())`, and import little: the first save waits for
 it.
 """
 

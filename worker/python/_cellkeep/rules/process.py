@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _cellkeep.snapshot.table import Call
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _getcwd = os.getcwd
 _environment: dict[bytes, bytes] = vars(os.environ)["_data"]

@@ -7,7 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from struct import Struct
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # Its reducer copies it, and drops its attributes.
 by_fields("collections.Counter")

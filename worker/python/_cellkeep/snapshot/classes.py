@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from _cellkeep.snapshot.table import Call
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _registrations: "list[tuple[type, Any]]" = []
 _token = -1

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _cellkeep.snapshot.table import Call, Capture, Rule
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # The interpreter's own types.
 _CORE_SOURCES = {

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # In this order, as setting a cause also suppresses the context.
 _CHAIN = ("args", "__traceback__", "__context__", "__cause__", "__suppress_context__")

@@ -3,6 +3,6 @@
 from _cellkeep import shield
 from _cellkeep.snapshot.table import by_fields
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 by_fields("typing.NewType")

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from _cellkeep.snapshot.table import Call
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _LONGEST_VERSION = 100
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from _cellkeep.snapshot.table import Call
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # The interpreter writes these by itself.
 _BOOKKEEPING = {

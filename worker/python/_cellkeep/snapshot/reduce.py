@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from _cellkeep.snapshot.table import Rule
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _PROTOCOL = 5
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     Capture: TypeAlias = Callable[[Any], Call | None]
     Function = TypeVar("Function", bound=Callable[..., Any])
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 # Keepers below 0 are applied before any variable is built, and the others after.
 BEFORE_IMPORTS = -20

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__builtins__ = shield.ORIGINAL_BUILTINS
+shield.protect(globals())
 
 _referents = gc.get_referents
 _Proxy = type(vars(type))
