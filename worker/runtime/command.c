@@ -36,11 +36,11 @@ static int spawn(char **argv, pid_t *child)
 static bool run_to_end(char **argv, int *status, struct error *error)
 {
     pid_t child;
-    errno = spawn(argv, &child);
-    if (errno == ENOENT)
+    int failure = errno = spawn(argv, &child);
+    if (failure == ENOENT)
         return error_set(error, ERROR_NOT_FOUND, "%s: no such command in the session", argv[0]);
-    if (errno != 0)
-        return error_errno(error, errno == EAGAIN || errno == ENOMEM ? ERROR_LIMIT : ERROR_FILE,
+    if (failure != 0)
+        return error_errno(error, failure == EAGAIN || failure == ENOMEM ? ERROR_LIMIT : ERROR_FILE,
                            "cannot run %s", argv[0]);
     PyThreadState *thread = PyEval_SaveThread();
     pid_t waited = (pid_t)TEMP_FAILURE_RETRY(waitpid(child, status, 0));
