@@ -17,6 +17,21 @@ static const unsigned allowed_frames[PHASE_COUNT] = {
     [REPORTING] = WHILE_WORKING | WHILE_SAVING | LINK_ALLOW(FRAME_TRACEBACK),
 };
 
+/* Other codes make callers retry or give up a lease, and are for the supervisor alone to give. */
+static void read_refusal(struct error *error, struct bytes refusal)
+{
+    static const enum error_code allowed[] = {
+        ERROR_BAD_PARAMS,     ERROR_TOO_LARGE,  ERROR_BAD_SNAPSHOT, ERROR_SAVE_FAILED,
+        ERROR_RESTORE_FAILED, ERROR_BAD_REF,    ERROR_NOT_FOUND,    ERROR_NOT_A_PACKAGE,
+        ERROR_OUTSIDE_PATHS,  ERROR_NAME_CLASH, ERROR_FILE,         ERROR_LIMIT,
+    };
+    error_unpack(error, refusal, ERROR_WORKER_FAILED);
+    for (size_t i = 0; i < COUNT_OF(allowed); i++)
+        if (error->code == allowed[i])
+            return;
+    error->code = ERROR_WORKER_FAILED;
+}
+
 static bool take_answer(struct monitor *monitor, const struct frame *frame, struct error *error)
 {
     bool to_request = monitor->phase == WORKING;
@@ -28,7 +43,7 @@ static bool take_answer(struct monitor *monitor, const struct frame *frame, stru
         monitor->outcome.wall = clock_now() - monitor->started;
     if (frame->kind == FRAME_REFUSAL) {
         monitor->outcome.kind = OUTCOME_REFUSED;
-        error_unpack(&monitor->outcome.error, frame->payload, ERROR_WORKER_FAILED);
+        read_refusal(&monitor->outcome.error, frame->payload);
     } else {
         buffer_append_bytes(to_request ? &monitor->reply : &monitor->saved, frame->payload);
     }

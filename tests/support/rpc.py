@@ -16,42 +16,22 @@ class RpcError(Exception):
         self.message = error["message"]
 
 
-class Server:
-    def __init__(self, store, *options, program=CELLKEEP, **popen):
-        command = [program, "serve", "--stdio", "--store", store, *map(str, options)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **popen)
+class Peer:
+    def __init__(self, replies_fd, write):
+        self.write = write
         self.notifications = []
         self.functions = {}
+        self._replies_fd = replies_fd
         self._ids = itertools.count(1)
         self._replies = {}
         self._unpacker = msgpack.Unpacker(strict_map_key=False, max_buffer_size=1 << 30)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-
-    def stop(self):
-        """Closes standard input, as a client that has finished does, and returns the exit status."""
-        try:
-            self.process.communicate(timeout=120)
-        except (BrokenPipeError, ValueError):
-            self.process.wait(timeout=120)
-        finally:
-            self.process.kill()
-        return self.process.wait()
-
-    def write(self, data):
-        self.process.stdin.write(data)
-        self.process.stdin.flush()
 
     def read(self):
         """The next message. EOFError if the server has gone."""
         while True:
             for message in self._unpacker:
                 return message
-            data = os.read(self.process.stdout.fileno(), 1 << 16)
+            data = os.read(self._replies_fd, 1 << 16)
             if not data:
                 raise EOFError("the server closed its output")
             self._unpacker.feed(data)
@@ -93,6 +73,33 @@ class Server:
         return Session(self, self.call("open", session=session, **params)["session"])
 
 
+class Server(Peer):
+    def __init__(self, store, *options, program=CELLKEEP, **popen):
+        command = [program, "serve", "--stdio", "--store", store, *map(str, options)]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **popen)
+        super().__init__(self.process.stdout.fileno(), self._write)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        """Closes standard input, as a client that has finished does, and returns the exit status."""
+        try:
+            self.process.communicate(timeout=120)
+        except (BrokenPipeError, ValueError):
+            self.process.wait(timeout=120)
+        finally:
+            self.process.kill()
+        return self.process.wait()
+
+    def _write(self, data):
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
+
 class Session:
     def __init__(self, server, name):
         self.server = server
@@ -113,3 +120,12 @@ class Session:
     def restart(self):
         """Ends the worker, so that the next run sees only what came through the snapshot."""
         self.call("close")
+
+
+def refusal(call, *args, **params):
+    """The error of a call that must be refused."""
+    try:
+        result = call(*args, **params)
+    except RpcError as error:
+        return error
+    raise AssertionError(f"not refused: {result}")

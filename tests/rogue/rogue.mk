@@ -1,0 +1,3 @@
+.PHONY: test-rogue
+test-rogue: $(PROGRAMS) venv
+	$(PYTEST) tests/rogue
