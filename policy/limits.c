@@ -83,6 +83,12 @@ static const struct limit *find(struct bytes name, struct error *error)
     return NULL;
 }
 
+bool limits_has(const char *name)
+{
+    struct error ignored;
+    return find(bytes_of_string(name), &ignored) != NULL;
+}
+
 bool limits_set(struct limits *limits, struct bytes name, double value, struct error *error)
 {
     static const char *const kinds[] = {

@@ -19,6 +19,7 @@ struct limits {
 
 extern const struct limits limits_default;
 
+bool limits_has(const char *name);
 /* Sets the limit called `name`. ERROR_BAD_PARAMS for an unknown name, or a value outside its range. */
 MUST_CHECK bool limits_set(struct limits *limits, struct bytes name, double value, struct error *error);
 /* As limits_set, from text as people write it: "2.5", "512M", "1GiB". */

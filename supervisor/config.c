@@ -1,12 +1,17 @@
 #include "supervisor/config.h"
 
 enum {
-    DEFAULT_READY_WORKERS = 4
+    DEFAULT_READY_WORKERS = 4,
+    DEFAULT_GRACE = 5,
+    DEFAULT_CLIENT_TIMEOUT = 60
 };
 
 bool config_init(struct config *config, struct error *error)
 {
-    *config = (struct config){.tier = TIER_NAMESPACES, .ready_workers = DEFAULT_READY_WORKERS};
+    *config = (struct config){.tier = TIER_NAMESPACES,
+                              .ready_workers = DEFAULT_READY_WORKERS,
+                              .grace = DEFAULT_GRACE,
+                              .client_timeout = DEFAULT_CLIENT_TIMEOUT};
     AUTO_FREE struct profile *profile = malloc(sizeof *profile);
     AUTO_FREE struct tenant *tenant = malloc(sizeof *tenant);
     AUTO_FREE char *profile_name = strdup("default");
@@ -32,10 +37,13 @@ static void profile_free(struct profile *profile)
     string_list_free(&profile->environment);
 }
 
-static void tenant_free(struct tenant *tenant)
+void config_free_tenant(struct tenant *tenant)
 {
     free(tenant->name);
+    free(tenant->profile_name);
     string_list_free(&tenant->search_roots);
+    string_list_free(&tenant->token_hashes);
+    free(tenant->uids);
 }
 
 void config_free(struct config *config)
@@ -43,9 +51,12 @@ void config_free(struct config *config)
     for (size_t i = 0; i < config->profile_count; i++)
         profile_free(&config->profiles[i]);
     for (size_t i = 0; i < config->tenant_count; i++)
-        tenant_free(&config->tenants[i]);
+        config_free_tenant(&config->tenants[i]);
     free(config->profiles);
     free(config->tenants);
     free(config->store);
+    free(config->socket);
+    free(config->http);
+    string_list_free(&config->hosts);
     *config = (struct config){0};
 }

@@ -20,16 +20,23 @@ struct profile {
 };
 
 struct tenant {
-    char *name; /* its key in the store */
+    char *name;         /* its key in the store */
+    char *profile_name; /* as the file gave it, or NULL */
     const struct profile *profile;
     bool is_operator; /* may raise limits and search any path, as the one who started cellkeep */
     struct string_list search_roots; /* where any other tenant may search */
+    /* How a server knows it. */
+    struct string_list token_hashes; /* SHA-256, in lower-case hex */
+    uid_t *uids;
+    size_t uid_count;
+    bool is_anonymous; /* serves those who bring no token */
     /* Quotas; 0 for none. */
-    uint64_t max_sessions; /* stored */
-    uint64_t max_storage;  /* bytes in the store */
-    uint64_t max_workers;  /* alive at once */
-    uint64_t max_running;  /* requests being served at once */
-    uint64_t max_queued;   /* requests waiting */
+    uint64_t max_connections; /* on the socket */
+    uint64_t max_sessions;    /* stored */
+    uint64_t max_storage;     /* bytes in the store */
+    uint64_t max_workers;     /* alive at once */
+    uint64_t max_running;     /* requests being served at once */
+    uint64_t max_queued;      /* requests waiting */
 };
 
 struct config {
@@ -38,7 +45,6 @@ struct config {
     enum tier tier;
     bool require_cgroups;   /* refuse to serve with only rlimits and a watchdog */
     bool one_shot;          /* one command, then exit: keep no worker ready and import nothing ahead */
-    bool log_runs;          /* a line on standard error for each run */
     unsigned ready_workers; /* for each template */
     /* 0 for no limit. */
     uint64_t memory_budget; /* bytes, for all live workers */
@@ -49,10 +55,20 @@ struct config {
     size_t profile_count;
     struct tenant *tenants; /* one at least */
     size_t tenant_count;
+
+    /* For `serve`. */
+    bool has_tenants;         /* the file named some; otherwise the one tenant needs no token */
+    char *socket;             /* a path, or NULL */
+    char *http;               /* HOST:PORT, or NULL */
+    struct string_list hosts; /* names by which an anonymous tenant may reach it */
+    bool allow_no_cgroups;
+    double grace;          /* seconds that runs get to finish after SIGTERM */
+    double client_timeout; /* seconds that a client gets to send a request or take a reply */
 };
 
 /* The defaults: one profile, and one tenant called "default" who is the operator. */
 MUST_CHECK bool config_init(struct config *config, struct error *error);
+void config_free_tenant(struct tenant *tenant);
 void config_free(struct config *config);
 
 #endif

@@ -84,6 +84,7 @@ static bool is_virtualenv(const char *folder)
 static bool apply_store(struct invocation *invocation, const char *value, struct error *error)
 {
     static const char *const schemes[] = {"postgresql://", "postgres://"};
+    free(take_pointer(&invocation->config.store));
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
         if (strncmp(value, schemes[i], strlen(schemes[i])) == 0)
             return (invocation->config.store = strdup(value)) != NULL || error_no_memory(error);
@@ -103,6 +104,7 @@ static bool apply_durable(struct invocation *invocation, const char *value, stru
 
 static bool apply_venv(struct invocation *invocation, const char *value, struct error *error)
 {
+    free(invocation->config.profiles->venv);
     return (invocation->config.profiles->venv = existing_path(value, error)) != NULL;
 }
 

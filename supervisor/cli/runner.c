@@ -73,7 +73,7 @@ bool runner_do(struct invocation *invocation, bool with_store,
     else if (!options_default_store(&invocation->config, error))
         return false;
 
-    struct runner runner = {.invocation = invocation};
+    struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants};
     struct error later;
     bool succeeded = start(&runner, error) && work(&runner, context, error);
     if (runner.service != NULL) {
@@ -117,8 +117,8 @@ bool runner_ask(struct runner *runner, const char *method, const struct buffer *
         return runner_interrupted(runner, error);
     runner->result = result;
     runner->error = error;
-    runner->request = service_request(runner->service, runner->invocation->config.tenants,
-                                      bytes_of_string(method), buffer_bytes(params), &events, runner, error);
+    runner->request = service_request(runner->service, runner->tenant, bytes_of_string(method),
+                                      buffer_bytes(params), &events, runner, error);
     if (runner->request == NULL)
         return false;
     while (runner->request != NULL)

@@ -9,6 +9,7 @@ struct runner {
     struct invocation *invocation;
     struct event_base *loop;
     struct service *service;
+    const struct tenant *tenant; /* who asks: the first, unless changed */
     /* The first of SIGINT, SIGTERM and SIGHUP to arrive, or 0. It cancels what is being asked. */
     int signal;
     struct request *request; /* that is being asked, or NULL */
@@ -29,7 +30,7 @@ struct runner {
 MUST_CHECK bool runner_do(struct invocation *invocation, bool with_store,
                           bool (*work)(struct runner *runner, void *context, struct error *error),
                           void *context, struct error *error);
-/* Calls a method as the first tenant. `params` is reported if it has failed. `result` is overwritten. */
+/* Calls a method. `params` is reported if it has failed. `result` is overwritten. */
 MUST_CHECK bool runner_ask(struct runner *runner, const char *method, const struct buffer *params,
                            struct buffer *result, struct error *error);
 /* Runs the loop until `*done`. False if a signal comes first. */

@@ -1,56 +1,181 @@
 #include <signal.h>
 
+#include "supervisor/cli/options.h"
 #include "supervisor/cli/runner.h"
+#include "supervisor/config_file.h"
 #include "supervisor/front/rpc.h"
+#include "supervisor/server/access.h"
+#include "supervisor/server/server.h"
 
-/* Seconds that runs get to finish after SIGTERM, and that the client then gets to take its replies. */
-#define GRACE 5.0
+/* Seconds that clients get to take their last replies. */
+#define LINGER 5.0
+
+static bool apply_socket(struct invocation *invocation, const char *value, struct error *error)
+{
+    free(invocation->config.socket);
+    return (invocation->config.socket = strdup(value)) != NULL || error_no_memory(error);
+}
+
+static bool apply_http(struct invocation *invocation, const char *value, struct error *error)
+{
+    free(invocation->config.http);
+    return (invocation->config.http = strdup(value)) != NULL || error_no_memory(error);
+}
 
 static const struct command_option option_stdio = {.name = "--stdio",
                                                    .help = "speak on standard input and output"};
+static const struct command_option option_socket = {"--socket", "PATH", "listen on a Unix socket", false,
+                                                    apply_socket};
+static const struct command_option option_http = {"--http", "HOST:PORT", "listen for HTTP; port 0 picks one",
+                                                  false, apply_http};
+static const struct command_option option_config = {
+    .name = "--config", .value = "FILE", .help = "profiles, tenants and settings; options override it"};
+static const struct command_option option_search_root = {
+    .name = "--search-root",
+    .value = "DIR",
+    .repeats = true,
+    .help = "where a listener without tenants lets call and resolve search"};
+static const struct command_option option_no_cgroups = {.name = "--allow-no-cgroups",
+                                                        .help = "listen even without a true memory cap"};
+
+static double grace_of(const struct runner *runner)
+{
+    return runner->signal == SIGTERM ? runner->invocation->config.grace : 0;
+}
+
+struct stdio_client {
+    bool finished; /* first, for runner_set_finished */
+    const struct config *config;
+};
+
+static const struct tenant *identify(void *context, struct bytes params, struct error *error)
+{
+    return access_by_hello(((struct stdio_client *)context)->config, params, geteuid(), error);
+}
 
 static bool serve_stdio(struct runner *runner, void *context, struct error *error)
 {
     (void)context;
-    bool finished = false;
+    struct error needs_hello;
+    struct stdio_client client = {.config = &runner->invocation->config};
     struct rpc_setup setup = {
         .loop = runner->loop,
         .service = runner->service,
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,
-        .tenant = runner->invocation->config.tenants,
+        .tenant = access_by_uid(client.config, geteuid(), &needs_hello),
+        .identify = identify,
         .finished = runner_set_finished,
-        .context = &finished,
+        .context = &client,
     };
     struct rpc *rpc = rpc_create(&setup, error);
     if (rpc == NULL)
         return false;
-    runner_wait(runner, &finished);
-    bool saved = runner_stop(runner, runner->signal == SIGTERM ? GRACE : 0, error);
+    runner_wait(runner, &client.finished);
+    bool saved = runner_stop(runner, grace_of(runner), error);
     rpc_end_input(rpc);
-    runner_linger(runner, &finished, GRACE);
+    runner_linger(runner, &client.finished, LINGER);
     rpc_free(rpc);
     return saved;
 }
 
+/* Starts one worker of each profile in use, so that a host or a preload that cannot work is found before any
+ * client comes. */
+static bool try_profiles(struct runner *runner, struct error *error)
+{
+    const struct config *config = &runner->invocation->config;
+    AUTO_BUFFER struct buffer result = {0};
+    for (const struct profile *profile = config->profiles; profile < config->profiles + config->profile_count;
+         profile++) {
+        for (size_t i = 0; i < config->tenant_count; i++) {
+            if (config->tenants[i].profile != profile)
+                continue;
+            runner->tenant = &config->tenants[i];
+            if (!runner_ask(runner, "hello", &(struct buffer){0}, &result, error))
+                return error_prefix(error, "the profile '%s'", profile->name);
+            break;
+        }
+    }
+    return true;
+}
+
+static bool serve_clients(struct runner *runner, void *context, struct error *error)
+{
+    struct server *server = context;
+    bool served = try_profiles(runner, error) && server_start(server, runner->loop, runner->service, error);
+    if (served) {
+        runner_wait(runner, &(bool){false});
+        served = runner_stop(runner, grace_of(runner), error);
+        server_drain(server);
+        runner_linger(runner, &server->socket_drained, LINGER);
+        runner_linger(runner, &server->http_drained, LINGER);
+    }
+    server_stop(server);
+    return served;
+}
+
+static bool listen_and_serve(struct invocation *invocation, struct error *error)
+{
+    struct config *config = &invocation->config;
+    if (config->socket == NULL && config->http == NULL)
+        return error_set(error, ERROR_USAGE,
+                         "say where to serve: --stdio, --socket PATH or --http HOST:PORT");
+    if (config->has_tenants && invocation_value(invocation, &option_search_root) != NULL)
+        return error_set(error, ERROR_USAGE, "with tenants, give each its own search_root in the file");
+    if (!invocation_values(invocation, &option_search_root, true, &config->tenants->search_roots, error))
+        return false;
+    config->require_cgroups =
+        !config->allow_no_cgroups && invocation_value(invocation, &option_no_cgroups) == NULL;
+
+    struct server server;
+    bool served =
+        server_bind(&server, config, error) && runner_do(invocation, true, serve_clients, &server, error);
+    server_close(&server);
+    return served;
+}
+
+/* The options have been applied once already. They go on again, over the file. */
+static bool configure(struct invocation *invocation, bool listens, struct error *error)
+{
+    struct config *config = &invocation->config;
+    const char *file = invocation_value(invocation, &option_config);
+    config_free(config);
+    if (!config_init(config, error))
+        return false;
+    if (listens)
+        config_file_server_defaults(config);
+    if ((file != NULL && !config_file_read(config, file, error)) || !options_apply(invocation, error))
+        return false;
+    config->one_shot = false;
+    return true;
+}
+
 static bool serve(struct invocation *invocation, struct error *error)
 {
-    if (invocation_value(invocation, &option_stdio) == NULL)
-        return error_set(error, ERROR_USAGE, "say where to serve: --stdio");
-    invocation->config.one_shot = false;
-    return runner_do(invocation, true, serve_stdio, NULL, error);
+    bool listens = invocation_value(invocation, &option_stdio) == NULL;
+    if (!listens && (invocation->config.socket != NULL || invocation->config.http != NULL))
+        return error_set(error, ERROR_USAGE, "--stdio goes with neither --socket nor --http");
+    if (!configure(invocation, listens, error))
+        return false;
+    return listens ? listen_and_serve(invocation, error)
+                   : runner_do(invocation, true, serve_stdio, NULL, error);
 }
 
 const struct command command_serve = {
     .name = "serve",
-    .synopsis = "--stdio",
-    .summary = "Serve sessions to programs over msgpack-RPC",
+    .synopsis = "(--stdio | --socket PATH | --http HOST:PORT) [--config FILE]",
+    .summary = "Serve sessions to programs, over msgpack-RPC or HTTP",
     .details =
-        "At the end of its input it finishes the requests that it has, saves every session and exits.\n"
-        "SIGTERM gives runs five seconds, and SIGINT none, before they are cancelled.\n\n"
-        "Example:\n"
-        "  cellkeep serve --stdio --store ./store --venv ./venv --preload numpy\n",
+        "--socket and --http go together. Without tenants in a --config file, the socket is private and\n"
+        "HTTP is on loopback only. A listener's limits are the most that a request can ask for.\n\n"
+        "At the end of standard input, or at a signal, it saves every session and exits. SIGTERM gives\n"
+        "runs five seconds, and SIGINT none, before they are cancelled.\n\n"
+        "Examples:\n"
+        "  cellkeep serve --stdio --store ./store --venv ./venv --preload numpy\n"
+        "  cellkeep serve --http 127.0.0.1:8080\n",
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
-    .options = (const struct command_option *const[]){&option_stdio, NULL},
+    .options =
+        (const struct command_option *const[]){&option_stdio, &option_socket, &option_http, &option_config,
+                                               &option_search_root, &option_no_cgroups, NULL},
     .run = serve,
 };

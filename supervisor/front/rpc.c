@@ -373,6 +373,8 @@ static void serve_input(struct rpc *rpc)
         if (found == RPC_FOUND_REFUSAL || found == RPC_FOUND_NOISE ||
             (found == RPC_FOUND_MESSAGE && !accept_message(rpc, bytes_head(input, size), false, &error)))
             refuse(rpc, input, &error);
+        if (found == RPC_FOUND_MESSAGE && rpc->setup.tenant != NULL)
+            stream_expect(rpc->stream, false);
         if (found == RPC_FOUND_NOISE)
             stream_end_input(rpc->stream);
         else
@@ -409,6 +411,7 @@ static void advance(void *context)
 
     bool has_space = rpc->backlog.size - rpc->backlog_start < MOST_BACKLOG || !LIST_EMPTY(&rpc->questions);
     stream_set_reading(rpc->stream, has_space && rpc->untaken_replies < MOST_UNTAKEN_REPLIES);
+    stream_expect(rpc->stream, rpc->setup.tenant == NULL || stream_input(rpc->stream).size > 0);
     if (!stream_has_ended(rpc->stream))
         return;
     fail_questions(rpc);
@@ -445,6 +448,7 @@ struct rpc *rpc_create(const struct rpc_setup *setup, struct error *error)
         return NULL;
     }
     stream_set_patience(rpc->stream, setup->patience);
+    stream_expect(rpc->stream, setup->tenant == NULL);
     return rpc;
 }
 

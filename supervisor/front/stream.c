@@ -18,7 +18,7 @@ struct stream {
     int output_flags; /* to put back, as other processes may share the description */
     bool polls_input, reading, ended, broken;
     double patience;
-    struct event *readable, *writable, *wake;
+    struct event *readable, *writable, *wake, *overdue;
     struct buffer received;
     size_t consumed;
     struct evbuffer *unsent;
@@ -125,6 +125,13 @@ void stream_wake(struct stream *stream)
     event_active(stream->wake, 0, 0);
 }
 
+static void on_overdue(evutil_socket_t fd, short what, void *stream)
+{
+    (void)fd, (void)what;
+    errno = ETIMEDOUT;
+    break_with_errno(stream, "read from");
+}
+
 struct stream *stream_create(struct event_base *loop, int input, int output,
                              const struct stream_events *events, void *context, struct error *error)
 {
@@ -147,11 +154,12 @@ struct stream *stream_create(struct event_base *loop, int input, int output,
                 event_new(loop, polls ? input : -1, polls ? EV_READ | EV_PERSIST : 0, on_readable, stream),
             .writable = event_new(loop, output, EV_WRITE | EV_PERSIST, on_writable, stream),
             .wake = event_new(loop, -1, 0, on_wake, stream),
+            .overdue = evtimer_new(loop, on_overdue, stream),
             .unsent = evbuffer_new(),
         };
     }
     if (stream == NULL || stream->readable == NULL || stream->writable == NULL || stream->wake == NULL ||
-        stream->unsent == NULL) {
+        stream->overdue == NULL || stream->unsent == NULL) {
         stream_free(stream);
         error_no_memory(error);
         return NULL;
@@ -170,6 +178,8 @@ void stream_free(struct stream *stream)
         event_free(stream->writable);
     if (stream->wake != NULL)
         event_free(stream->wake);
+    if (stream->overdue != NULL)
+        event_free(stream->overdue);
     if (stream->unsent != NULL)
         evbuffer_free(stream->unsent);
     fcntl(stream->output, F_SETFL, stream->output_flags);
@@ -180,6 +190,15 @@ void stream_free(struct stream *stream)
 void stream_set_patience(struct stream *stream, double seconds)
 {
     stream->patience = seconds;
+}
+
+void stream_expect(struct stream *stream, bool expected)
+{
+    struct timeval patience = clock_interval(stream->patience);
+    if (!expected || !stream->reading || stream->patience == 0)
+        evtimer_del(stream->overdue);
+    else if (!evtimer_pending(stream->overdue, NULL))
+        evtimer_add(stream->overdue, &patience);
 }
 
 struct bytes stream_input(const struct stream *stream)

@@ -23,6 +23,9 @@ MUST_CHECK struct stream *stream_create(struct event_base *loop, int input, int 
 void stream_free(struct stream *stream);
 /* Breaks the stream if output waits this long with none of it taken. By default it waits for ever. */
 void stream_set_patience(struct stream *stream, double seconds);
+/* Says whether the peer owes input. The stream breaks if it goes on owing, while being read, for as long as
+ * its patience. */
+void stream_expect(struct stream *stream, bool expected);
 
 /* What has arrived and is not yet consumed. Valid until the next stream_consume, or the loop turns. */
 struct bytes stream_input(const struct stream *stream);

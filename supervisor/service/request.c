@@ -65,12 +65,27 @@ static void leave(struct request *request)
     session_end_turn(session);
 }
 
+static void tell(const struct request *request, const struct error *error)
+{
+    const struct service *service = request_service(request);
+    struct service_record record = {
+        .tenant = request->account->tenant,
+        .method = request->method != NULL ? request->method->name : NULL,
+        .session = request->session != NULL ? request->session->name : NULL,
+        .error = error,
+        .result = error == NULL ? buffer_bytes(&request->result) : BYTES_NONE,
+        .seconds = clock_now() - request->received,
+    };
+    if (service->observer != NULL)
+        service->observer(service->observer_context, &record);
+    if (request->events != NULL)
+        request->events->reply(request->context, error, record.result);
+}
+
 static void finish(struct request *request, const struct error *error)
 {
     struct service *service = request_service(request);
-    if (request->events != NULL)
-        request->events->reply(request->context, error,
-                               error == NULL ? buffer_bytes(&request->result) : BYTES_NONE);
+    tell(request, error);
     if (request->method != NULL && request->method->ended != NULL)
         request->method->ended(request, error);
     if (request->free_work != NULL)

@@ -139,9 +139,7 @@ void result_reply(struct request *request, const struct task_report *report)
     else
         put_ending(out, outcome, own_fields);
 
-    request->status = result_status(outcome);
-    request->usage = outcome->usage;
-    wire_field_string(out, "status", request->status);
+    wire_field_string(out, "status", result_status(outcome));
     wire_field_text(out, "stdout", outcome->out);
     wire_field_text(out, "stderr", outcome->err);
     wire_field_bool(out, "truncated", outcome->truncated);

@@ -81,3 +81,21 @@ void service_free(struct service *service)
     free(service->accounts);
     free(service);
 }
+
+void service_observe(struct service *service,
+                     void (*observer)(void *context, const struct service_record *record), void *context)
+{
+    service->observer = observer;
+    service->observer_context = context;
+}
+
+struct service_load service_load(const struct service *service)
+{
+    struct service_load load = {
+        .memory = service->memory, .running = service->running, .stopping = service->stopping};
+    for (size_t i = 0; i < service->config->tenant_count; i++) {
+        load.workers += service->accounts[i].workers;
+        load.requests += service->accounts[i].requests;
+    }
+    return load;
+}

@@ -27,6 +27,30 @@ void service_stop(struct service *service, double grace,
 /* After `stopped`, or before any request. */
 void service_free(struct service *service);
 
+/* A request that has ended, for logs and metrics. Valid only during the call. */
+struct service_record {
+    const struct tenant *tenant;
+    const char *method;        /* NULL if there is no such method, or its params did not fit */
+    const char *session;       /* or NULL */
+    const struct error *error; /* or NULL */
+    struct bytes result;
+    double seconds;
+};
+
+/* Tells `observer` of each request, the service's own evictions included. */
+void service_observe(struct service *service,
+                     void (*observer)(void *context, const struct service_record *record), void *context);
+
+struct service_load {
+    uint64_t workers;  /* alive, or admitted to start */
+    uint64_t memory;   /* bytes counted against the budget */
+    uint64_t requests; /* not yet answered */
+    uint64_t running;  /* those that use a worker now */
+    bool stopping;
+};
+
+struct service_load service_load(const struct service *service);
+
 /* Their arguments are valid only during the call. None is called from inside a function of this header. */
 struct request_events {
     /* Once, and last: the request is gone when it returns. `error` is NULL, or else `result` is empty. */

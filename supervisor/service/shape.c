@@ -81,7 +81,7 @@ static bool refuse_unknown(const struct shape *shape, struct bytes key, struct e
                      BYTES_FORMAT(known.size > 0 ? buffer_bytes(&known) : bytes_of_string("none")));
 }
 
-bool shape_check(const struct shape *shape, struct bytes map, struct error *error)
+static bool check(const struct shape *shape, struct bytes map, bool allows_unknown, struct error *error)
 {
     if (wire_is_given(map) && wire_type_of(map) != WIRE_MAP)
         return error_set(error, ERROR_BAD_PARAMS, "the parameters must be a map");
@@ -91,6 +91,8 @@ bool shape_check(const struct shape *shape, struct bytes map, struct error *erro
     struct bytes value;
     while (wire_next_pair(&items, &key, &value)) {
         const struct shape *field = find(shape, key);
+        if (field == NULL && allows_unknown)
+            continue;
         if (field == NULL)
             return refuse_unknown(shape, key, error);
         if (values[field - shape].size > 0)
@@ -104,6 +106,16 @@ bool shape_check(const struct shape *shape, struct bytes map, struct error *erro
         if (field->required && !wire_is_given(values[field - shape]))
             return error_set(error, ERROR_BAD_PARAMS, "'%s' is missing", field->name);
     return true;
+}
+
+bool shape_check(const struct shape *shape, struct bytes map, struct error *error)
+{
+    return check(shape, map, false, error);
+}
+
+bool shape_check_known(const struct shape *shape, struct bytes map, struct error *error)
+{
+    return check(shape, map, true, error);
 }
 
 void shape_pick(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS])

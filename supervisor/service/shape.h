@@ -35,6 +35,8 @@ struct shape {
 /* ERROR_BAD_PARAMS, naming the field, if one is unknown, doubled, missing or of another kind. Nil counts as
  * absent. */
 MUST_CHECK bool shape_check(const struct shape *shape, struct bytes map, struct error *error);
+/* The same, but passes over unknown fields. */
+MUST_CHECK bool shape_check_known(const struct shape *shape, struct bytes map, struct error *error);
 
 /* Finds all of a shape's fields in one pass. One that is absent, nil or of another kind comes out empty. */
 void shape_pick(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS]);

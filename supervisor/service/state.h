@@ -35,6 +35,8 @@ struct service {
     struct event *upkeep;
     struct store_job expiry;
     bool expiring;
+    void (*observer)(void *context, const struct service_record *record);
+    void *observer_context;
 
     /* See admission.c. */
     struct session_list idle; /* least recently used first */
@@ -127,8 +129,6 @@ struct request {
     double received;
 
     struct buffer result;
-    const char *status; /* of its Result, if it has one */
-    struct sandbox_usage usage;
     struct error error; /* a place for any step's error */
     bool streams;
     bool cancelled;

@@ -1,0 +1,16 @@
+/* Decides whom an HTTP request is from, and refuses those that a web page could have made a browser send. */
+#ifndef SUPERVISOR_SERVER_HTTP_GUARD_H
+#define SUPERVISOR_SERVER_HTTP_GUARD_H
+
+#include "supervisor/config.h"
+#include "supervisor/server/http_route.h"
+
+/* Sets `*tenant`, unless the route is public. ERROR_UNAUTHORIZED or ERROR_FORBIDDEN. */
+MUST_CHECK bool http_guard_admit(const struct config *config, const struct route *route,
+                                 struct evhttp_request *request, const struct tenant **tenant,
+                                 struct error *error);
+/* Whether a POST says that it is JSON, which no page can send across origins unasked, or else is empty and
+ * says nothing. */
+bool http_guard_is_json(struct evhttp_request *request);
+
+#endif

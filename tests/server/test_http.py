@@ -1,0 +1,173 @@
+"""The HTTP routes, and the requests that they refuse."""
+
+import json
+import socket
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.listening import Listener, tenant, wait_until
+
+
+@pytest.fixture(scope="module")
+def listener(tmp_path_factory):
+    with Listener(tmp_path_factory.mktemp("http"), "[server]\nhost = sandbox.test\n") as running:
+        yield running
+        assert running.stop() == 0
+
+
+@pytest.fixture
+def path(listener):
+    return "/v1/sessions/" + listener.request("POST", "/v1/sessions", {}).json["session"]
+
+
+def test_a_session_from_start_to_end(listener, path):
+    result = listener.request(
+        "POST", f"{path}/run", {"code": "x = n * 2; print(x); (x, b'a')", "inputs": {"n": 21}}
+    ).json
+    assert (result["stdout"], result["value"], result["state"]) == ("42\n", [42, {"$bytes": "YQ=="}], "saved")
+    copy = "/v1/sessions/" + listener.request("POST", f"{path}/fork").json["session"]
+    assert listener.request("POST", f"{copy}/run", {"code": "x"}).json["value"] == 42
+    assert listener.request("GET", f"{path}/history").json["generations"][-1]["status"] == "ok"
+    assert listener.request("GET", f"{path}/vars?generation=0").json["variables"] == []
+    assert listener.request("POST", f"{path}/rewind", {"generation": 0}).json["generation"] == 2
+    assert listener.request("POST", f"{path}/run", {"code": "x"}).json["error"]["type"] == "NameError"
+    assert listener.request("DELETE", path).status == 200
+    assert listener.request("GET", f"{path}/history").status == 404
+
+
+def test_files_are_raw_bytes(listener, path):
+    data = bytes(range(256)) * 100
+    assert listener.request("PUT", f"{path}/file?path=a+b%2F007", data).json["size"] == len(data)
+    reply = listener.request("GET", f"{path}/file?path=a%20b/007&offset=3&length=4")
+    assert (reply.body, reply.headers["Cellkeep-File-Size"]) == (data[3:7], str(len(data)))
+    assert "a b/007" in [entry["path"] for entry in listener.request("GET", f"{path}/files").json["files"]]
+    assert listener.request("DELETE", f"{path}/file?path=a+b%00/other").status in (400, 422)
+    assert listener.request("DELETE", f"{path}/file?path=a+b").status == 200
+    assert listener.request("GET", f"{path}/file?path=a+b/007").code == "not_found"
+
+
+def test_output_is_streamed_while_the_run_goes_on(listener, path):
+    link = listener.http()
+    body = json.dumps({"code": "import time; print('early'); time.sleep(600)", "stream": True})
+    link.request("POST", f"{path}/run", body, {"Content-Type": "application/json"})
+    reply = link.getresponse()
+    assert reply.headers["Content-Type"] == "application/x-ndjson"
+    assert json.loads(reply.readline())["output"]["data"].startswith("early")
+    listener.request("POST", f"{path}/cancel")
+    assert json.loads(reply.read().splitlines()[-1])["result"]["status"] == "cancelled"
+    assert listener.request("GET", "/v1/ping", connection=link).json == "pong"
+    link.close()
+
+
+def test_a_client_that_leaves_a_stream_ends_its_run(listener, path):
+    link = listener.http()
+    body = json.dumps({"code": "while True: print('x' * 1000)", "stream": True})
+    link.request("POST", f"{path}/run", body, {"Content-Type": "application/json"})
+    link.getresponse().close()
+    link.close()
+    assert listener.request("POST", f"{path}/run", {"code": "1"}).json["generation"] == 1
+    assert listener.metric('requests_total{method="run",outcome="timeout"}') == 0
+
+
+@pytest.mark.parametrize(
+    ("verb", "suffix", "body", "status", "words"),
+    [
+        ("POST", "/run", b"{", 400, "the body"),
+        ("POST", "/run", b"[]", 400, "object"),
+        ("POST", "/run", b"{}", 400, "'code' is missing"),
+        ("POST", "/run", b'{"code": "1", "session": "other"}', 400, "twice"),
+        ("POST", "/run", b'{"code": "1", "functions": ["f"]}', 400, "functions"),
+        ("POST", "/run", b'{"code": "1", "inputs": {"a": ' + b"[" * 999, 413, "200"),
+        ("GET", "/vars?generation=x", None, 400, "generation"),
+        ("GET", "%2F../vars", None, 400, "session name"),
+        ("GET", "/run", None, 405, "POST"),
+        ("PATCH", "/file", None, 405, "GET, PUT, DELETE"),
+        ("GET", "/nothing", None, 404, "route"),
+    ],
+)
+def test_a_wrong_request_names_its_cause(listener, path, verb, suffix, body, status, words):
+    reply = listener.request(verb, path + suffix, body, headers={"Content-Type": "application/json"})
+    assert (reply.status, words in reply.json["error"]["message"]) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Host": "localhost:1", "Content-Type": "Application/JSON; charset=utf-8"}, 200),
+        ({"Host": "[::1]:1"}, 200),
+        ({"Host": "sandbox.test"}, 200),
+        ({"Host": "rebound.test"}, 403),
+        ({"Host": "localhost.rebound.test"}, 403),
+        ({"Host": "127.0.0.1.rebound.test"}, 403),
+        ({"Host": "0.0.0.0"}, 403),
+        ({"Origin": "https://page.test"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+        ({"Content-Type": "text/plain; application/json"}, 415),
+        ({"Content-Type": "application/x-www-form-urlencoded"}, 415),
+    ],
+)
+def test_what_a_web_page_could_forge_is_refused(listener, headers, status):
+    assert (
+        listener.request("POST", "/run_code", {"code": "", "language": "python"}, headers=headers).status
+        == status
+    )
+
+
+def test_a_body_without_a_type_is_refused(listener):
+    assert listener.request("POST", "/run_code", b'{"code": ""}').status == 415
+
+
+def test_an_anonymous_tenant_is_guarded_and_a_token_needs_no_guard(listen):
+    listener = listen("[tenant open]\nanonymous = true\n" + tenant("a"))
+    page = {"Origin": "https://page.test", "Host": "proxy.test"}
+    assert listener.request("GET", "/v1/sessions").status == 200
+    assert listener.request("GET", "/v1/sessions", headers=page).status == 403
+    assert listener.request("GET", "/v1/sessions", headers=page, name="a").status == 200
+    assert listener.request("GET", "/v1/sessions", name="wrong").status == 401
+
+
+def test_an_oversized_body_is_refused_unread(listener):
+    with socket.create_connection(("127.0.0.1", listener.port)) as link:
+        link.sendall(b"POST /run_code HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n")
+        assert link.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_each_run_is_one_line_of_the_log_with_no_token(listen):
+    listener = listen(tenant("a"))
+    with listener.connect("a") as client:
+        client.open("s").run("raise type('Evil\\n\\x1b[2J\"', (Exception,), {})('text')")
+    listener.request("POST", "/v1/sessions/s/run", {"code": "1"}, name="a")
+    log = listener.log.read_text()
+    first, second = (json.loads(line) for line in log.splitlines() if not line.startswith("cellkeep: "))
+    assert (first["tenant"], first["session"], first["outcome"], first["generation"]) == (
+        "a",
+        "s",
+        "error",
+        1,
+    )
+    assert 'Evil\n\x1b[2J"' in first["error"]
+    assert (second["method"], second["outcome"], second["usage"]["wall"] > 0) == ("run", "ok", True)
+    assert "\x1b" not in log and "token-of" not in log
+
+
+def test_health_and_metrics(listen):
+    listener = listen()
+    assert (listener.request("GET", "/healthz").status, listener.request("GET", "/readyz").status) == (
+        200,
+        200,
+    )
+    with listener.connect() as client:
+        client.open("a").run("1 / 0")
+    wait_until(lambda: listener.metric("requests_running") == 0)
+    families = text_string_to_metric_families(listener.request("GET", "/metrics").body.decode())
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert samples["cellkeep_requests_total", "run", "error"] == 1
+    assert samples["cellkeep_run_seconds_bucket", "+Inf"] == samples["cellkeep_run_seconds_count",] == 1
+    assert samples["cellkeep_workers",] == 1
