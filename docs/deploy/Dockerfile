@@ -1,0 +1,25 @@
+# From the project's root:
+#   docker build -f docs/deploy/Dockerfile -t cellkeep .
+#   docker run -v ./cellkeep.ini:/etc/cellkeep.ini:ro -v cellkeep:/var/lib/cellkeep -p 127.0.0.1:8080:8080 \
+#       --memory 8g --stop-timeout 120 cellkeep
+# The file must name a tenant, as the server listens on every address of the container.
+
+FROM debian:12-slim AS build
+WORKDIR /src
+COPY .ci .ci
+RUN .ci/install build
+COPY . .
+RUN make -j"$(nproc)" BUILD=/build DESTDIR=/staged install
+
+FROM debian:12-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends python3 python3-venv tzdata libevent-core-2.1-7 libevent-extra-2.1-7 \
+        libinih1 libjansson4 libmd0 libpq5 libseccomp2 libsqlite3-0 libxxhash0 libzstd1 \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /staged /
+VOLUME /var/lib/cellkeep
+EXPOSE 8080
+# A stock container can make neither namespaces nor cgroups, so both are given up here by name.
+ENTRYPOINT ["cellkeep"]
+CMD ["serve", "--config", "/etc/cellkeep.ini", "--store", "/var/lib/cellkeep", "--http", "0.0.0.0:8080", \
+     "--isolation", "uid", "--allow-no-cgroups"]

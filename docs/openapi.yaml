@@ -1,0 +1,735 @@
+openapi: 3.1.0
+info:
+  title: cellkeep
+  version: 0.1.0
+  description: >
+    Stateful, confined Python sessions. Each route is a method of protocol.md, which says what its fields mean.
+    A failure of a session's code is a 200 with a result, never an HTTP error. In plain data, bytes are
+    {"$bytes": "base64"}; commands.md lists the other forms.
+  license: {name: MIT}
+security:
+  - token: []
+  - {}
+
+paths:
+  /v1/hello:
+    get:
+      operationId: hello
+      summary: Versions, and the isolation in force
+      responses:
+        "200":
+          description: The server
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [version, protocol, python, isolation]
+                properties:
+                  version: {type: string}
+                  protocol: {type: integer}
+                  python: {type: string}
+                  isolation:
+                    type: object
+                    required: [tier, layers]
+                    properties:
+                      tier: {enum: [namespaces, uid, landlock]}
+                      layers: {$ref: "#/components/schemas/Strings"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions:
+    get:
+      operationId: sessions
+      summary: List the caller's sessions
+      responses:
+        "200":
+          description: By name
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sessions]
+                properties:
+                  sessions:
+                    type: array
+                    items:
+                      type: object
+                      required: [session, generation, size, created, updated]
+                      properties:
+                        session: {$ref: "#/components/schemas/Name"}
+                        generation: {$ref: "#/components/schemas/Count"}
+                        size: {$ref: "#/components/schemas/Count"}
+                        created: {type: number}
+                        updated: {type: number}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      operationId: open
+      summary: Create or resume a session
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                session: {$ref: "#/components/schemas/OptionalName"}
+                limits: {$ref: "#/components/schemas/Limits"}
+                snapshot: {enum: [each_run, manual, null]}
+                temporary: {type: [boolean, "null"]}
+      responses:
+        "200": {$ref: "#/components/responses/Opened"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    delete:
+      operationId: delete
+      summary: Erase a session
+      responses:
+        "200":
+          description: It is gone
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [session]
+                properties:
+                  session: {$ref: "#/components/schemas/Name"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/run:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: run
+      summary: Run code
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [code]
+              properties:
+                code: {$ref: "#/components/schemas/Data"}
+                inputs: {type: [object, "null"]}
+                stdin: {$ref: "#/components/schemas/OptionalData"}
+                filename: {$ref: "#/components/schemas/OptionalData"}
+                script: {type: [boolean, "null"]}
+                timeout: {$ref: "#/components/schemas/Seconds"}
+                stream: {type: [boolean, "null"]}
+            example: {code: "x = n * 2\nx", inputs: {n: 21}}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/exec:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: exec
+      summary: Run a command in the workspace
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [argv]
+              properties:
+                argv: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Data"}}
+                stdin: {$ref: "#/components/schemas/OptionalData"}
+                timeout: {$ref: "#/components/schemas/Seconds"}
+                stream: {type: [boolean, "null"]}
+            example: {argv: [ls, -l]}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/call:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: call
+      summary: Call package.module:function
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [ref]
+              properties:
+                ref: {type: string}
+                paths: {$ref: "#/components/schemas/OptionalDataList"}
+                include: {$ref: "#/components/schemas/OptionalDataList"}
+                args: {type: [array, "null"]}
+                kwargs: {type: [object, "null"]}
+                timeout: {$ref: "#/components/schemas/Seconds"}
+                stream: {type: [boolean, "null"]}
+            example: {ref: "math:hypot", args: [3, 4]}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/cancel:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: cancel
+      summary: Stop the run that is under way or next in line
+      responses:
+        "200":
+          description: Whether there was one
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cancelled]
+                properties:
+                  cancelled: {type: boolean}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/snapshot:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: snapshot
+      summary: Commit a generation
+      responses:
+        "200": {$ref: "#/components/responses/Saved"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/close:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: close
+      summary: Save the session and release its worker
+      responses:
+        "200": {$ref: "#/components/responses/Saved"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/fork:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: fork
+      summary: Copy a generation into a new session
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                new: {$ref: "#/components/schemas/OptionalName"}
+                generation: {type: [integer, "null"], minimum: 0}
+      responses:
+        "200": {$ref: "#/components/responses/Opened"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/rewind:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    post:
+      operationId: rewind
+      summary: Add a generation that holds what an earlier one held
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [generation]
+              properties:
+                generation: {$ref: "#/components/schemas/Count"}
+      responses:
+        "200": {$ref: "#/components/responses/Opened"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/history:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    get:
+      operationId: history
+      summary: List the generations
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [generations]
+                properties:
+                  generations:
+                    type: array
+                    items:
+                      type: object
+                      required: [generation, time, code, status, size, bytes]
+                      properties:
+                        generation: {$ref: "#/components/schemas/Count"}
+                        time: {type: number}
+                        code: {type: string}
+                        status: {type: string}
+                        size: {$ref: "#/components/schemas/Count"}
+                        bytes: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/vars:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    get:
+      operationId: vars
+      summary: List a generation's variables
+      parameters: [{$ref: "#/components/parameters/Generation"}]
+      responses:
+        "200":
+          description: From the snapshot's index
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [generation, variables, lost]
+                properties:
+                  generation: {$ref: "#/components/schemas/Count"}
+                  lost: {$ref: "#/components/schemas/Lost"}
+                  variables:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, type, size, preview]
+                      properties:
+                        name: {type: string}
+                        type: {type: string}
+                        size: {type: [integer, "null"]}
+                        preview: {type: string}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/export:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    get:
+      operationId: export
+      summary: Read a piece of a snapshot
+      parameters:
+        - {$ref: "#/components/parameters/Generation"}
+        - {name: cursor, in: query, schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200":
+          description: Until the cursor is null, ask again with it and with this generation
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [generation, size, cursor, data]
+                properties:
+                  generation: {$ref: "#/components/schemas/Count"}
+                  size: {$ref: "#/components/schemas/Count"}
+                  cursor: {type: [integer, "null"]}
+                  data: {$ref: "#/components/schemas/Bytes"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/import:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    put:
+      operationId: import
+      summary: Send a snapshot, whole or a piece at a time
+      parameters:
+        - {$ref: "#/components/parameters/Offset"}
+        - {name: more, in: query, description: True on all pieces but the last, schema: {type: boolean}}
+      requestBody: {$ref: "#/components/requestBodies/Raw"}
+      responses:
+        "200":
+          description: After the last piece, with the session and its new generation
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [received]
+                properties:
+                  received: {$ref: "#/components/schemas/Count"}
+                  session: {$ref: "#/components/schemas/Name"}
+                  generation: {$ref: "#/components/schemas/Count"}
+                  lost: {$ref: "#/components/schemas/Lost"}
+                  warnings: {$ref: "#/components/schemas/Strings"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/files:
+    parameters: [{$ref: "#/components/parameters/Session"}]
+    get:
+      operationId: list_files
+      summary: List the workspace, or a folder in it
+      parameters:
+        - {name: path, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: Everything below it
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [files]
+                properties:
+                  files:
+                    type: array
+                    items:
+                      type: object
+                      required: [path, type, size, mode, modified]
+                      properties:
+                        path: {$ref: "#/components/schemas/Data"}
+                        type: {type: string}
+                        size: {$ref: "#/components/schemas/Count"}
+                        mode: {$ref: "#/components/schemas/Count"}
+                        modified: {type: number}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/sessions/{session}/file:
+    parameters:
+      - {$ref: "#/components/parameters/Session"}
+      - {name: path, in: query, required: true, schema: {type: string}, example: notes.txt}
+    get:
+      operationId: read_file
+      summary: Read at most 32 MiB of a file
+      parameters:
+        - {$ref: "#/components/parameters/Offset"}
+        - {name: length, in: query, schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200":
+          description: Its bytes
+          headers:
+            Cellkeep-File-Size:
+              description: Of the whole file
+              required: true
+              schema: {type: integer}
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      operationId: write_file
+      summary: Replace a file, or write at an offset
+      parameters: [{$ref: "#/components/parameters/Offset"}]
+      requestBody: {$ref: "#/components/requestBodies/Raw"}
+      responses:
+        "200": {$ref: "#/components/responses/Changed"}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: remove_file
+      summary: Remove a file or a folder
+      responses:
+        "200": {$ref: "#/components/responses/Changed"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/resolve:
+    post:
+      operationId: resolve
+      summary: Find package.module:function without running it
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [ref]
+              properties:
+                ref: {type: string}
+                paths: {$ref: "#/components/schemas/OptionalDataList"}
+                include: {$ref: "#/components/schemas/OptionalDataList"}
+            example: {ref: "json:dumps"}
+      responses:
+        "200":
+          description: Where it is
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [kind, origin, project, files, warnings]
+                properties:
+                  kind: {enum: [stdlib, installed, local]}
+                  origin: {$ref: "#/components/schemas/OptionalData"}
+                  project: {$ref: "#/components/schemas/OptionalData"}
+                  files: {type: array, items: {$ref: "#/components/schemas/Data"}}
+                  warnings: {$ref: "#/components/schemas/Strings"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/grade:
+    post:
+      operationId: grade
+      summary: Grade one sample against one problem
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [problem, sample]
+              properties:
+                problem: {type: object, description: A row of a problems file}
+                sample: {type: object, description: A row with `completion` or `solution`}
+                timeout: {$ref: "#/components/schemas/Seconds"}
+                memory: {type: [integer, "null"], minimum: 0}
+                one_process: {type: [boolean, "null"]}
+            example:
+              problem: {prompt: "def one():\n", entry_point: one, test: "def check(f):\n    assert f() == 1\n"}
+              sample: {completion: "    return 1\n"}
+      responses:
+        "200":
+          description: The checker's verdict
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [passed, result, kind, usage]
+                properties:
+                  passed: {type: boolean}
+                  result: {type: string}
+                  kind: {type: string}
+                  usage: {$ref: "#/components/schemas/Usage"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /run_code:
+    post:
+      operationId: run_code
+      summary: Run a script once, as SandboxFusion does
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties:
+                code: {type: string}
+                language: {type: [string, "null"], default: python}
+                stdin: {type: [string, "null"]}
+                run_timeout: {type: [number, "null"], default: 10}
+                compile_timeout: {type: [number, "null"], description: Unused}
+                memory_limit_MB: {type: [number, "null"], default: -1}
+                files:
+                  type: [object, "null"]
+                  additionalProperties: {type: [string, "null"], contentEncoding: base64}
+                fetch_files: {type: [array, "null"], items: {type: string}}
+            example: {code: "print(input())", language: python, stdin: "hi"}
+      responses:
+        "200": {$ref: "#/components/responses/RunCode"}
+        "504": {$ref: "#/components/responses/RunCode"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/ping:
+    get:
+      operationId: ping
+      security: []
+      responses:
+        "200":
+          description: It is up
+          content:
+            application/json:
+              schema: {const: pong}
+        default: {$ref: "#/components/responses/Error"}
+
+  /healthz:
+    get:
+      operationId: health
+      summary: Whether the loop answers
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /readyz:
+    get:
+      operationId: ready
+      summary: Whether the store answers, and the server is not stopping
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Status"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /metrics:
+    get:
+      operationId: metrics
+      security: []
+      responses:
+        "200":
+          description: Prometheus's text format
+          content:
+            text/plain:
+              schema: {type: string}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+
+  parameters:
+    Session: {name: session, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: demo}
+    Generation: {name: generation, in: query, schema: {$ref: "#/components/schemas/Count"}}
+    Offset: {name: offset, in: query, schema: {$ref: "#/components/schemas/Count"}}
+
+  requestBodies:
+    Raw:
+      content:
+        application/octet-stream:
+          schema: {type: string, format: binary}
+
+  responses:
+    Error:
+      description: A refusal or a failure
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error:
+                type: object
+                required: [code, message]
+                properties:
+                  code: {type: string}
+                  message: {type: string}
+    Status:
+      description: It is well
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [status]
+            properties:
+              status: {enum: [ok, ready]}
+    Opened:
+      description: The session
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [session, generation, restored, lost, warnings]
+            properties:
+              session: {$ref: "#/components/schemas/Name"}
+              generation: {$ref: "#/components/schemas/Count"}
+              restored: {type: boolean}
+              lost: {$ref: "#/components/schemas/Lost"}
+              warnings: {$ref: "#/components/schemas/Strings"}
+    Saved:
+      description: The newest generation
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [generation, lost, warnings]
+            properties:
+              generation: {$ref: "#/components/schemas/Count"}
+              bytes: {$ref: "#/components/schemas/Count"}
+              lost: {$ref: "#/components/schemas/Lost"}
+              warnings: {$ref: "#/components/schemas/Strings"}
+    Changed:
+      description: The session after the change
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [state, generation]
+            properties:
+              size: {$ref: "#/components/schemas/Count"}
+              state: {enum: [saved, kept]}
+              generation: {$ref: "#/components/schemas/Count"}
+    Result:
+      description: >
+        The result. With `stream`, lines of JSON instead: {"output": {session, stream, data}} as the code
+        prints, and last {"result": ...} or {"error": ...}.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Result"}
+        application/x-ndjson: {}
+    RunCode:
+      description: The outcome. 504 means that the server is stopping, and is the status that verl retries.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [status, message, compile_result, run_result, executor_pod_name, files]
+            properties:
+              status: {enum: [Success, Failed, SandboxError]}
+              message: {type: string}
+              compile_result: {type: "null"}
+              executor_pod_name: {type: "null"}
+              files: {type: object}
+              run_result:
+                type: object
+                required: [status, execution_time, return_code, stdout, stderr]
+                properties:
+                  status: {enum: [Finished, TimeLimitExceeded, Error]}
+                  execution_time: {type: number}
+                  return_code: {type: [integer, "null"]}
+                  stdout: {type: string}
+                  stderr: {type: string}
+
+  schemas:
+    Name: {type: string, pattern: "^[A-Za-z0-9_][A-Za-z0-9_.-]*$", minLength: 1, maxLength: 128}
+    OptionalName:
+      anyOf: [{$ref: "#/components/schemas/Name"}, {type: "null"}]
+    Count: {type: integer, minimum: 0}
+    Seconds: {type: [number, "null"], minimum: 0.001}
+    Strings: {type: array, items: {type: string}}
+    Bytes:
+      type: object
+      additionalProperties: false
+      required: [$bytes]
+      properties:
+        $bytes: {type: string, contentEncoding: base64}
+    Data:
+      anyOf: [{type: string}, {$ref: "#/components/schemas/Bytes"}]
+    OptionalData:
+      anyOf: [{$ref: "#/components/schemas/Data"}, {type: "null"}]
+    OptionalDataList: {type: [array, "null"], items: {$ref: "#/components/schemas/Data"}}
+    Limits:
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        timeout: {$ref: "#/components/schemas/Seconds"}
+        cpu: {$ref: "#/components/schemas/Seconds"}
+        host_timeout: {$ref: "#/components/schemas/Seconds"}
+        host_calls: {type: [integer, "null"], minimum: 0}
+        memory: {type: [integer, "null"], minimum: 8388608}
+        processes: {type: [integer, "null"], minimum: 1}
+        disk: {type: [integer, "null"], minimum: 4096}
+        files: {type: [integer, "null"], minimum: 1}
+        output: {type: [integer, "null"], minimum: 0, maximum: 8388608}
+        generations: {type: [integer, "null"], minimum: 1}
+    Lost:
+      type: array
+      items:
+        type: object
+        required: [name, type, reason]
+        properties:
+          name: {type: string}
+          type: {type: string}
+          reason: {type: string}
+    Usage:
+      type: object
+      required: [wall, cpu]
+      properties:
+        wall: {type: number}
+        cpu: {type: number}
+        memory: {type: integer}
+    Result:
+      type: object
+      required: [status, stdout, stderr, truncated, value, repr, error, exit_code, signal, state, generation, lost,
+                 warnings, displays, usage]
+      properties:
+        status: {enum: [ok, error, exit, timeout, memory, crashed, cancelled]}
+        stdout: {type: string}
+        stderr: {type: string}
+        truncated: {type: boolean}
+        value: {}
+        repr: {type: [string, "null"]}
+        error:
+          type: [object, "null"]
+          required: [type, message, traceback]
+          properties:
+            type: {type: string}
+            message: {type: string}
+            traceback: {type: string}
+        exit_code: {type: [integer, "null"]}
+        signal: {type: [integer, "null"]}
+        state: {enum: [saved, kept, rolled_back]}
+        generation: {$ref: "#/components/schemas/Count"}
+        lost: {$ref: "#/components/schemas/Lost"}
+        warnings: {$ref: "#/components/schemas/Strings"}
+        displays: {type: array, items: {type: object}}
+        usage: {$ref: "#/components/schemas/Usage"}
