@@ -69,10 +69,8 @@ static void put_union(struct buffer *out, struct bytes first, struct bytes secon
     AUTO_BUFFER struct buffer entries = {0};
     struct bytes entry;
     size_t known_count = 0;
-    while (wire_next(&items, &entry)) {
+    while (wire_next(&items, &entry))
         known[known_count++] = identity_of(entry);
-        buffer_append_bytes(&entries, entry);
-    }
     qsort(known, known_count, sizeof *known, compare);
     size_t count = known_count;
     for (items = wire_items_of(second); wire_next(&items, &entry);) {
@@ -85,7 +83,9 @@ static void put_union(struct buffer *out, struct bytes first, struct bytes secon
     if (last != NULL)
         wire_put_string(&entries, last);
     wire_put_array(out, count + (last != NULL));
-    buffer_append_bytes(out, buffer_bytes(&entries));
+    buffer_append_bytes(out, wire_items_of(first).rest);
+    if (entries.data != NULL)
+        buffer_append_bytes(out, buffer_bytes(&entries));
     out->failed |= entries.failed;
 }
 
