@@ -21,6 +21,8 @@ static bool check_status(PyStatus status, struct error *error)
 
 static bool initialise(uint32_t hash_seed, struct error *error)
 {
+    /* It would override any setting, and leave the streams without the buffers that streams.c keeps. */
+    unsetenv("PYTHONUNBUFFERED");
     PyPreConfig early;
     PyPreConfig_InitPythonConfig(&early);
     early.utf8_mode = 1;
@@ -34,7 +36,6 @@ static bool initialise(uint32_t hash_seed, struct error *error)
     config.site_import = 0; /* the startup module does that work, and puts off the slow part */
     config.user_site_directory = 0;
     config.write_bytecode = 0;
-    config.buffered_stdio = 1;
     config.use_hash_seed = 1;
     config.hash_seed = hash_seed;
     bool started =
@@ -84,13 +85,15 @@ bool runtime_start(const struct runtime_config *config, struct error *error)
     /* Start-up makes next to no garbage. */
     PyGC_Disable();
     bool started = import_site_idle(error) && streams_start(error) && run_start(error) &&
+                   snapshot_prepare(config, error) &&
                    succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
-                   snapshot_prepare(config, error) && preload(&config->preloads, error) &&
+                   preload(&config->preloads, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
                    succeeded(embed_call_shielded(STARTUP, "settle", "(i)", config->warm), error) &&
                    snapshot_settle(config, error) && succeeded(embed_call("gc", "freeze", "()"), error);
     PyGC_Enable();
-    streams_flush();
+    if (started)
+        streams_flush();
     return started;
 }
 
