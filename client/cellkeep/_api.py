@@ -64,6 +64,9 @@ class AsyncSupervisor:
         async with self._job(session) as job:
             return await job.ask(method, **params)
 
+    async def _grading_capacity(self) -> int:
+        return max(32, 2 * (os.cpu_count() or 1))
+
     @classmethod
     async def connect(cls, path: StrPath, *, token: str | None = None) -> Self:
         """Connects to `cellkeep serve --socket PATH`."""
@@ -156,9 +159,11 @@ class AsyncSupervisor:
         timeout: float | None = None,
         memory: int | None = None,
         one_process: bool = False,
-        concurrency: int = 32,
+        concurrency: int | None = None,
     ) -> list[Verdict]:
         """Grades (problem, sample) pairs, `concurrency` at a time. The verdicts are in their order."""
+        if concurrency is None:
+            concurrency = await self._grading_capacity()
         if concurrency < 1:
             raise ValueError("concurrency must be at least 1")
         options = {"timeout": timeout, "memory": memory, "one_process": one_process or None}
@@ -175,7 +180,7 @@ class AsyncSupervisor:
                     failure.add_note(f"while grading pair {place}")
                     raise
 
-        async with self._job() as job:
+        async with self._job_type(self._connection, None) as job:
             for place, (problem, sample) in enumerate(pairs):
                 await collect(job, concurrency - 1)
                 row = {"completion": sample} if isinstance(sample, str) else sample

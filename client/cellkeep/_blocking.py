@@ -27,7 +27,7 @@ def _opening(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, AsyncSession]],
 ) -> "Callable[Concatenate[Any, P], Session]":
     @functools.wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Session:
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "Session":
         return Session(_blocking(method)(self, *args, **kwargs))
 
     return call

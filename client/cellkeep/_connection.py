@@ -276,6 +276,13 @@ class Connection:
         self._closing = True
         self._outbox.put(None)
 
+    def retire(self, reason: str) -> None:
+        """Refuses new requests, and hangs up."""
+        with self._lock:
+            self.failure = self.failure or errors.Disconnected(reason)
+            self.hang_up()
+            self._changed.notify()
+
     def close(self) -> None:
         """Cancels the runs and waits for the end. Raises Disconnected if the supervisor could not save."""
         if os.getpid() != self._owner:
@@ -285,9 +292,7 @@ class Connection:
             if was_open:
                 for line in self._turns.values():
                     self._cancel(line[0])
-                self.failure = errors.Disconnected("the supervisor was closed")
-                self.hang_up()
-                self._changed.notify()
+                self.retire("the supervisor was closed")
         self._ended.wait()
         if was_open and self._bad_ending is not None:
             raise self._bad_ending
