@@ -1,6 +1,6 @@
 # make lint: formatters, clang-tidy, ruff and mypy.
 
-C_FILES = $(call sources,policy supervisor worker tests,*.[ch])
+C_FILES = $(call sources,policy supervisor worker client tests,*.[ch])
 PYTHON_SOURCE := worker/python client
 
 .PHONY: lint lint-c lint-python format

@@ -1,0 +1,103 @@
+"""Builds the programs through the Makefile and adds them to the wheel.
+
+`pip install` links the system's C libraries. `make wheel` sets CELLKEEP_STATIC_BUILD to a build folder, and
+they are linked in.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = ("cellkeep", "bin/cellkeep-worker", "bin/cellkeep-worker.so")
+COMMANDS = {"build-essential": ("make", os.environ.get("CC", "cc").split()[0]), "pkg-config": ("pkg-config",)}
+
+
+def succeeds(*command: str) -> bool:
+    return (
+        shutil.which(command[0]) is not None and subprocess.run(command, capture_output=True).returncode == 0
+    )
+
+
+def needed_packages() -> list[list[str]]:
+    """Debian's names, each with its alternatives."""
+    lines = [line.split() for line in (ROOT / ".ci/packages").read_text().splitlines()]
+    return [entry.split("|") for line in lines if line[:1] == ["build"] for entry in line[1:]]
+
+
+def is_present(package: str) -> bool:
+    """Asks the tools that the build asks, so that any distribution's library will do."""
+    if package in COMMANDS:
+        return all(map(shutil.which, COMMANDS[package]))
+    library = package.removesuffix("-dev").removesuffix("1g")  # zlib1g-dev
+    return any(succeeds("pkg-config", "--exists", name) for name in (library, library.removeprefix("lib")))
+
+
+def choose(alternatives: list[str]) -> str:
+    if len(alternatives) > 1:
+        alternatives = [name for name in alternatives if succeeds("apt-cache", "show", name)] or alternatives
+    return alternatives[0]
+
+
+def check_system() -> None:
+    if sys.platform != "linux":
+        sys.exit(f"cellkeep runs only on Linux, not on {sys.platform}")
+    missing = [choose(names) for names in needed_packages() if not any(map(is_present, names))]
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        missing.append(f"python{sysconfig.get_python_version()}-dev")
+    if missing:
+        sys.exit(
+            f"cellkeep cannot be built without {', '.join(missing)}. On Debian or Ubuntu, run:\n"
+            f"    sudo apt-get update && sudo apt-get install {' '.join(missing)}"
+        )
+
+
+def licences() -> dict[str, str]:
+    files = {name: Path("/usr/share/doc", name, "copyright") for names in needed_packages() for name in names}
+    return {
+        str(file): f"{name}.copyright"
+        for name, file in files.items()
+        if name not in COMMANDS and file.exists()
+    }
+
+
+class ProgramsHook(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        check_system()
+        self.scratch = tempfile.TemporaryDirectory(prefix="cellkeep-build-")
+        static = os.environ.get("CELLKEEP_STATIC_BUILD")
+        build = os.path.relpath(static, ROOT) if static else self.scratch.name
+        settings = [
+            f"BUILD={build}",
+            f"PYTHON={Path(sys.executable).resolve()}",
+            "CFLAGS=-O2",
+            f"STATIC={static or ''}",
+        ]
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        # An outer make's variables and job server are not this one's.
+        environment = {
+            name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS")
+        }
+        if subprocess.run(
+            ["make", "-s", jobs, *settings, "wheel-programs"], cwd=ROOT, env=environment
+        ).returncode:
+            sys.exit("cellkeep could not be built; the compiler's messages are above")
+
+        python = "cp{}{}".format(*sys.version_info)
+        library, release = platform.libc_ver()
+        system = f"manylinux_{release.replace('.', '_')}" if static and library == "glibc" else "linux"
+        build_data["tag"] = f"{python}-{python}-{system}_{platform.machine()}"
+        build_data["pure_python"] = False
+        build_data["shared_scripts"] = {str(ROOT / build / path): Path(path).name for path in PROGRAMS}
+        build_data["extra_metadata"] = licences() if static else {}
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.scratch.cleanup()
