@@ -45,7 +45,7 @@ _modules = sys.modules
 _patched: "list[tuple[str, object, dict[str, Any], str]]" = []
 _assigned: dict[int, set[str]] = {}
 
-for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache", "modules":
+for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache":
     table.never_patches("sys", _name)
 
 
