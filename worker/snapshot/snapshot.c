@@ -47,7 +47,7 @@ bool snapshot_settle(const struct runtime_config *config, struct error *error)
         if (name == NULL || !call_support(SUPPORT("add_rules"), name))
             return embed_fail(error, ERROR_USAGE);
     }
-    return ((!config->warm || call_support(SUPPORT("warm"), NULL)) && imports_start()) ||
+    return (imports_start() && (!config->warm || call_support(SUPPORT("warm"), NULL))) ||
            embed_fail(error, ERROR_WORKER_FAILED);
 }
 
