@@ -113,7 +113,7 @@ void chunks_let_go(struct store *store, const struct session_row *session, const
 void upkeep_add_chore(struct store *store, struct chore chore);
 /* For a session that has been leased again: its new fence may be the one that a failed attempt had chosen. */
 void upkeep_forget_release(struct store *store, int64_t session_id);
-/* Outside a transaction: collects for about that long, or until nothing is left. */
+/* Outside a transaction: collects for about that long, but one step at least, or until nothing is left. */
 void upkeep_collect(struct store *store, double seconds);
 
 #endif

@@ -5,7 +5,9 @@
 #include "supervisor/store/internal.h"
 
 /* Enough for a command that commits once to collect more than it leaves, and too little to notice. */
-#define CLOSING_COLLECTION_SECONDS 0.002
+enum {
+    CLOSING_STEPS = 6
+};
 
 /* Anything else with a scheme goes the same way, to be refused: as a folder's name it would show its
  * password. */
@@ -44,8 +46,9 @@ void store_close(struct store *store)
 {
     if (store == NULL)
         return;
-    if (store->is_writer && release_all(store))
-        upkeep_collect(store, CLOSING_COLLECTION_SECONDS);
+    bool released = store->is_writer && release_all(store);
+    for (int step = 0; released && step < CLOSING_STEPS; step++)
+        upkeep_collect(store, 0);
     store->db->driver->close(store->db);
     sealer_free(&store->sealer);
     buffer_free(&store->chores);
