@@ -125,7 +125,7 @@ void control_setup_pack(struct buffer *out, const struct control_setup *setup)
     wire_field_int(out, "tier", setup->tier);
     field_path(out, "venv", setup->venv);
     field_path(out, "store", setup->store);
-    field_path(out, "scratch", setup->scratch);
+    field_path(out, "temporary", setup->temporary);
     field_list(out, "preloads", &setup->preloads);
     field_list(out, "rules", &setup->rules);
     field_list(out, "ro_binds", &setup->ro_binds);
@@ -150,7 +150,7 @@ bool control_setup_unpack(struct control_setup *setup, struct bytes body, struct
         .has_uids = wire_bool(wire_get(body, "has_uids"), false),
     };
     return get_path(body, "venv", &setup->venv, error) && get_path(body, "store", &setup->store, error) &&
-           get_path(body, "scratch", &setup->scratch, error) &&
+           get_path(body, "temporary", &setup->temporary, error) &&
            string_list_unpack(&setup->preloads, wire_get(body, "preloads"), error) &&
            string_list_unpack(&setup->rules, wire_get(body, "rules"), error) &&
            string_list_unpack(&setup->ro_binds, wire_get(body, "ro_binds"), error) &&
@@ -159,15 +159,13 @@ bool control_setup_unpack(struct control_setup *setup, struct bytes body, struct
 
 void control_spawn_pack(struct buffer *out, const struct control_spawn *spawn)
 {
-    wire_put_map(out, 10);
-    wire_field_int(out, "serial", (int64_t)spawn->serial);
+    wire_put_map(out, 8);
     wire_field_int(out, "uid", spawn->uid);
     wire_field_int(out, "memory", (int64_t)spawn->limits.memory);
     wire_field_int(out, "processes", (int64_t)spawn->limits.processes);
     wire_field_int(out, "disk", (int64_t)spawn->limits.disk);
     wire_field_int(out, "files", (int64_t)spawn->limits.files);
     wire_field_bool(out, "has_unified_cgroup", spawn->has_unified_cgroup);
-    wire_field_bool(out, "has_watchdog", spawn->has_watchdog);
     wire_field_bool(out, "needs_rlimits", spawn->needs_rlimits);
     field_list(out, "search_paths", &spawn->search_paths);
 }
@@ -175,14 +173,12 @@ void control_spawn_pack(struct buffer *out, const struct control_spawn *spawn)
 bool control_spawn_unpack(struct control_spawn *spawn, struct bytes body, struct error *error)
 {
     *spawn = (struct control_spawn){
-        .serial = (uint64_t)wire_int(wire_get(body, "serial"), 0),
         .uid = (uid_t)wire_int(wire_get(body, "uid"), 0),
         .limits.memory = (uint64_t)wire_int(wire_get(body, "memory"), 0),
         .limits.processes = (uint64_t)wire_int(wire_get(body, "processes"), 0),
         .limits.disk = (uint64_t)wire_int(wire_get(body, "disk"), 0),
         .limits.files = (uint64_t)wire_int(wire_get(body, "files"), 0),
         .has_unified_cgroup = wire_bool(wire_get(body, "has_unified_cgroup"), false),
-        .has_watchdog = wire_bool(wire_get(body, "has_watchdog"), true),
         .needs_rlimits = wire_bool(wire_get(body, "needs_rlimits"), true),
     };
     return string_list_unpack(&spawn->search_paths, wire_get(body, "search_paths"), error);

@@ -78,9 +78,9 @@ void control_message_free(struct control_message *message);
 
 struct control_setup {
     enum tier tier;
-    char *venv;    /* or NULL */
-    char *store;   /* a real path that no session may see; or NULL */
-    char *scratch; /* in the tiers with no mount namespace, the folder that holds each session's own */
+    char *venv;      /* or NULL */
+    char *store;     /* a real path that no session may see; or NULL */
+    char *temporary; /* a real path, for the folders of sessions that have no mount namespace */
     struct string_list preloads, rules, ro_binds, environment;
     uint32_t hash_seed;
     int landlock_abi; /* that the filter was compiled for */
@@ -93,11 +93,9 @@ void control_setup_pack(struct buffer *out, const struct control_setup *setup);
 MUST_CHECK bool control_setup_unpack(struct control_setup *setup, struct bytes body, struct error *error);
 
 struct control_spawn {
-    uint64_t serial; /* names the session's cgroups and scratch folder */
-    uid_t uid;       /* its host uid and gid, with the next one for its init; 0 to keep the supervisor's */
+    uid_t uid; /* its host uid and gid, with the next one for its init; 0 to keep the supervisor's */
     struct limits limits;
     bool has_unified_cgroup;
-    bool has_watchdog;  /* init measures the session, as cgroups do not do it all */
     bool needs_rlimits; /* no cgroup caps memory and processes */
     struct string_list search_paths;
 };

@@ -23,7 +23,9 @@ static struct scmp_arg_cmp comparison(const struct filter_condition *condition, 
 
 static int add_call(scmp_filter_ctx filter, const struct filter_rule *rule, int call)
 {
-    uint32_t action = rule->refusal != 0 ? SCMP_ACT_ERRNO((uint32_t)rule->refusal) : SCMP_ACT_ALLOW;
+    uint32_t action = rule->is_brokered ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW;
+    if (rule->refusal != 0)
+        action = SCMP_ACT_ERRNO((uint32_t)rule->refusal);
     unsigned conditions = (rule->when.count > 0 ? 1U : 0U) + (rule->and_when.count > 0 ? 1U : 0U);
     int status = 0;
     for (size_t i = 0; status == 0 && (i == 0 || i < rule->when.count); i++) {
@@ -107,11 +109,18 @@ bool filter_compile(unsigned context, uint32_t architecture, struct buffer *prog
     return status == 0 || error_errno(error, ERROR_ISOLATION, "cannot compile the system-call filter");
 }
 
-bool filter_install(struct bytes program, struct error *error)
+bool filter_install(struct bytes program, int *listener, struct error *error)
 {
     struct sock_fprog described = {.len = (unsigned short)(program.size / sizeof(struct sock_filter)),
                                    .filter = (struct sock_filter *)(void *)program.data};
-    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &described) != 0)
+    if (listener != NULL) {
+        *listener =
+            (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &described);
+        if (*listener >= 0)
+            return true;
+    }
+    if ((listener != NULL && errno != EBUSY) ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &described) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
     return true;
 }

@@ -16,7 +16,9 @@ enum filter_context {
 /* Appends a BPF program for `architecture`, an SCMP_ARCH_ value. `context` is a set of the flags above. */
 MUST_CHECK bool filter_compile(unsigned context, uint32_t architecture, struct buffer *program,
                                struct error *error);
-/* Binds this thread and its descendants for good. It must have set no_new_privs. */
-MUST_CHECK bool filter_install(struct bytes program, struct error *error);
+/* Binds this thread and its descendants for good. It must have set no_new_privs. If `listener` is given, it
+ * gets the descriptor on which brokered calls wait; or -1 if an outer filter has the only one that the kernel
+ * allows, and then those calls fail. */
+MUST_CHECK bool filter_install(struct bytes program, int *listener, struct error *error);
 
 #endif

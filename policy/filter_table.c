@@ -26,9 +26,11 @@
 /* TCGETS2 and its three setters, whose struct glibc does not declare. */
 #define TERMIOS2_REQUESTS 0x802c542a, 0x402c542b, 0x402c542c, 0x402c542d
 
-#define OWNERS_CALLS                                                                              \
-    "chmod fchmodat chown lchown fchownat utime utimes futimesat setxattr lsetxattr removexattr " \
-    "lremovexattr"
+#define MODE_CALLS "chmod fchmod fchmodat utimensat"
+#define OWNER_CALLS "chown lchown fchown fchownat"
+#define ATTRIBUTE_CALLS                                                                                      \
+    "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr removexattr " \
+    "lremovexattr fremovexattr"
 #define SCHEDULING_CALLS "sched_setaffinity sched_setparam sched_setscheduler sched_setattr"
 #define SYSTEM_V_CALLS "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 
@@ -37,7 +39,7 @@ const struct filter_rule filter_rules[] = {
     {.calls =
          "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close close_range "
          "dup dup2 dup3 pipe pipe2 sendfile splice tee copy_file_range fsync fdatasync sync_file_range "
-         "ftruncate fadvise64 readahead flock fstat fstatfs getdents getdents64 fchdir fgetxattr flistxattr"},
+         "ftruncate fadvise64 readahead flock fstat fstatfs getdents getdents64 fchdir"},
     {.calls =
          "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait "
          "epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime"},
@@ -60,15 +62,14 @@ const struct filter_rule filter_rules[] = {
     {.calls =
          "open openat creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
          "readlinkat getcwd chdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat "
-         "symlink symlinkat mknod mknodat umask execve execveat"},
+         "symlink symlinkat mknod mknodat truncate umask execve execveat"},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
-    {.calls = OWNERS_CALLS " fchmod fchown utimensat fsetxattr fremovexattr truncate getxattr lgetxattr "
-                           "listxattr llistxattr",
-     .needs = FILTER_OWN_UID},
-    {.calls = OWNERS_CALLS " fchmod fchown utimensat truncate", .unless = FILTER_OWN_UID, .refusal = EPERM},
-    {.calls = "fsetxattr fremovexattr getxattr lgetxattr listxattr llistxattr",
-     .unless = FILTER_OWN_UID,
-     .refusal = EOPNOTSUPP},
+    {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},
+    {.calls = MODE_CALLS, .unless = FILTER_OWN_UID, .is_brokered = true},
+    {.calls = OWNER_CALLS, .unless = FILTER_OWN_UID, .refusal = EPERM},
+    /* Nor these, which would read and mark any file that the session's uid could. */
+    {.calls = ATTRIBUTE_CALLS, .needs = FILTER_NAMESPACES},
+    {.calls = ATTRIBUTE_CALLS, .unless = FILTER_NAMESPACES, .refusal = EOPNOTSUPP},
     {.calls = "inotify_init inotify_init1 inotify_add_watch inotify_rm_watch", .needs = FILTER_NAMESPACES},
     /* On a host's file system it would take space faster than the watchdog can count. */
     {.calls = "fallocate", .needs = FILTER_NAMESPACES},

@@ -17,6 +17,7 @@ struct filter_rule {
     unsigned needs;    /* applies only with all of these contexts */
     unsigned unless;   /* and none of these */
     int refusal;       /* the errno; 0 to allow */
+    bool is_brokered;  /* init decides, and makes the call itself */
     struct filter_condition when, and_when;
 };
 

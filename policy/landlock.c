@@ -22,6 +22,7 @@ struct ruleset_attributes {
      ACCESS_TRUNCATE | ACCESS_IOCTL_DEV)
 
 static const uint64_t granted[] = {
+    [LANDLOCK_MOVE] = LANDLOCK_ACCESS_FS_REFER,
     [LANDLOCK_LIST] = LANDLOCK_ACCESS_FS_READ_DIR,
     [LANDLOCK_READ] = LANDLOCK_ACCESS_FS_READ_DIR | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE,
     [LANDLOCK_DEVICE] = ACCESS_TO_FILES & ~LANDLOCK_ACCESS_FS_EXECUTE,
@@ -64,7 +65,10 @@ int landlock_deny_all(struct error *error)
 
 int landlock_deny_signals(struct error *error)
 {
-    return create_ruleset((struct ruleset_attributes){.scoped = SCOPE_SIGNAL}, error);
+    /* Under an inner domain that judges files, every outer one forbids moving them unless it grants that. */
+    return create_ruleset(
+        (struct ruleset_attributes){.handled_access_fs = LANDLOCK_ACCESS_FS_REFER, .scoped = SCOPE_SIGNAL},
+        error);
 }
 
 bool landlock_grant(int ruleset, const char *path, enum landlock_grant grant, struct error *error)

@@ -13,6 +13,7 @@ enum {
 };
 
 enum landlock_grant {
+    LANDLOCK_MOVE,   /* move files between folders: all that landlock_deny_signals needs granted */
     LANDLOCK_LIST,   /* see the names in folders */
     LANDLOCK_READ,   /* and read and execute files */
     LANDLOCK_DEVICE, /* read, write and control what is there */

@@ -27,8 +27,8 @@ bool privileges_include(int capability)
 bool privileges_become(uid_t uid, uid_t real_uid, struct error *error)
 {
     /* Some hosts let only the capable make a user namespace, which is a later step. */
-    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0 || setgroups(0, NULL) != 0 ||
-        setresgid(uid, uid, uid) != 0 || setresuid(real_uid, uid, real_uid) != 0)
+    if ((privileges_include(CAP_SETPCAP) && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0) ||
+        setgroups(0, NULL) != 0 || setresgid(uid, uid, uid) != 0 || setresuid(real_uid, uid, real_uid) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot take the uid %u", uid);
     return true;
 }

@@ -253,15 +253,11 @@ static bool shows_writable(void)
     return false;
 }
 
-/* Mounted over "/", it hides nothing: a process's root stays where it was until it pivots. */
+/* It is mounted in /proc because there it covers nothing that can be shown. */
 static bool enter_empty_root(void)
 {
-    AUTO_CLOSE int tmpfs = fsopen("tmpfs", FSOPEN_CLOEXEC);
-    if (tmpfs < 0 || fsconfig(tmpfs, FSCONFIG_SET_STRING, "mode", "0755", 0) != 0 ||
-        fsconfig(tmpfs, FSCONFIG_CMD_CREATE, NULL, NULL, 0) != 0)
-        return false;
-    AUTO_CLOSE int top = fsmount(tmpfs, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
-    return top >= 0 && move_mount(top, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) == 0 && fchdir(top) == 0;
+    return mount("tmpfs", "/proc/fs", "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") == 0 &&
+           chdir("/proc/fs") == 0;
 }
 
 static bool pivot(void)

@@ -1,5 +1,12 @@
 #include "policy/view.h"
 
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "policy/kernel_file.h"
+#include "policy/landlock.h"
+
 const char *const view_devices[] = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"};
 
 static const char *const system_paths[] = {
@@ -118,4 +125,55 @@ bool view_walk(const struct view *view, view_visitor *visit, void *context, stru
         if (!visit(context, entries.items[i].path, entries.items[i].real, entries.items[i].origin, error))
             return false;
     return true;
+}
+
+struct granter {
+    const struct view *view;
+    int ruleset;
+    struct string_list *granted;
+};
+
+/* A rule covers all beneath it. So a folder that holds something hidden is granted entry by entry. */
+static bool grant_around(const struct granter *granter, const char *real, const char *sources,
+                         struct error *error)
+{
+    const char *hidden[] = {granter->view->store, sources};
+    bool holds_hidden = false;
+    for (size_t i = 0; i < COUNT_OF(hidden); i++) {
+        if (hidden[i] != NULL && strcmp(hidden[i], real) == 0)
+            return true;
+        holds_hidden |= hidden[i] != NULL && view_is_within(hidden[i], real);
+    }
+    if (!landlock_grant(granter->ruleset, real, holds_hidden ? LANDLOCK_LIST : LANDLOCK_READ, error))
+        return false;
+    AUTO_CLOSEDIR DIR *listing = holds_hidden ? listing_open(AT_FDCWD, real) : NULL;
+    for (const char *name; (name = listing_next(listing)) != NULL;) {
+        char path[PATH_MAX];
+        struct stat status;
+        snprintf(path, sizeof path, "%s/%s", real, name);
+        if (lstat(path, &status) == 0 && !S_ISLNK(status.st_mode) &&
+            !grant_around(granter, path, sources, error))
+            return false;
+    }
+    return true;
+}
+
+static bool grant(void *context, const char *path, const char *real, enum view_origin origin,
+                  struct error *error)
+{
+    const struct granter *granter = context;
+    bool hides_sources = origin == VIEW_RUNTIME && !view_is_within(real, VIEW_HOST_SOURCES);
+    if (view_is_within(granter->view->scratch, real) || view_is_within(real, granter->view->scratch))
+        return error_set(error, ERROR_USAGE,
+                         "cannot show %s to a session: other sessions keep their files there", path);
+    return grant_around(granter, real, hides_sources ? VIEW_HOST_SOURCES : NULL, error) &&
+           string_list_add(granter->granted, bytes_of_string(real), error);
+}
+
+bool view_grant(const struct view *view, int ruleset, struct string_list *granted, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(view_devices); i++)
+        if (!landlock_grant(ruleset, view_devices[i], LANDLOCK_DEVICE, error))
+            return false;
+    return view_walk(view, grant, &(struct granter){view, ruleset, granted}, error);
 }

@@ -10,6 +10,7 @@ struct view {
     struct string_list required; /* the virtualenv and the operator's read-only paths */
     const struct string_list *search_paths; /* of one discovery worker; or NULL */
     const char *store;                      /* a real path, hidden even inside one of the above; or NULL */
+    const char *scratch; /* the real path that holds sessions' folders; NULL if they are in namespaces */
 };
 
 enum view_origin {
@@ -30,6 +31,11 @@ typedef bool view_visitor(void *context, const char *path, const char *real, enu
                           struct error *error);
 /* Visits each path, outer ones first. Fails, naming it, at one that is missing or must not be shown. */
 MUST_CHECK bool view_walk(const struct view *view, view_visitor *visit, void *context, struct error *error);
+
+/* Where there is no root to build: allows the view through Landlock alone, and adds its real paths to
+ * `granted`. */
+MUST_CHECK bool view_grant(const struct view *view, int ruleset, struct string_list *granted,
+                           struct error *error);
 
 /* Whether `path` is `folder` or lies beneath it, by their text. */
 bool view_is_within(const char *path, const char *folder);

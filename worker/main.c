@@ -29,9 +29,10 @@ int main(void)
     }
     umask(022);
     struct control_setup setup;
+    char *scratch;
     struct error error;
-    if (receive_setup(&setup, &error) && keeper_fork_template(&setup, &error) &&
-        template_serve(&setup, &error))
+    if (receive_setup(&setup, &error) && keeper_fork_template(&setup, &scratch, &error) &&
+        template_serve(&setup, scratch, &error))
         _exit(0);
     control_send_failure(CONTROL_FD, &error);
     _exit(1);

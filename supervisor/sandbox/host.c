@@ -142,10 +142,32 @@ static bool find_store(struct host *host, struct error *error)
     return host->store != NULL || errno != ENOMEM || error_no_memory(error);
 }
 
+static bool prepare_lower_tier(struct host *host, struct error *error)
+{
+    bool is_uid = host->config->tier == TIER_UID;
+    int needed = is_uid ? LANDLOCK_ABI_REPARENTING : LANDLOCK_ABI_SCOPES;
+    if (landlock_abi() < needed)
+        return error_set(error, ERROR_ISOLATION,
+                         "the %s tier needs Landlock ABI %d, which this kernel does not offer",
+                         tier_name(host->config->tier), needed);
+    if (is_uid && !(uids_are_available() && privileges_include(CAP_KILL) && privileges_include(CAP_CHOWN) &&
+                    privileges_include(CAP_DAC_OVERRIDE)))
+        return error_set(
+            error, ERROR_ISOLATION,
+            "the uid tier needs root, with CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_CHOWN and CAP_DAC_OVERRIDE");
+    const char *temporary = getenv("TMPDIR");
+    if (temporary == NULL || temporary[0] == '\0')
+        temporary = "/tmp";
+    host->temporary = realpath(temporary, NULL);
+    if (host->temporary == NULL)
+        return error_errno(error, ERROR_USAGE, "cannot keep sessions' files in %s", temporary);
+    return !is_uid || uids_claim(&host->uids, error);
+}
+
 static bool prepare_tier(struct host *host, struct error *error)
 {
     if (host->config->tier != TIER_NAMESPACES)
-        return error_set(error, ERROR_ISOLATION, "this build has only the namespaces tier");
+        return prepare_lower_tier(host, error);
     if (uids_are_available() && privileges_include(CAP_SYS_ADMIN))
         return uids_claim(&host->uids, error);
     if (uids_is_host_root())
@@ -236,5 +258,6 @@ void host_close(struct host *host)
     buffer_free(&host->filter);
     free(host->program);
     free(host->store);
+    free(host->temporary);
     free(host);
 }

@@ -21,13 +21,14 @@ struct remains {
 struct host {
     struct event_base *loop;
     const struct config *config;
-    char *program; /* cellkeep-worker */
-    char *store;   /* its real path; or NULL */
+    char *program;   /* cellkeep-worker */
+    char *store;     /* its real path; or NULL */
+    char *temporary; /* as in struct control_setup */
     struct buffer filter;
     struct cgroups cgroups;
     struct uids uids;  /* its count is 0 if sessions keep the supervisor's uid */
     bool has_freezer;  /* otherwise init stops a session with signals */
-    bool has_watchdog; /* see struct control_spawn */
+    bool has_watchdog; /* init measures each session, as cgroups and mounts do not do it all */
     uint64_t last_serial;
     LIST_HEAD(, remains) graveyard;
     struct event *sexton;

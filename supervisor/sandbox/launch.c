@@ -58,11 +58,11 @@ bool sandbox_launch(struct sandbox *sandbox, struct error *error)
         return false;
 
     struct control_spawn spawn = {
-        .serial = host->last_serial,
+
         .uid = remains->uid,
         .limits = sandbox->limits,
         .has_unified_cgroup = host->cgroups.unified != NULL,
-        .has_watchdog = host->has_watchdog,
+
         .needs_rlimits = !cgroups_can_cap(&host->cgroups),
         .search_paths = sandbox->search_paths,
     };

@@ -52,6 +52,7 @@ static bool send_setup(const struct pool *pool, struct error *error)
         .tier = host->config->tier,
         .venv = profile->venv,
         .store = host->store,
+        .temporary = host->temporary,
         .preloads = profile->preloads,
         .rules = profile->rules,
         .ro_binds = profile->ro_binds,

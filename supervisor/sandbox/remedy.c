@@ -28,7 +28,7 @@ const char *remedy_for_tier(enum tier tier)
         return "run as root with a container's default capabilities, on Linux 5.19 or later with Landlock "
                "enabled";
     if (tier == TIER_LANDLOCK)
-        return "run as an ordinary user, on Linux 6.12 or later with Landlock enabled";
+        return "run on Linux 6.12 or later with Landlock enabled";
     if (geteuid() == 0 && !privileges_include(CAP_SYS_ADMIN))
         return "in a container, use --isolation uid, or allow it namespaces and mounts";
     for (size_t i = 0; i < COUNT_OF(switches); i++) {

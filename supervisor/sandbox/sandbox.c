@@ -1,5 +1,6 @@
 /* One sandbox's life, from the request for its processes to the news of their end. */
 #include <math.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
@@ -132,7 +133,9 @@ static bool settle(struct sandbox *sandbox)
 
 static void hand_over(struct sandbox *sandbox)
 {
-    if (sandbox->pool->host->has_watchdog && !tell_init(sandbox, CONTROL_CONTINUE)) {
+    /* A spare may have been killed in this very turn of the loop. */
+    bool is_dead = poll(&(struct pollfd){.fd = sandbox->worker, .events = POLLIN}, 1, 0) > 0;
+    if (is_dead || (sandbox->pool->host->has_watchdog && !tell_init(sandbox, CONTROL_CONTINUE))) {
         end_by_force(sandbox);
         return;
     }

@@ -146,7 +146,7 @@ def test_threads_and_children_stand_still_between_runs(server, session):
 
 
 def kill_workers(server):
-    workers = {process.pid for process in descendants(server.process.pid) if process.depth == 3}
+    workers = {process.pid for process in descendants(server.process.pid) if process.depth == 4}
     assert workers
     for pid in workers:
         os.kill(pid, signal.SIGKILL)

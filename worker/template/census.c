@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 
 #include "policy/kernel_file.h"
+#include "worker/folders.h"
 
-#define BLOCK_SIZE 512
 #define MOST_UNNAMED_FILES 256
 
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
@@ -23,6 +23,7 @@ enum {
 
 struct counter {
     struct census census;
+    dev_t workspace;
     ino_t seen[MOST_UNNAMED_FILES];
     size_t seen_count;
 };
@@ -80,7 +81,9 @@ static void count_unnamed_files(struct counter *counter, int thread)
         struct stat status;
         if (fstatat(dirfd(listing), name, &status, 0) == 0 && S_ISREG(status.st_mode) &&
             status.st_nlink == 0 && is_first_sight(counter, status.st_ino))
-            counter->census.memory += (uint64_t)status.st_blocks * BLOCK_SIZE;
+            *(status.st_dev == counter->workspace ? &counter->census.removed_bytes
+                                                  : &counter->census.memory) +=
+                (uint64_t)status.st_blocks * S_BLKSIZE;
     }
 }
 
@@ -107,7 +110,9 @@ static double seconds_of(struct timeval time)
 
 struct census census_take(pid_t worker, bool is_exact)
 {
-    struct counter counter = {.seen_count = 0};
+    struct stat workspace;
+    struct counter counter = {
+        .workspace = stat(folder_paths[FOLDER_WORKSPACE], &workspace) == 0 ? workspace.st_dev : 0};
     struct rusage reaped;
     if (getrusage(RUSAGE_CHILDREN, &reaped) == 0)
         counter.census.cpu = seconds_of(reaped.ru_utime) + seconds_of(reaped.ru_stime);

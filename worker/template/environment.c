@@ -4,6 +4,7 @@
 
 #include "policy/namespaces.h"
 #include "policy/root.h"
+#include "worker/folders.h"
 
 static const struct {
     const char *name, *value;
@@ -70,4 +71,15 @@ bool environment_update(const struct control_setup *setup, const char *name, con
         return true;
     PyErr_Clear();
     return error_set(error, ERROR_WORKER_FAILED, "cannot set %s in os.environ", name);
+}
+
+bool environment_relocate(const struct control_setup *setup, const char *folder, struct error *error)
+{
+    char cache[PATH_MAX], matplotlib[PATH_MAX];
+    snprintf(cache, sizeof cache, "%s/cache", folder);
+    snprintf(matplotlib, sizeof matplotlib, "%s/matplotlib", cache);
+    return environment_update(setup, "HOME", folder_paths[FOLDER_TMP], error) &&
+           environment_update(setup, "TMPDIR", folder_paths[FOLDER_TMP], error) &&
+           environment_update(setup, "XDG_CACHE_HOME", cache, error) &&
+           environment_update(setup, "MPLCONFIGDIR", matplotlib, error);
 }

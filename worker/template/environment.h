@@ -11,4 +11,8 @@ MUST_CHECK bool environment_prepare(const struct control_setup *setup, const cha
 MUST_CHECK bool environment_update(const struct control_setup *setup, const char *name, const char *value,
                                    struct error *error);
 
+/* In a worker of a tier that has no mount namespace: points the variables that name folders into `folder`. */
+MUST_CHECK bool environment_relocate(const struct control_setup *setup, const char *folder,
+                                     struct error *error);
+
 #endif

@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "policy/kernel_file.h"
 #include "policy/namespaces.h"
+#include "worker/template/scratch.h"
 
 /* The end of what the template printed, which explains a crash. */
 struct last_words {
@@ -37,37 +40,100 @@ static void report_end(int status, const struct last_words *words)
     control_send_failure(CONTROL_FD, &error);
 }
 
-static _Noreturn void keep(pid_t template, int output)
+/* Kills each child but `spared`. Its children then pass to the keeper, and are found by the next call. */
+static void kill_children(pid_t spared)
+{
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/proc");
+    for (const char *name; (name = listing_next(listing)) != NULL;) {
+        pid_t pid = (pid_t)strtol(name, NULL, 10);
+        siginfo_t unused;
+        if (pid > 0 && pid != spared &&
+            waitid(P_PID, (id_t)pid, &unused, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+            kill(pid, SIGKILL);
+    }
+}
+
+/* True once the template has ended. Any other child is an orphan of a session whose init was killed. */
+static bool reap(pid_t template, int children, int *status)
+{
+    struct signalfd_siginfo unused;
+    (void)!read(children, &unused, sizeof unused);
+    for (pid_t ended; (ended = waitpid(-1, status, WNOHANG | __WALL)) > 0;)
+        if (ended == template)
+            return true;
+    kill_children(template);
+    return false;
+}
+
+/* True if the template has ended, and false if the supervisor has gone. */
+static bool watch(pid_t template, int output, struct last_words *words, int *status)
 {
     enum {
         SUPERVISOR,
-        TEMPLATE,
+        CHILDREN,
         OUTPUT
     };
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &child, NULL);
     struct pollfd watched[] = {
         [SUPERVISOR] = {.fd = CONTROL_FD, .events = POLLRDHUP},
-        [TEMPLATE] = {.fd = pidfd_open(template, 0), .events = POLLIN},
+        [CHILDREN] = {.fd = signalfd(-1, &child, SFD_NONBLOCK), .events = POLLIN},
         [OUTPUT] = {.fd = output, .events = POLLIN},
     };
-    struct last_words words = {.size = 0};
-    while (watched[TEMPLATE].fd >= 0 && TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0) {
-        if (watched[SUPERVISOR].revents != 0 ||
-            (watched[TEMPLATE].revents != 0 && watched[OUTPUT].revents == 0))
-            break;
-        if (!read_last_words(output, &words))
-            watched[OUTPUT].fd = -1;
+    if (waitpid(template, status, WNOHANG) == template) {
+        read_last_words(output, words);
+        return true;
     }
-    /* As pid 1 of a namespace, the template takes every session with it, frozen or not. */
+    while (watched[CHILDREN].fd >= 0 && TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), -1)) > 0 &&
+           watched[SUPERVISOR].revents == 0) {
+        if (watched[OUTPUT].revents != 0 && !read_last_words(output, words))
+            watched[OUTPUT].fd = -1;
+        else if (watched[OUTPUT].revents == 0 && reap(template, watched[CHILDREN].fd, status))
+            return true;
+    }
+    return false;
+}
+
+static _Noreturn void keep(pid_t template, int output, const char *scratch)
+{
+    struct last_words words = {.size = 0};
     int status = 0;
-    kill(template, SIGKILL);
-    waitpid(template, &status, 0);
+    /* As pid 1 of a namespace, the template takes every session with it, frozen or not. */
+    if (!watch(template, output, &words, &status)) {
+        kill(template, SIGKILL);
+        waitpid(template, &status, 0);
+    }
     report_end(status, &words);
+    if (scratch != NULL) {
+        for (kill_children(0); waitpid(-1, NULL, __WALL) > 0; kill_children(0))
+            while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+                continue;
+        scratch_remove(scratch);
+    }
     _exit(0);
 }
 
-bool keeper_fork_template(const struct control_setup *setup, struct error *error)
+static bool prepare_host(const struct control_setup *setup, char **scratch, struct error *error)
 {
-    if (setup->tier == TIER_NAMESPACES && !namespaces_prepare_template(setup->has_uids, error))
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot adopt orphans");
+    *scratch = scratch_create(setup->temporary, error);
+    if (*scratch == NULL)
+        return false;
+    /* As /tmp, but that it cannot be listed: each init makes and removes its own folder, under its own uid.
+     */
+    if (setup->has_uids && chmod(*scratch, S_ISVTX | S_IRWXU | S_IWOTH | S_IXOTH) != 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot open %s to sessions", *scratch);
+    return true;
+}
+
+bool keeper_fork_template(const struct control_setup *setup, char **scratch, struct error *error)
+{
+    *scratch = NULL;
+    if (setup->tier == TIER_NAMESPACES ? !namespaces_prepare_template(setup->has_uids, error)
+                                       : !prepare_host(setup, scratch, error))
         return false;
     /* Python asks once whether its streams can seek, so the template's must be pipes as a session's are. */
     int output[2];
@@ -80,7 +146,7 @@ bool keeper_fork_template(const struct control_setup *setup, struct error *error
         return error_errno(error, ERROR_WORKER_FAILED, "cannot fork the template");
     if (template > 0) {
         close_fd(&writing);
-        keep(template, reading);
+        keep(template, reading, *scratch);
     }
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || dup2(writing, STDOUT_FILENO) < 0 ||
         dup2(writing, STDERR_FILENO) < 0)

@@ -15,6 +15,7 @@
 #include "worker/runtime/runtime.h"
 #include "worker/template/environment.h"
 #include "worker/template/init.h"
+#include "worker/template/scratch.h"
 
 /* Writable in the template and in each session, never the host's, and no part of a snapshot. */
 #define CACHE_MOUNT "/dev/shm"
@@ -99,19 +100,35 @@ static bool announce(struct error *error)
     return control_send(CONTROL_FD, CONTROL_SERVING, &body, NULL, error);
 }
 
-static bool start(struct template *template, struct error *error)
+static bool start_python(const struct control_setup *setup, const char *cache, struct error *error)
 {
-    const struct control_setup *setup = template->setup;
     struct runtime_config config = {.venv = setup->venv,
                                     .preloads = setup->preloads,
                                     .rules = setup->rules,
                                     .hash_seed = setup->hash_seed,
                                     .warm = setup->warm};
+    return environment_prepare(setup, cache, error) && runtime_start(&config, error);
+}
+
+static bool start_in_namespaces(struct template *template, struct error *error)
+{
+    return prepare_mounts(template, error) && start_python(template->setup, CACHE_FOLDER, error) &&
+           environment_update(template->setup, "HOME", folder_paths[FOLDER_TMP], error);
+}
+
+static bool start_on_host(const struct template *template, struct error *error)
+{
+    AUTO_FREE char *cache = scratch_create(template->view.scratch, error);
+    return cache != NULL && start_python(template->setup, cache, error);
+}
+
+static bool start(struct template *template, struct error *error)
+{
+    const struct control_setup *setup = template->setup;
     if (landlock_abi() != setup->landlock_abi)
         return error_set(error, ERROR_ISOLATION, "the template cannot use Landlock as the supervisor can");
-    return prepare_mounts(template, error) && environment_prepare(setup, CACHE_FOLDER, error) &&
-           runtime_start(&config, error) &&
-           environment_update(setup, "HOME", folder_paths[FOLDER_TMP], error) &&
+    return (setup->tier == TIER_NAMESPACES ? start_in_namespaces(template, error)
+                                           : start_on_host(template, error)) &&
            check_can_fork(template, error) && gather_view(&template->view, setup, error) &&
            receive_filter(&template->filter, error) && announce(error);
 }
@@ -128,9 +145,9 @@ static bool prepare_root(struct template *template, const struct control_spawn *
 }
 
 /* As fork. Moving a process into a v2 cgroup later would wait for an RCU grace period. */
-static pid_t clone_init(const struct control_spawn *spawn, const struct control_fds *fds)
+static pid_t clone_init(uint64_t flags, const struct control_spawn *spawn, const struct control_fds *fds)
 {
-    struct clone_args arguments = {.flags = CLONE_NEWPID, .exit_signal = SIGCHLD};
+    struct clone_args arguments = {.flags = flags, .exit_signal = SIGCHLD};
     if (!spawn->has_unified_cgroup)
         return (pid_t)syscall(SYS_clone, arguments.flags | SIGCHLD, NULL, NULL, NULL, NULL);
     arguments.flags |= CLONE_INTO_CGROUP;
@@ -141,9 +158,10 @@ static pid_t clone_init(const struct control_spawn *spawn, const struct control_
 static bool fork_session(struct template *template, const struct control_spawn *spawn,
                          const struct control_fds *fds, struct error *error)
 {
-    if (!prepare_root(template, spawn, error))
+    bool has_namespaces = template->setup->tier == TIER_NAMESPACES;
+    if (has_namespaces && !prepare_root(template, spawn, error))
         return false;
-    pid_t init = clone_init(spawn, fds);
+    pid_t init = clone_init(has_namespaces ? CLONE_NEWPID : 0, spawn, fds);
     if (init == 0)
         init_run(template, spawn, fds);
     return init > 0 ||
@@ -151,9 +169,9 @@ static bool fork_session(struct template *template, const struct control_spawn *
                        "cannot start a session's first process");
 }
 
-bool template_serve(const struct control_setup *setup, struct error *error)
+bool template_serve(const struct control_setup *setup, const char *scratch, struct error *error)
 {
-    struct template template = {.setup = setup, .host_mounts = -1};
+    struct template template = {.setup = setup, .view.scratch = scratch, .host_mounts = -1};
     if (!start(&template, error))
         return false;
     /* Each init reports for itself, so the kernel may reap them. */

@@ -16,6 +16,6 @@ struct template
 };
 
 /* Starts Python and serves CONTROL_FD. True once the supervisor has closed it. */
-MUST_CHECK bool template_serve(const struct control_setup *setup, struct error *error);
+MUST_CHECK bool template_serve(const struct control_setup *setup, const char *scratch, struct error *error);
 
 #endif

@@ -9,6 +9,7 @@
 #include "policy/wire.h"
 #include "worker/folders.h"
 #include "worker/template/census.h"
+#include "worker/template/scratch.h"
 
 #define RUNNING_INTERVAL 0.01
 #define STOPPED_INTERVAL 1.0
@@ -51,16 +52,27 @@ static uint64_t workspace_bytes(void)
 
 static enum watchdog_verdict judge(const struct watchdog *watchdog, struct census *census)
 {
-    const struct limits *limits = &watchdog->spawn->limits;
-    uint64_t stored = workspace_bytes();
-    census->memory += stored;
-    if (!watchdog->spawn->needs_rlimits)
+    const struct confinement *confinement = watchdog->confinement;
+    const struct limits *limits = &confinement->spawn->limits;
+    uint64_t in_tmpfs = confinement->folder == NULL ? workspace_bytes() : 0;
+    census->memory += in_tmpfs;
+    if (confinement->spawn->needs_rlimits) {
+        if (census->memory > limits->memory)
+            census->memory = census_take(watchdog->worker, true).memory + in_tmpfs;
+        if (census->memory > limits->memory)
+            return WATCHDOG_OVER_MEMORY;
+        /* In the other tiers the rlimit is exact. A count that overlapped an exit and a fork is taken again.
+         */
+        if (confinement->template->setup->tier == TIER_LANDLOCK && census->tasks > limits->processes &&
+            census_take(watchdog->worker, false).tasks > limits->processes)
+            return WATCHDOG_OVER_PROCESSES;
+    }
+    if (confinement->folder == NULL)
         return WATCHDOG_WITHIN_LIMITS;
-    if (census->memory > limits->memory)
-        census->memory = census_take(watchdog->worker, true).memory + stored;
-    if (census->memory > limits->memory)
-        return WATCHDOG_OVER_MEMORY;
-    return WATCHDOG_WITHIN_LIMITS;
+    struct scratch_usage usage = scratch_measure(confinement->folder);
+    bool is_over = usage.bytes + census->removed_bytes > limits->disk || usage.files > limits->files ||
+                   usage.is_too_deep;
+    return is_over ? WATCHDOG_OVER_DISK : WATCHDOG_WITHIN_LIMITS;
 }
 
 static void report(const struct watchdog *watchdog, const struct census *census)
@@ -71,7 +83,7 @@ static void report(const struct watchdog *watchdog, const struct census *census)
     wire_field_float(&body, "cpu", census->cpu);
     wire_field_int(&body, "memory", (int64_t)census->memory);
     wire_field_int(&body, "stops", watchdog->state == WATCHDOG_STOPPED ? (int64_t)watchdog->stops : 0);
-    (void)!control_send(watchdog->link, CONTROL_USAGE, &body, NULL, &unheard);
+    (void)!control_send(watchdog->confinement->link, CONTROL_USAGE, &body, NULL, &unheard);
 }
 
 enum watchdog_verdict watchdog_patrol(struct watchdog *watchdog)

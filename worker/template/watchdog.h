@@ -6,13 +6,11 @@
 #ifndef WORKER_TEMPLATE_WATCHDOG_H
 #define WORKER_TEMPLATE_WATCHDOG_H
 
-#include "policy/control.h"
+#include "worker/template/confine.h"
 
-/* Set the first four. It sleeps until it is first continued or stopped. */
+/* Set the first two. It sleeps until it is first continued or stopped. */
 struct watchdog {
-    enum tier tier;
-    const struct control_spawn *spawn;
-    int link;
+    const struct confinement *confinement;
     pid_t worker;
     enum {
         WATCHDOG_ASLEEP,

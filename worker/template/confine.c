@@ -1,0 +1,166 @@
+#include "worker/template/confine.h"
+
+#include <signal.h>
+
+#include <sys/prctl.h>
+
+#include "policy/filter.h"
+#include "policy/kernel_file.h"
+#include "policy/landlock.h"
+#include "policy/namespaces.h"
+#include "policy/privileges.h"
+#include "worker/folders.h"
+#include "worker/template/scratch.h"
+
+/* Clear of the numbers that programs pick for themselves, and below the usual limit of 1024. */
+#define CHANNEL_FD 500
+
+static bool join_cgroups(const struct control_spawn *spawn, const struct control_fds *fds,
+                         struct error *error)
+{
+    /* A lone thread that moves itself through `tasks` takes none of the kernel's global locks. */
+    for (size_t i = SPAWN_CGROUPS + (spawn->has_unified_cgroup ? 1U : 0U); i < fds->count; i++)
+        if (write(fds->items[i], "0", 1) != 1)
+            return error_errno(error, ERROR_ISOLATION, "cannot join a session's cgroup");
+    return true;
+}
+
+/* Descriptor 0 is opened afresh, so that no two sessions share its flags. */
+static bool arrange_descriptors(struct confinement *confinement, const struct control_fds *fds,
+                                struct error *error)
+{
+    uid_t uid = confinement->spawn->uid;
+    int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    confinement->channel = fcntl(fds->items[SPAWN_CHANNEL], F_DUPFD_CLOEXEC, CHANNEL_FD);
+    if (null < 0 || confinement->channel < 0 || dup2(null, STDIN_FILENO) < 0 ||
+        dup2(fds->items[SPAWN_STDOUT], STDOUT_FILENO) < 0 ||
+        dup2(fds->items[SPAWN_STDERR], STDERR_FILENO) < 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot arrange a session's descriptors");
+    /* Opening /dev/stdout checks the pipe's owner. */
+    if (uid != 0 && (fchown(STDOUT_FILENO, uid, uid) != 0 || fchown(STDERR_FILENO, uid, uid) != 0))
+        return error_errno(error, ERROR_ISOLATION, "cannot give a session its pipes");
+    int kept[] = {confinement->link, confinement->channel};
+    return privileges_close_others(kept, COUNT_OF(kept), error);
+}
+
+static bool leave_the_template(struct error *error)
+{
+    if (setsid() < 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot leave the template's process group");
+    /* When the whole host is short of memory, sessions go before the supervisor does. */
+    if (!kernel_file_write(AT_FDCWD, "/proc/self/oom_score_adj", "1000"))
+        return error_errno(error, ERROR_ISOLATION, "cannot set a session's oom_score_adj");
+    return true;
+}
+
+/* Others of the same uid can reach a dumpable process's memory and descriptors through /proc. So can it
+ * itself. */
+static bool set_dumpable(bool dumpable, struct error *error)
+{
+    return prctl(PR_SET_DUMPABLE, (unsigned long)dumpable) == 0 ||
+           error_errno(error, ERROR_ISOLATION, "cannot set who may inspect a session");
+}
+
+static bool enforce_root_rules(struct error *error)
+{
+    if (landlock_abi() == 0)
+        return true;
+    AUTO_CLOSE int ruleset = landlock_deny_all(error);
+    return ruleset >= 0 && root_grant(ruleset, error) && landlock_enforce(ruleset, error);
+}
+
+static bool confine_in_namespaces(const struct confinement *confinement, struct error *error)
+{
+    const struct template *template = confinement->template;
+    const struct control_spawn *spawn = confinement->spawn;
+    return namespaces_enter_session(error) &&
+           root_furnish(&template->root, &spawn->limits, spawn->uid, error) && leave_the_template(error) &&
+           (spawn->uid == 0 || privileges_become(spawn->uid, spawn->uid, error)) &&
+           namespaces_enter_user(error) && privileges_limit(TIER_NAMESPACES, spawn, error) &&
+           privileges_drop(error) && set_dumpable(false, error) && enforce_root_rules(error) &&
+           filter_install(buffer_bytes(&template->filter), NULL, error);
+}
+
+static bool make_folders(struct confinement *confinement, struct error *error)
+{
+    for (size_t i = 0; i < FOLDER_COUNT; i++) {
+        folder_paths[i] = scratch_create_named(confinement->folder, folder_paths[i] + 1, error);
+        if (folder_paths[i] == NULL)
+            return false;
+    }
+    return true;
+}
+
+/* With no mount namespace, a path cannot be shown past a folder that is closed to the session's uid. */
+static bool check_readable(const struct string_list *paths, struct error *error)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (faccessat(AT_FDCWD, paths->items[i], R_OK, AT_EACCESS) != 0)
+            return error_set(
+                error, ERROR_USAGE,
+                "in the uid tier a session cannot read %s, as it or a folder above it is closed to other "
+                "users; open it with chmod o+rx, or move it",
+                paths->items[i]);
+    return true;
+}
+
+/* Init's own domain holds the worker's, so init can signal the session, and the session cannot signal init.
+ */
+static bool scope_signals(const char *folder, struct error *error)
+{
+    AUTO_CLOSE int ruleset = landlock_deny_signals(error);
+    return ruleset >= 0 && landlock_grant(ruleset, folder, LANDLOCK_MOVE, error) &&
+           landlock_enforce(ruleset, error);
+}
+
+static bool adopt_orphans(struct error *error)
+{
+    if (kill(getppid(), 0) == 0 || errno != EPERM)
+        return error_set(error, ERROR_ISOLATION, "a session could signal the host's processes");
+    /* The second wakes init when the template goes. */
+    return (prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && prctl(PR_SET_PDEATHSIG, SIGCHLD) == 0) ||
+           error_errno(error, ERROR_ISOLATION, "cannot adopt a session's orphans");
+}
+
+/* In the uid tier, init's real uid is one of its own, which is what puts it beyond the session's signals. */
+static bool confine_on_host(struct confinement *confinement, struct error *error)
+{
+    const struct control_spawn *spawn = confinement->spawn;
+    struct view view = confinement->template->view;
+    view.search_paths = &spawn->search_paths;
+    AUTO_STRING_LIST struct string_list granted = {0};
+    if (!leave_the_template(error))
+        return false;
+    confinement->ruleset = landlock_deny_all(error);
+    if (confinement->ruleset < 0 || !view_grant(&view, confinement->ruleset, &granted, error) ||
+        (spawn->uid != 0 && !privileges_become(spawn->uid, spawn->uid + 1, error)) ||
+        !privileges_drop(error) || (spawn->uid != 0 && !check_readable(&granted, error)))
+        return false;
+    confinement->folder = scratch_create(view.scratch, error);
+    return confinement->folder != NULL && make_folders(confinement, error) &&
+           landlock_grant(confinement->ruleset, confinement->folder, LANDLOCK_WRITE, error) &&
+           (spawn->uid != 0 || scope_signals(confinement->folder, error)) && adopt_orphans(error);
+}
+
+bool confine_init(struct confinement *confinement, const struct control_fds *fds, struct error *error)
+{
+    bool has_namespaces = confinement->template->setup->tier == TIER_NAMESPACES;
+    return join_cgroups(confinement->spawn, fds, error) && arrange_descriptors(confinement, fds, error) &&
+           (has_namespaces ? confine_in_namespaces(confinement, error) : confine_on_host(confinement, error));
+}
+
+bool confine_worker(struct confinement *confinement, struct error *error)
+{
+    const struct template *template = confinement->template;
+    enum tier tier = template->setup->tier;
+    if (tier == TIER_NAMESPACES)
+        return set_dumpable(true, error);
+    AUTO_CLOSE int ruleset = take_fd(&confinement->ruleset);
+    uid_t uid = confinement->spawn->uid;
+    if (uid != 0 && setresuid(uid, uid, uid) != 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot take the uid %u", uid);
+    return set_dumpable(true, error) && privileges_limit(tier, confinement->spawn, error) &&
+           landlock_enforce(ruleset, error) &&
+           filter_install(buffer_bytes(&template->filter),
+                          tier == TIER_LANDLOCK ? &confinement->listener : NULL, error);
+}

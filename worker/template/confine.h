@@ -1,0 +1,25 @@
+/* The steps that turn a fork of the template into a confined session, in their order. */
+#ifndef WORKER_TEMPLATE_CONFINE_H
+#define WORKER_TEMPLATE_CONFINE_H
+
+#include "worker/template/template.h"
+
+/* Set the first three, and the other descriptors to -1. */
+struct confinement {
+    const struct template *template;
+    const struct control_spawn *spawn;
+    int link;
+    int channel;
+    /* Only in the tiers that have no namespaces. */
+    char *folder; /* holds all that the session may write */
+    int ruleset;
+    int listener; /* in the landlock tier's worker: for the broker */
+};
+
+/* In init. Once it has succeeded, kill(-1, ...) reaches the session's processes and no others. */
+MUST_CHECK bool confine_init(struct confinement *confinement, const struct control_fds *fds,
+                             struct error *error);
+/* In the worker, which init has forked: what init itself must be spared. */
+MUST_CHECK bool confine_worker(struct confinement *confinement, struct error *error);
+
+#endif
