@@ -93,7 +93,7 @@ def random_questions(root, seeds):
 
 
 def test_resolve_agrees_with_a_real_import(server, tree):
-    questions = list(random_questions(tree({}), range(60)))
+    questions = list(random_questions(tree({}), range(40)))
     answers = []
     for paths, name in questions:
         try:

@@ -330,14 +330,15 @@ def test_a_virtualenvs_pth_files_take_effect(server, tmp_path):
     packages = make_venv(venv, server.call("hello")["python"].rpartition(".")[0])
     (venv / "extra").mkdir()
     (venv / "extra/by_path.py").write_text("")
-    (packages / "a.pth").write_text("../../../extra\nimport sys; sys.modules['by_hook'] = sys\n")
+    (packages / "by_hook.py").write_text("print('ran')")
+    (packages / "a.pth").write_text("../../../extra\nimport by_hook; by_hook.mark = 1\n")
     with Server(tmp_path / "other", "--venv", venv) as other:
         code = (
             "import by_path, by_hook, sys; [sys.prefix, *(path for path in sys.path if '-packages' in path)]"
         )
         assert other.open().value(code) == [str(venv), str(packages)]
-    code = "import sys; before = 'by_hook' in sys.modules; import by_hook; before"
-    assert subprocess.check_output([CELLKEEP, "run", "-c", code, "--venv", venv]) == b"False\n"
+    code = "import sys; before = 'by_hook' in sys.modules; import by_hook; before, by_hook.mark"
+    assert subprocess.check_output([CELLKEEP, "run", "-c", code, "--venv", venv]) == b"ran\n(False, 1)\n"
 
 
 def test_a_wrong_virtualenv_is_named(tmp_path):

@@ -33,6 +33,18 @@ def _unchanged(figure: "Any", _: bool) -> None:
     figure.stale_callback = None
 
 
+def _pass_on(artist: "Any", _: bool) -> None:
+    if artist.figure is not None:
+        artist.figure.stale = True
+
+
+def _watch(figure: "Any") -> None:
+    # An artist that has been pickled or restored no longer tells its figure of changes.
+    for artist in figure.findobj(lambda artist: artist.stale_callback is None):
+        artist.stale_callback = _pass_on
+    figure.stale_callback = _unchanged
+
+
 def _show(figure: "Any", *, even_unchanged: bool = False) -> None:
     from binascii import crc32
 
@@ -50,7 +62,7 @@ def _show(figure: "Any", *, even_unchanged: bool = False) -> None:
         if (even_unchanged and display not in shown()) or digest != getattr(figure, "_cellkeep_digest", None):
             shown().append(display)
         figure._cellkeep_digest = digest
-    figure.stale_callback = _unchanged
+    _watch(figure)
 
 
 def _show_open_figures() -> None:
@@ -73,7 +85,9 @@ def _pyplot_show(_: type, *, block: bool | None = None) -> None:
 
 def capture_show(backend_bases: "ModuleType") -> None:
     backend_bases.FigureManagerBase.show = _manager_show
+    # Which of the two pyplot calls depends on the backend.
     backend_bases.FigureManagerBase.pyplot_show = classmethod(_pyplot_show)
+    backend_bases._Backend.show = classmethod(_pyplot_show)
 
 
 def _size(data: object, depth: int = 0) -> int:

@@ -1,6 +1,7 @@
 """The two finders that the worker adds to the import system: one asked first, and one last."""
 
 import sys
+from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import FileFinder, PathFinder
 
 from _cellkeep_runtime import folders
@@ -10,7 +11,6 @@ from _cellkeep import shield, sources
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
@@ -60,18 +60,34 @@ def _follow(loader: "Any", action: "Callable[[ModuleType], None]") -> None:
     loader.exec_module = exec_module
 
 
+class _Loaded:
+    """A loader for a module that a hook imported while it was being looked for, and that must not run twice."""
+
+    def __init__(self, module: "ModuleType") -> None:
+        self.module = module
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, blank: "ModuleType") -> None:
+        sys.modules[blank.__name__] = self.module
+
+
 class FirstFinder:
     """Finds nothing itself. It runs the .pth hooks before the first import that could need them, and adapts
     a few modules as they load."""
 
     @classmethod
-    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> ModuleSpec | None:
         is_standard = name in sys.stdlib_module_names and name != "distutils"
         if site_hooks and path is None and not is_standard and not name.startswith("_cellkeep"):
             # Jython's `org` is tried by copy and pickle.
             if name == "org":
                 return None
             run_site_hooks()
+            if name in sys.modules:
+                loader: Any = _Loaded(sys.modules.pop(name))
+                return ModuleSpec(name, loader)
         elif name not in _AFTER_IMPORT:
             return None
         for finder in sys.meta_path.copy():
@@ -86,7 +102,7 @@ class LastFinder:
     """Looks again with fresh listings. importlib trusts a folder's time, which moves only once a tick."""
 
     @classmethod
-    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(cls, name: str, path: "Sequence[str] | None", target: "Any" = None) -> ModuleSpec | None:
         for entry, finder in sys.path_importer_cache.copy().items():
             if finder is None:
                 del sys.path_importer_cache[entry]

@@ -45,11 +45,12 @@ def _clash(name: str, meant: str, other: str) -> Refusal:
 def _check_local(name: str, unit: "Fields", changed: bool) -> None:
     home = folders()[2]
     old = _staged().get(name)
+    source = (old or unit)["origin"] or unit["origin"]
     for key, module in _loaded_under(name).items():
         file = _file_of(module)
         if file is not None and is_within(file, home):
-            if changed and old is not None and old["origin"] not in (None, unit["origin"]):
-                raise _clash(name, unit["origin"], f"the session has loaded it from {old['origin']}")
+            if changed and os.path.dirname(source) != os.path.dirname(unit["origin"]):
+                raise _clash(name, unit["origin"], f"the session has loaded it from {source}")
             if changed and file.endswith(".so"):
                 raise _clash(
                     name, unit["origin"], f"an older {key} is loaded, and an extension cannot be reloaded"
