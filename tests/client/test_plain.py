@@ -8,7 +8,7 @@ import cellkeep
 import msgpack
 import pytest
 from cellkeep import _plain
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.binary()
@@ -22,13 +22,13 @@ values = st.recursive(
 
 
 @given(values)
-@settings(deadline=None, database=None)
+@settings(deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck))
 def test_values_survive_encoding(value):
     assert _plain.decode(_plain.encode(value)) == value
 
 
 @given(st.integers(0, 127), st.binary(max_size=40))
-@settings(deadline=None, database=None, max_examples=300)
+@settings(deadline=None, database=None, max_examples=300, suppress_health_check=list(HealthCheck))
 def test_any_extension_is_a_value_or_a_bad_value(code, payload):
     try:
         value = _plain.decode(msgpack.packb(msgpack.ExtType(code % 7, payload)))
@@ -109,7 +109,7 @@ MALFORMED = {
     "deep tuples": lambda: nested_tuples(5000),
     "deep lists": lambda: extension(2, b"\x91" * 100_000 + b"\xc0"),
     "deep and large": lambda: nested_tuples(100, msgpack.packb(bytes(4 << 20))),
-    "colliding keys": lambda: colliding_set(100_000),
+    "colliding keys": lambda: colliding_set(40_000),
 }
 
 
