@@ -157,6 +157,13 @@ def walk(top: str) -> "Iterator[tuple[str, os.stat_result]]":
             pending += [os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True)]
 
 
+def _text_or_bytes(path: str) -> str | bytes:
+    try:
+        return os.fsencode(path).decode()
+    except UnicodeDecodeError:
+        return os.fsencode(path)
+
+
 @_operation("list")
 def list_files(path: str, _: "Fields") -> "Fields":
     top = os.path.realpath(path) if os.path.isdir(path) else os.path.normpath(path)
@@ -170,7 +177,7 @@ def list_files(path: str, _: "Fields") -> "Fields":
             )
         files.append(
             {
-                "path": found.removeprefix(f"{folders()[0]}/"),
+                "path": _text_or_bytes(found.removeprefix(f"{folders()[0]}/")),
                 "type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
                 "size": 0 if stat.S_ISDIR(status.st_mode) else status.st_size,
                 "mode": stat.S_IMODE(status.st_mode),
