@@ -18,6 +18,13 @@
  *   restore      nothing; DATA frames and END follow  lost, warnings
  *   inspect      nothing; DATA frames and END follow  hash_seed, variables, lost; builds no object
  *
+ * Grading, after which a worker serves nothing more. A checker and its candidate each send HOST_CALL
+ * {message}, and get the other's next message as the answer. With `source`, the checker runs it itself.
+ *
+ *   check        form, problem, source?               kind, detail: the verdict
+ *   attempt      source, message (the first)          kind, detail: only ever a failure
+ *   script       as run                               as run, with standard output buffered
+ *
  * Discovery: the first three are for a throwaway worker that sees `paths`, each a [named, real] pair. A plan
  * is {kind, units}, where a unit is all that is staged under one top-level name.
  *

@@ -46,6 +46,7 @@ struct config {
     bool require_cgroups;   /* refuse to serve with only rlimits and a watchdog */
     bool one_shot;          /* one command, then exit: keep no worker ready and import nothing ahead */
     unsigned ready_workers; /* for each template */
+    unsigned grade_jobs;    /* samples graded at once, for each tenant; 0 for twice the cores */
     /* 0 for no limit. */
     uint64_t memory_budget; /* bytes, for all live workers */
     uint64_t max_running;   /* requests being served at once, for all tenants */

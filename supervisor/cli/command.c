@@ -21,6 +21,7 @@ const struct command *const commands[] = {
     &command_export,
     &command_import,
     &command_rm,
+    &command_grade,
     &command_serve,
     &command_mcp,
     &command_doctor,

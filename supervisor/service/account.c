@@ -6,6 +6,7 @@ bool account_init(struct account *account, struct store *store, struct error *er
 {
     LIST_INIT(&account->pools);
     TAILQ_INIT(&account->waiting);
+    TAILQ_INIT(&account->waiting_to_grade);
     if (store != NULL)
         return store_hash_seed(store, account->tenant->name, &account->hash_seed, error);
     /* A seed of 0 would turn CPython's hash randomisation off. */

@@ -21,6 +21,9 @@ static const struct method methods[] = {
     {"resolve", method_resolve, 0,
      PARAMS(REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS))},
     {"cancel", method_cancel, METHOD_RELIEVES, PARAMS(SESSION)},
+    {"grade", method_grade, 0,
+     PARAMS(REQUIRED("problem", MAP), REQUIRED("sample", MAP), OPTIONAL("timeout", NUMBER),
+            OPTIONAL("memory", NUMBER), OPTIONAL("one_process", BOOL))},
 
     {"hello", method_hello, 0, PARAMS(OPTIONAL("token", TEXT))},
     {"sessions", method_sessions, 0, PARAMS({0})},

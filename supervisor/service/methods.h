@@ -28,6 +28,7 @@ step method_open, method_snapshot, method_close, method_delete;
 step method_run, method_exec, method_cancel;
 step method_resolve, method_call;
 step method_file;
+step method_grade;
 step method_history, method_vars, method_fork, method_rewind;
 step method_export, method_import;
 

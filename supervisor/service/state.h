@@ -69,6 +69,9 @@ struct account {
     uint64_t running;
     uint64_t workers;
     uint64_t last_turn;
+
+    struct request_list waiting_to_grade; /* see method_grade.c */
+    unsigned grading;
 };
 
 struct settings {

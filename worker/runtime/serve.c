@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 
+#include "worker/grade/grade.h"
 #include "worker/runtime/host.h"
 #include "worker/runtime/module.h"
 #include "worker/runtime/plain.h"
@@ -23,6 +24,9 @@ static const struct operation_entry {
     {"run", .serve = run_code},
     {"call", .serve = run_call},
     {"exec", .serve = run_command},
+    {"check", .serve = grade_check},
+    {"attempt", .serve = grade_attempt},
+    {"script", .serve = grade_script},
     {"save", .serve = snapshot_save},
     {"restore", .serve = snapshot_restore},
     {"inspect", .serve = snapshot_inspect},

@@ -2,6 +2,7 @@
 #include "worker/runtime/run.h"
 
 #include "worker/folders.h"
+#include "worker/grade/grade.h"
 #include "worker/runtime/module.h"
 #include "worker/runtime/source.h"
 #include "worker/runtime/stack.h"
@@ -80,7 +81,7 @@ bool runtime_start(const struct runtime_config *config, struct error *error)
     PyImport_FrozenModules = embed_frozen_modules;
     if (PyImport_AppendInittab("_cellkeep_runtime", module_create) < 0)
         return error_no_memory(error);
-    if (!snapshot_register(error) || !initialise(config->hash_seed, error))
+    if (!snapshot_register(error) || !grade_register(error) || !initialise(config->hash_seed, error))
         return false;
     /* Start-up makes next to no garbage. */
     PyGC_Disable();

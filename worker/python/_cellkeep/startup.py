@@ -11,6 +11,7 @@ from _cellkeep import HostError, Refusal, imports, shield
 # What a run may need, and is worth having in a template that many workers share.
 _AHEAD = ("displays", "files", "host", "reprs", "script", "tracebacks")
 _AHEAD_FOR_DISCOVERY = ("discovery.call", "discovery.stage", "discovery.survey")
+_AHEAD_FOR_GRADING = ("grade.candidate", "grade.checker")
 
 installed_path: list[str] = []
 
@@ -77,7 +78,7 @@ def configure(venv: bytes | None, warm: bool) -> None:
     imports.install()
     if warm:
         imports.run_site_hooks()
-        for name in _AHEAD + _AHEAD_FOR_DISCOVERY:
+        for name in _AHEAD + _AHEAD_FOR_DISCOVERY + _AHEAD_FOR_GRADING:
             __import__(f"_cellkeep.{name}")
 
 

@@ -1,0 +1,299 @@
+/*
+ * A value is a run of msgpack tokens. Scalars, lists and dicts are written as in plain data. The rest begin
+ * with an extension that marks them:
+ *
+ *   TUPLE, SET, FROZENSET   an array follows
+ *   SEEN                    the payload is the number of an object that has been written before
+ *   RARE                    two values follow: a recipe, and the contents or nil
+ *
+ * All but short scalars are numbered: a list, dict or set before its items, a tuple or frozenset after them,
+ * and a rare object between its two values. A reply goes on from the numbers of its call, so it can name the
+ * arguments and nothing else of the caller's. Both ends come from one template, so the format has no version.
+ */
+#include "worker/grade/graph.h"
+
+#include <math.h>
+
+#include "worker/runtime/plain.h"
+
+/* Far more than Python can compare, and well within the C stack. */
+#define DEEPEST 10000
+#define SHORTEST_NUMBERED 32
+
+enum mark {
+    MARK_TUPLE = WIRE_EXT_TUPLE,
+    MARK_SET = WIRE_EXT_SET,
+    MARK_FROZENSET = WIRE_EXT_FROZENSET,
+    MARK_SEEN = 100,
+    MARK_RARE
+};
+
+struct walk {
+    PyObject *objects; /* a list, by number */
+    PyObject *rules;
+    unsigned depth;
+    PyObject *numbers; /* when packing: a dict, by address */
+    struct buffer *out;
+    struct bytes input;
+};
+
+static bool descend(struct walk *walk)
+{
+    if (++walk->depth <= DEEPEST)
+        return true;
+    PyErr_Format(PyExc_ValueError, "the data has more than %d levels", DEEPEST);
+    return false;
+}
+
+static bool is_text(PyObject *value)
+{
+    return PyUnicode_CheckExact(value) || PyBytes_CheckExact(value);
+}
+
+/* A NaN is not one of these, as containers compare it by identity. */
+static bool is_short_scalar(PyObject *value)
+{
+    if (PyFloat_CheckExact(value))
+        return !isnan(PyFloat_AS_DOUBLE(value));
+    return is_text(value) ? PyObject_Length(value) < SHORTEST_NUMBERED
+                          : PyLong_CheckExact(value) || PyBool_Check(value) || value == Py_None;
+}
+
+static bool pack(struct walk *walk, PyObject *value);
+
+static bool index_object(struct walk *walk, Py_ssize_t at)
+{
+    AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(PyList_GET_ITEM(walk->objects, at));
+    AUTO_DECREF PyObject *number = address != NULL ? PyLong_FromSsize_t(at) : NULL;
+    return number != NULL && PyDict_SetItem(walk->numbers, address, number) == 0;
+}
+
+static bool remember(struct walk *walk, PyObject *value)
+{
+    return PyList_Append(walk->objects, value) == 0 &&
+           (walk->numbers == NULL || index_object(walk, PyList_GET_SIZE(walk->objects) - 1));
+}
+
+/* Containers are copied, as a rule or another thread could change them under the walk. */
+static bool pack_items(struct walk *walk, PyObject *collection)
+{
+    AUTO_DECREF PyObject *items = PySequence_Tuple(collection);
+    if (items == NULL)
+        return false;
+    wire_put_array(walk->out, (size_t)PyTuple_GET_SIZE(items));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++)
+        if (!pack(walk, PyTuple_GET_ITEM(items, i)))
+            return false;
+    return true;
+}
+
+static bool pack_pairs(struct walk *walk, PyObject *dict)
+{
+    AUTO_DECREF PyObject *copy = PyDict_Copy(dict);
+    if (copy == NULL)
+        return false;
+    wire_put_map(walk->out, (size_t)PyDict_GET_SIZE(copy));
+    PyObject *key;
+    PyObject *value;
+    for (Py_ssize_t position = 0; PyDict_Next(copy, &position, &key, &value);)
+        if (!pack(walk, key) || !pack(walk, value))
+            return false;
+    return true;
+}
+
+static bool pack_rare(struct walk *walk, PyObject *value)
+{
+    AUTO_DECREF PyObject *parts = PyObject_CallMethodOneArg(walk->rules, EMBED_NAME("describe"), value);
+    PyObject *recipe;
+    PyObject *contents;
+    if (parts == NULL || !PyArg_UnpackTuple(parts, "describe", 2, 2, &recipe, &contents))
+        return false;
+    wire_put_ext(walk->out, MARK_RARE, BYTES_NONE);
+    return pack(walk, recipe) && remember(walk, value) && pack(walk, contents);
+}
+
+static bool pack_new(struct walk *walk, PyObject *value)
+{
+    if (is_text(value))
+        return plain_pack(walk->out, value, PLAIN_MAX_SIZE) && remember(walk, value);
+    if (PyList_CheckExact(value))
+        return remember(walk, value) && pack_items(walk, value);
+    if (PyDict_CheckExact(value))
+        return remember(walk, value) && pack_pairs(walk, value);
+    if (PySet_CheckExact(value)) {
+        wire_put_ext(walk->out, MARK_SET, BYTES_NONE);
+        return remember(walk, value) && pack_items(walk, value);
+    }
+    if (!PyTuple_CheckExact(value) && !PyFrozenSet_CheckExact(value))
+        return pack_rare(walk, value);
+    wire_put_ext(walk->out, PyTuple_CheckExact(value) ? MARK_TUPLE : MARK_FROZENSET, BYTES_NONE);
+    return pack_items(walk, value) && remember(walk, value);
+}
+
+static bool pack(struct walk *walk, PyObject *value)
+{
+    if (is_short_scalar(value))
+        return plain_pack(walk->out, value, PLAIN_MAX_SIZE);
+    AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(value);
+    if (address == NULL)
+        return false;
+    PyObject *known = PyDict_GetItem(walk->numbers, address);
+    if (known != NULL) {
+        uint32_t number = (uint32_t)PyLong_AsSize_t(known);
+        wire_put_ext(walk->out, MARK_SEEN, bytes_of(&number, sizeof number));
+        return true;
+    }
+    bool packed = descend(walk) && pack_new(walk, value);
+    walk->depth--;
+    return packed;
+}
+
+PyObject *graph_pack(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    AUTO_BUFFER struct buffer out = {0};
+    AUTO_DECREF PyObject *numbers = PyDict_New();
+    struct walk walk = {.numbers = numbers, .out = &out};
+    PyObject *value;
+    if (numbers == NULL ||
+        !PyArg_ParseTuple(arguments, "OO!O", &value, &PyList_Type, &walk.objects, &walk.rules))
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(walk.objects); i++)
+        if (!index_object(&walk, i))
+            return NULL;
+    if (!pack(&walk, value))
+        return NULL;
+    if (out.size > PLAIN_MAX_SIZE)
+        return PyErr_Format(PyExc_OverflowError, "the data is larger than the limit of %d MiB",
+                            (int)(PLAIN_MAX_SIZE / MIB));
+    return out.failed ? PyErr_NoMemory()
+                      : PyBytes_FromStringAndSize((const char *)out.data, (Py_ssize_t)out.size);
+}
+
+static PyObject *unpack(struct walk *walk);
+
+static PyObject *malformed(void)
+{
+    return PyErr_Format(PyExc_ValueError, "the bytes are not a value");
+}
+
+/* Takes `value`, which may be NULL, and gives it back. */
+static PyObject *remembered(struct walk *walk, PyObject *value)
+{
+    AUTO_DECREF PyObject *taken = value;
+    return taken != NULL && remember(walk, taken) ? take_pointer(&taken) : NULL;
+}
+
+/* Takes `empty`, and grows it item by item, so that a false count reserves nothing. */
+static PyObject *unpack_items(struct walk *walk, PyObject *empty, int (*add)(PyObject *, PyObject *))
+{
+    AUTO_DECREF PyObject *collection = empty;
+    struct wire_token token;
+    if (collection == NULL)
+        return NULL;
+    if (!wire_read_token(&walk->input, &token) || token.type != WIRE_ARRAY)
+        return malformed();
+    for (uint32_t i = 0; i < token.count; i++) {
+        AUTO_DECREF PyObject *item = unpack(walk);
+        if (item == NULL || add(collection, item) < 0)
+            return NULL;
+    }
+    return take_pointer(&collection);
+}
+
+static PyObject *unpack_frozen(struct walk *walk, PyObject *(*convert)(PyObject *))
+{
+    AUTO_DECREF PyObject *items = unpack_items(walk, PyList_New(0), PyList_Append);
+    return items != NULL ? remembered(walk, convert(items)) : NULL;
+}
+
+static PyObject *unpack_pairs(struct walk *walk, uint32_t count)
+{
+    AUTO_DECREF PyObject *dict = remembered(walk, PyDict_New());
+    for (uint32_t i = 0; dict != NULL && i < count; i++) {
+        AUTO_DECREF PyObject *key = unpack(walk);
+        AUTO_DECREF PyObject *value = key != NULL ? unpack(walk) : NULL;
+        if (value == NULL || PyDict_SetItem(dict, key, value) < 0)
+            return NULL;
+    }
+    return take_pointer(&dict);
+}
+
+static PyObject *unpack_seen(struct walk *walk, struct bytes payload)
+{
+    uint32_t number;
+    if (payload.size != sizeof number)
+        return malformed();
+    memcpy(&number, payload.data, sizeof number);
+    return Py_XNewRef(PyList_GetItem(walk->objects, number));
+}
+
+static PyObject *unpack_rare(struct walk *walk)
+{
+    AUTO_DECREF PyObject *recipe = unpack(walk);
+    if (recipe == NULL)
+        return NULL;
+    AUTO_DECREF PyObject *value =
+        remembered(walk, PyObject_CallMethodOneArg(walk->rules, EMBED_NAME("build"), recipe));
+    AUTO_DECREF PyObject *contents = value != NULL ? unpack(walk) : NULL;
+    if (contents == NULL)
+        return NULL;
+    if (contents == Py_None)
+        return take_pointer(&value);
+    AUTO_DECREF PyObject *done =
+        PyObject_CallMethodObjArgs(walk->rules, EMBED_NAME("fill"), recipe, value, contents, NULL);
+    return done != NULL ? take_pointer(&value) : NULL;
+}
+
+static PyObject *unpack_token(struct walk *walk)
+{
+    struct bytes start = walk->input;
+    struct wire_token token;
+    if (wire_read_head(start, &token) > 0 && token.type == WIRE_ARRAY)
+        return unpack_items(walk, remembered(walk, PyList_New(0)), PyList_Append);
+    if (!wire_read_token(&walk->input, &token))
+        return malformed();
+    if (token.type == WIRE_MAP)
+        return unpack_pairs(walk, token.count);
+    switch (token.type == WIRE_EXT ? token.extension : 0) {
+    case MARK_TUPLE:
+        return unpack_frozen(walk, PyList_AsTuple);
+    case MARK_FROZENSET:
+        return unpack_frozen(walk, PyFrozenSet_New);
+    case MARK_SET:
+        return unpack_items(walk, remembered(walk, PySet_New(NULL)), PySet_Add);
+    case MARK_SEEN:
+        return unpack_seen(walk, token.payload);
+    case MARK_RARE:
+        return unpack_rare(walk);
+    default: {
+        PyObject *scalar = plain_unpack(bytes_head(start, start.size - walk->input.size));
+        return scalar == NULL || is_short_scalar(scalar) ? scalar : remembered(walk, scalar);
+    }
+    }
+}
+
+static PyObject *unpack(struct walk *walk)
+{
+    /* One more level than `pack` counts, which is the scalar at the bottom. */
+    if (walk->depth > DEEPEST)
+        return malformed();
+    walk->depth++;
+    PyObject *value = unpack_token(walk);
+    walk->depth--;
+    return value;
+}
+
+PyObject *graph_unpack(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct walk walk = {0};
+    PyObject *data;
+    if (!PyArg_ParseTuple(arguments, "SO!O", &data, &PyList_Type, &walk.objects, &walk.rules))
+        return NULL;
+    walk.input = embed_bytes(data);
+    /* All that is made here stays alive, so collecting would only cost time. */
+    int collecting = PyGC_Disable();
+    AUTO_DECREF PyObject *value = unpack(&walk);
+    if (collecting)
+        PyGC_Enable();
+    return value == NULL || walk.input.size == 0 ? take_pointer(&value) : malformed();
+}
