@@ -129,9 +129,9 @@ class BadStore(TwoGenerations):
         self.assertEqual(self.value("demo", "x"), 2)
 
     def test_a_damaged_store_is_named_and_left_alone(self):
-        database = max(self.store.iterdir(), key=lambda path: path.stat().st_size * (path.suffix != "-wal"))
-        for path in self.store.glob("*-wal"):
-            path.unlink()
+        database = self.store / "store.db"
+        for log in self.store.glob("store.db-*"):
+            log.unlink()
         database.write_bytes(b"not a database " * 1000)
         for words in ["sessions"], ["run", "--session", "demo", "-c", "x"]:
             self.assert_refused(words, "store_damaged", str(self.store), status=125)

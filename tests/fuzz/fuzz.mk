@@ -36,3 +36,11 @@ $(BUILD)/librig.a: $(BUILD)/obj/tests/fuzz/rig.o $(BUILD)/obj/tests/fuzz/scripte
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/librig.a $(BUILD)/libsupervisor.a $(BUILD)/libpolicy.a
 	$(LINK) -fsanitize=fuzzer -o $@ $^ $(SUPERVISOR_LIBS)
+
+$(BUILD)/obj/tests/fuzz/fuzz_decoder.o: CPPFLAGS += $(PYTHON_CFLAGS)
+$(BUILD)/fuzz_import $(BUILD)/fuzz_decoder: $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \
+		$(BUILD)/obj/tests/fuzz/sealed.o $(BUILD)/libworker.a $(BUILD)/libpolicy.a
+	$(LINK) -fsanitize=fuzzer -Wl,--wrap=library_lookup,--wrap=guard_call -o $@ $^ $(WORKER_LIBS)
+
+# The decoder frees nothing after a refusal, so its runs go in a series of processes.
+fuzz-decoder: FUZZ_FLAGS += -fork=1 -ignore_timeouts=0

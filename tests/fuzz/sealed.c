@@ -1,0 +1,71 @@
+#include "tests/fuzz/sealed.h"
+
+static void put_tagged(struct buffer *out, enum tag tag, size_t number)
+{
+    uint8_t field[5] = {(uint8_t)tag};
+    format_put_number(field + 1, number, 4);
+    buffer_append(out, field, sizeof field);
+}
+
+/* Bytes that are not msgpack count as one more item. */
+static uint32_t count_items(struct bytes content)
+{
+    struct wire_items items = {.rest = content, .left = UINT64_MAX};
+    uint32_t count = 0;
+    for (struct bytes item; content.size > 0 && wire_next(&items, &item); count++)
+        content = items.rest;
+    return count + (content.size > 0);
+}
+
+static void put_record(struct sealed *sealed, enum record_kind kind, struct bytes content)
+{
+    uint32_t count = kind == RECORD_DATA ? (uint32_t)content.size : count_items(content);
+    struct checksum checksum = format_checksum(kind, count, content);
+    wire_put_array(&sealed->stream, 4);
+    wire_put_string(&sealed->stream, format_record_names[kind]);
+    put_tagged(&sealed->stream, TAG_UINT32, 5 + content.size);
+    wire_put_bin(&sealed->stream, bytes_of(&checksum, sizeof checksum));
+    put_tagged(&sealed->stream, kind == RECORD_DATA ? TAG_BIN32 : TAG_ARRAY32, count);
+    buffer_append_bytes(&sealed->stream, content);
+    ledger_add_record(&sealed->ledger, checksum);
+}
+
+void sealed_add(struct sealed *sealed, enum record_kind kind, struct bytes content)
+{
+    if (sealed->stream.size == 0) {
+        AUTO_BUFFER struct buffer header = {0};
+        wire_put_map(&header, 2);
+        wire_field_value(&header, "python", bytes_of_string("\x92\x03\x0b"));
+        wire_field_int(&header, "hash_seed", 1);
+        buffer_append_bytes(&sealed->stream, bytes_of_string(FORMAT_MAGIC));
+        wire_put_int(&sealed->stream, FORMAT_VERSION);
+        put_record(sealed, RECORD_HEADER, buffer_bytes(&header));
+    }
+    put_record(sealed, kind, content);
+}
+
+struct bytes sealed_finish(struct sealed *sealed)
+{
+    AUTO_BUFFER struct buffer end = {0};
+    struct checksum digest = ledger_digest(&sealed->ledger, 0);
+    wire_put_map(&end, 2);
+    wire_field_int(&end, "records", ledger_record_count(&sealed->ledger));
+    wire_field_bin(&end, "checksum", bytes_of(&digest, sizeof digest));
+    sealed_add(sealed, RECORD_END, buffer_bytes(&end));
+    return buffer_bytes(&sealed->stream);
+}
+
+void sealed_free(struct sealed *sealed)
+{
+    buffer_free(&sealed->stream);
+    ledger_free(&sealed->ledger);
+}
+
+bool sealed_next_piece(void *context, struct bytes *piece, struct error *error)
+{
+    (void)error;
+    struct pieces *pieces = context;
+    *piece = bytes_head(pieces->rest, pieces->size);
+    bytes_skip(&pieces->rest, piece->size);
+    return true;
+}
