@@ -34,8 +34,8 @@ static bool locate(const struct tenant *tenant, const char *named, char real[PAT
     /* One answer for both, so that a tenant cannot learn what exists elsewhere. */
     if (!tenant->is_operator && (real[0] == '\0' || !is_granted(tenant, real)))
         return error_set(error, ERROR_FORBIDDEN,
-                         "the search path '%.500s' does not exist under the search_roots of tenant '%s'",
-                         named, tenant->name);
+                         "the search path '%.500s' does not exist under a search_root of tenant '%s'", named,
+                         tenant->name);
     return true;
 }
 

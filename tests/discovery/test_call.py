@@ -86,7 +86,15 @@ def look(*paths):
 
 
 def test_staged_code_belongs_to_the_snapshot(session, tree):
-    source = "print('imported')\nmade = []\nclass Point:\n    def norm(self): return 5\ndef make():\n    made.append(Point())\n    return len(made)"
+    source = """
+print("imported")
+made = []
+class Point:
+    def norm(self): return 5
+def make():
+    made.append(Point())
+    return len(made)
+"""
     root = tree({"pkg/__init__.py": source, "pkg/late.py": "x = 1"})
     assert value(session, "pkg:make", root) == 1
     session.run("import pkg; point = pkg.made[0]")

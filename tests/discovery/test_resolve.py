@@ -13,6 +13,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 from support import CELLKEEP, ROOT
+from support.listening import Listener, tenant
 from support.rpc import RpcError, Server
 
 CASES = [json.loads(line) for line in (ROOT / "tests/cases/discovery.jsonl").read_text().splitlines()]
@@ -48,7 +49,7 @@ def test_case(server, tree, case):
     assert {key: answer.get(key) for key in expected} == expected
 
 
-# Imports each name for real. Extensions and bytecode are empty files, so their loaders are made to do nothing.
+# Imports each name for real. Extensions and bytecode are empty files, so their loaders do nothing.
 ORACLE = """
 import importlib, importlib.machinery as machinery, json, sys
 for loader in machinery.ExtensionFileLoader, machinery.SourcelessFileLoader:
@@ -191,7 +192,7 @@ def test_errors_name_the_component_and_the_places(server, tree):
     for ref in "", "pkg", ":f", "pkg:f:g", "pkg..m:f", "pkg:f()", " pkg:f", "pkg:f\0", "1a:f":
         with pytest.raises(RpcError, match="bad_ref"):
             resolve(server, ref, root)
-    with pytest.raises(RpcError, match="bad_params.*absolute"):
+    with pytest.raises(RpcError, match=r"bad_params.*absolute"):
         resolve(server, "pkg:f", "relative")
 
 
@@ -219,7 +220,8 @@ def test_files_are_the_package_and_what_it_imports(server, tree):
         "pkg/__init__.py": "import json, \\\r\n  continued",
         "pkg/broken.py": "import unused, (",
         "pkg/data/table.csv": "",
-        "pkg/m.py": "from . import unused\n'import unused'  # import unused\ndef f():\n    import direct\n    __import__('by_call')",
+        "pkg/m.py": "from . import unused\n'import unused'  # import unused\n"
+        "def f():\n    import direct\n    __import__('by_call')",
     }
     unwanted = [
         ".env",
@@ -281,3 +283,22 @@ def test_a_search_path_may_be_a_link(server, tree):
     (root / "real/n.py").symlink_to(root / "alias/m.py")
     answer = resolve(server, "n:f", f"{root}/alias/")
     assert (answer["origin"], answer["project"]) == (f"{root}/alias/n.py", f"{root}/alias")
+
+
+def test_a_tenant_searches_only_under_its_roots(tree, tmp_path):
+    root = tree({"granted/env/m.py": "f = int", "granted-not/m.py": "", "other/m.py": ""})
+    (root / "granted/link").symlink_to("../other")
+    (root / "granted/env/n.py").symlink_to("../../other/m.py")
+    config = tenant("granted", f"search_root = {root}/granted") + tenant("bare")
+    with Listener(tmp_path, config) as listener, listener.connect("granted") as peer:
+        assert resolve(peer, "m:f", root / "granted/env")["kind"] == "local"
+        with pytest.raises(RpcError, match="outside_paths"):
+            resolve(peer, "n:f", root / "granted/env")
+        session = peer.open()
+        for path in "other", "granted-not", "granted/link", "granted/../other", "granted/missing", ".":
+            with pytest.raises(RpcError, match="forbidden"):
+                resolve(peer, "m:f", root / "granted/env", f"{root}/{path}")
+            with pytest.raises(RpcError, match="forbidden"):
+                session.call("call", ref="m:f", paths=[f"{root}/{path}"])
+        with listener.connect("bare") as bare, pytest.raises(RpcError, match="forbidden"):
+            resolve(bare, "m:f", root / "granted/env")

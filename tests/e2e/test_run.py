@@ -204,6 +204,16 @@ def test_tracebacks_and_getsource_show_earlier_runs_after_a_restore(session):
     assert session.value("import inspect; inspect.getsource(invert)") == source
 
 
+def test_sources_outlast_single_commands(store):
+    def run(code):
+        command = [CELLKEEP, "run", "--store", store, "--session", "s", "-c", code]
+        return subprocess.check_output(command, text=True)
+
+    run("def f(): pass")
+    run("import linecache")
+    assert run("import inspect; print(end=inspect.getsource(f))") == "def f(): pass\n"
+
+
 def test_sources_go_with_their_code(server):
     session = server.open(snapshot="manual")
     session.run("def kept():\n    1 / 0")
@@ -218,10 +228,10 @@ def test_sources_go_with_their_code(server):
 @pytest.mark.parametrize(
     "sabotage",
     [
-        "import builtins; builtins.len = builtins.isinstance = builtins.__import__ = None; del builtins.getattr",
+        "import builtins as b; b.len = b.isinstance = b.__import__ = None; del b.getattr",
         "import sys; sys.stdout = sys.stderr = None; sys.path.clear()",
         "import sys; sys.setrecursionlimit(12)",
-        "for name in 'traceback', 'json', 'linecache', 're', 'ast':\n    open(f'{name}.py', 'w').write('1 / 0')",
+        "for name in 'traceback', 'json', 're', 'ast': open(f'{name}.py', 'w').write('1 / 0')",
         "import sys; sys.modules['traceback'] = sys.modules['re'] = None",
     ],
 )

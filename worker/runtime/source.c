@@ -24,14 +24,6 @@ static bool set_extra_number(PyObject *key, long value)
     return number != NULL && PyDict_SetItem(snapshot_extras(), key, number) == 0;
 }
 
-static bool find_sources(void)
-{
-    PyObject *found = PyDict_GetItem(snapshot_extras(), EMBED_NAME("sources"));
-    Py_XSETREF(sources, found != NULL && PyDict_CheckExact(found) ? Py_NewRef(found) : PyDict_New());
-    return sources != NULL &&
-           (sources == found || PyDict_SetItem(snapshot_extras(), EMBED_NAME("sources"), sources) == 0);
-}
-
 PyObject *source_text(PyObject *filename)
 {
     PyObject *name;
@@ -87,6 +79,20 @@ static bool publish(PyObject *filename)
     PyThreadState_LeaveTracing(PyThreadState_Get());
     embed_restore_recursion(limit);
     return done != NULL;
+}
+
+/* A restore brings sources that linecache has yet to be shown. */
+static bool find_sources(void)
+{
+    PyObject *found = PyDict_GetItem(snapshot_extras(), EMBED_NAME("sources"));
+    if (found != NULL && found == sources)
+        return true;
+    Py_XSETREF(sources, found != NULL && PyDict_CheckExact(found) ? Py_NewRef(found) : PyDict_New());
+    bool ready = sources != NULL && PyDict_SetItem(snapshot_extras(), EMBED_NAME("sources"), sources) == 0;
+    PyObject *filename;
+    for (Py_ssize_t position = 0; ready && PyDict_Next(sources, &position, &filename, NULL);)
+        ready = publish(filename);
+    return ready;
 }
 
 static PyObject *compile_text(const char *text, PyObject *filename, int start, int flags)

@@ -61,7 +61,7 @@ def _follow(loader: "Any", action: "Callable[[ModuleType], None]") -> None:
 
 
 class _Loaded:
-    """A loader for a module that a hook imported while it was being looked for, and that must not run twice."""
+    """Hands over a module that a hook imported while it was being looked for, so that it runs once."""
 
     def __init__(self, module: "ModuleType") -> None:
         self.module = module

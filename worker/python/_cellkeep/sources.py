@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _linecaches: "list[ModuleType]" = []
-_published_from: object = None
 
 
 def kept() -> dict[str, str]:
@@ -30,27 +29,19 @@ def lines_of(text: str) -> list[str]:
 def attach(linecache: "ModuleType") -> None:
     if hasattr(linecache, "cache"):
         _linecaches.append(linecache)
-        if _published_from is not None or kept():
-            publish_all()
+        publish(*kept())
 
 
-def publish_all() -> None:
-    global _published_from
-    _published_from = kept()
-    for filename in kept():
-        publish(filename)
-
-
-def publish(filename: str) -> None:
+def publish(*filenames: str) -> None:
+    """Makes linecache agree with what is kept under these names, or is no longer."""
     sources = kept()
-    if sources is not _published_from:
-        publish_all()
     for linecache in _linecaches:
-        if (text := sources.get(filename)) is None:
-            linecache.cache.pop(filename, None)
-        else:
-            # An entry with no time is never checked against a file.
-            linecache.cache[filename] = len(text), None, lines_of(text), filename
+        for filename in filenames:
+            if (text := sources.get(filename)) is None:
+                linecache.cache.pop(filename, None)
+            else:
+                # An entry with no time is never checked against a file.
+                linecache.cache[filename] = len(text), None, lines_of(text), filename
 
 
 def sweep() -> None:

@@ -45,7 +45,7 @@ def _tenant_frames(frames: list[traceback.FrameSummary]) -> list[traceback.Frame
 
 
 def _format(exception: BaseException) -> str:
-    sources.publish_all()
+    sources.publish(*sources.kept())
     if isinstance(exception, SyntaxError) and exception.text is None and exception.filename in sources.kept():
         exception.text = linecache.getline(exception.filename, exception.lineno or 0) or None
     whole = traceback.TracebackException.from_exception(exception, compact=True)

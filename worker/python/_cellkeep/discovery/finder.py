@@ -20,7 +20,7 @@ _ALIASES = {
 
 
 class Module:
-    """A built-in has neither a file nor folders. A namespace has only folders, and a plain module only a file."""
+    """A namespace has only folders, a plain module only a file, and a built-in neither."""
 
     def __init__(self, file: Place | None, folders: list[Place]) -> None:
         self.file = file
@@ -69,7 +69,7 @@ def _has_project_file(folder: Place) -> bool:
 
 class Finder:
     def __init__(self, paths: list[tuple[str, str]]) -> None:
-        """Each search path comes as the caller named it, and as its real path, which is empty if there is none."""
+        """Each search path comes as the caller named it, and as its real path (empty if it has none)."""
         self.warnings: list[str] = []
         self.local: list[Place] = []
         bounds = {

@@ -99,7 +99,7 @@ class Gatherer:
     def _add_folders(
         self, name: str, destination: str, folders: list[Place], enclosing: tuple[str, ...]
     ) -> None:
-        """Several folders are the portions of a namespace, to be merged so that each name means what it did."""
+        """Several folders are the portions of a namespace, merged so that each name means what it did."""
         if len(enclosing) > _DEEPEST:
             raise Refusal("limit_exceeded", f"{name} has more than {_DEEPEST} levels of folders")
         for folder in folders:

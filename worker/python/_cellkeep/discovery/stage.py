@@ -135,7 +135,7 @@ def _receive(scratch: str) -> None:
 
 
 def _unload(names: set[str]) -> None:
-    """Forgets these units' modules, and those of the units that import them, so that they are imported anew."""
+    """Has these units imported anew when next wanted, and also the units that import them."""
     while (
         users := {name for name, unit in _staged().items() if not names.isdisjoint(unit["imports"])} - names
     ):
