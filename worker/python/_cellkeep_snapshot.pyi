@@ -35,6 +35,11 @@ def lookup(module: str, /, *attributes: str) -> Any:
 def library_changes() -> list[tuple[tuple[str, ...], Any, dict[str, Any], dict[str, Any], set[str]]]:
     """For each changed module or class: its path, itself, its namespace, its baseline and the names."""
 
+def changed_holdings() -> list[tuple[Any, Any, Any]]:
+    """Libraries' containers and instances that were changed in place: each, its contents and its baseline."""
+
+def parameter_parts(parameter: object, /) -> tuple[tuple[object, ...], ...]: ...
+def fill_parameter(parameter: object, parts: tuple[tuple[object, ...], ...], /) -> None: ...
 def library_classes(attribute: str, /) -> list[type]:
     """The classes that libraries own and that define the attribute."""
 
@@ -42,6 +47,9 @@ def imported() -> list[str]:
     """The libraries that were imported since the template, other than by another library's import."""
 
 def defer(value: object, function: Callable[..., object], /, *arguments: object) -> None: ...
+def is_saved(value: object, /) -> bool:
+    """Whether the save that is under way has written this shared object."""
+
 def report_unsaved(name: str, type: str, reason: str, /) -> bool: ...
 def report_unrestored(name: str, type: str, reason: str, /) -> None: ...
 def initial_environment() -> list[bytes]:

@@ -5,6 +5,7 @@
 #include "worker/snapshot/graph/decoder.h"
 #include "worker/snapshot/graph/encoder.h"
 #include "worker/snapshot/guard.h"
+#include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/imports.h"
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/objects/fields.h"
@@ -39,9 +40,9 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,     class_functions,   decoder_functions,  encoder_functions,
-    fields_functions,  frame_functions,   function_functions, guard_functions,
-    imports_functions, library_functions, view_functions,
+    own_functions,     class_functions,    decoder_functions, encoder_functions,  fields_functions,
+    frame_functions,   function_functions, guard_functions,   holdings_functions, parameter_functions,
+    imports_functions, library_functions,  view_functions,
 };
 
 PyObject *bridge_create(void)

@@ -218,7 +218,8 @@ static void put_step(struct buffer *out, struct path_step step)
         preview_value(out, step.key);
         put(out, "]");
     } else if (step.style == PATH_ATTRIBUTE && step.key != NULL && PyUnicode_Check(step.key)) {
-        put(out, ".");
+        /* The iterator of a comprehension is a local named ".0". */
+        put(out, PyUnicode_FindChar(step.key, '.', 0, 1, 1) == 0 ? "" : ".");
         preview_text(out, step.key, PREVIEW_SIZE);
     } else if (step.style == PATH_ATTRIBUTE && step.key != NULL && PyBytes_Check(step.key)) {
         put(out, ".");

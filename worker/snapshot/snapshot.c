@@ -98,12 +98,10 @@ static void put_listing(struct writer *writer, enum record_kind section, struct 
         writer_put_item(writer, item);
 }
 
-/* `import a.b` binds only `a`, and leaves no trace if the template had both. */
-static bool put_submodules(struct encoder *encoder)
+static bool put_rest(struct encoder *encoder)
 {
-    AUTO_DECREF PyObject *actions =
-        encoder->packages != NULL ? PyObject_CallOneArg(SUPPORT("submodules"), encoder->packages) : NULL;
-    return encoder->packages == NULL || (actions != NULL && encoder_put_actions(encoder, actions));
+    AUTO_DECREF PyObject *actions = PyObject_CallOneArg(SUPPORT("capture_rest"), encoder->packages);
+    return actions != NULL && encoder_put_actions(encoder, actions);
 }
 
 /* It fails with an exception set, or else with the writer's error. */
@@ -126,8 +124,7 @@ static bool put_session(struct encoder *encoder, struct variables *variables, bo
     if (!encoder_put_actions(encoder, early))
         return false;
     writer_section(writer, RECORD_GRAPH);
-    return variables_save(variables, encoder) && put_submodules(encoder) &&
-           encoder_put_actions(encoder, late);
+    return variables_save(variables, encoder) && put_rest(encoder) && encoder_put_actions(encoder, late);
 }
 
 bool snapshot_save(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
@@ -143,8 +140,8 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
 
     writer_start(&writer, channel, &session.last, error);
     guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
-    encoder_begin(&encoder, &writer, &losses, session.home);
-    bool saved = put_session(&encoder, &variables, same_files);
+    bool saved = encoder_begin(&encoder, &writer, &losses, session.home) &&
+                 put_session(&encoder, &variables, same_files);
     if (PyErr_Occurred())
         saved = embed_fail(error, ERROR_SAVE_FAILED);
     encoder_end(&encoder);

@@ -218,8 +218,7 @@ static bool put_lost(struct encoder *encoder, PyObject *object, struct meeting m
         mark->making = 0;
         AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(object);
         AUTO_DECREF PyObject *loss = address != NULL ? PyTuple_Pack(2, type, reason) : NULL;
-        if (loss == NULL || (encoder->lost == NULL && (encoder->lost = PyDict_New()) == NULL) ||
-            PyDict_SetItem(encoder->lost, address, loss) < 0)
+        if (loss == NULL || PyDict_SetItem(encoder->lost, address, loss) < 0)
             return false;
     }
     report(encoder, NULL, type, reason);
@@ -245,10 +244,7 @@ static bool put_global(struct encoder *encoder, PyObject *object, struct meeting
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path); i++)
         if (!scalar_put_text(encoder->writer, PyTuple_GET_ITEM(path, i)))
             return false;
-    if (!PyModule_Check(object))
-        return true;
-    return (encoder->packages != NULL || (encoder->packages = PyList_New(0)) != NULL) &&
-           PyList_Append(encoder->packages, PyTuple_GET_ITEM(path, 0)) == 0;
+    return !PyModule_Check(object) || PyList_Append(encoder->packages, PyTuple_GET_ITEM(path, 0)) == 0;
 }
 
 /* As OP_CONTENTS, or as the bytes or bytearray that a PickleBuffer becomes. */
@@ -290,8 +286,13 @@ static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meet
     if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
         (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
         return false;
+    /* A weak reference may lead back to it while it is being made. */
+    Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
+    meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
     AUTO_DECREF PyObject *kept = Py_NewRef(object);
     AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
+    if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
+        Py_SETREF(steps, plan_second_attempt(steps));
     return steps != NULL ? open_recipe(encoder, kept, meeting, steps) : lose(encoder, kept, meeting);
 }
 
@@ -562,7 +563,7 @@ bool encoder_put_variable(struct encoder *encoder, PyObject *name, PyObject *val
     if (!put_child(encoder, &namespace, name, 1) || !finish_levels(encoder))
         return false;
     encoder->root = name;
-    return (encoder->lost == NULL || report_alias(encoder, value)) &&
+    return (PyDict_GET_SIZE(encoder->lost) == 0 || report_alias(encoder, value)) &&
            put_child(encoder, &namespace, value, 2) && finish_levels(encoder);
 }
 
@@ -580,11 +581,14 @@ bool encoder_put_actions(struct encoder *encoder, PyObject *actions)
     return true;
 }
 
-void encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses, PyObject *home)
+bool encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses, PyObject *home)
 {
     *encoder = (struct encoder){.writer = writer, .losses = losses, .home = home};
     identity_begin(&encoder->identity);
     current = encoder;
+    encoder->lost = PyDict_New();
+    encoder->packages = PyList_New(0);
+    return encoder->lost != NULL && encoder->packages != NULL;
 }
 
 void encoder_end(struct encoder *encoder)
@@ -613,7 +617,13 @@ static PyObject *report_unsaved(PyObject *Py_UNUSED(module), PyObject *arguments
     return PyBool_FromLong(current != NULL);
 }
 
+static PyObject *is_saved(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    return PyBool_FromLong(current != NULL && identity_find(&current->identity, object) != NULL);
+}
+
 PyMethodDef encoder_functions[] = {
+    {"is_saved", is_saved, METH_O, NULL},
     {"report_unsaved", report_unsaved, METH_VARARGS, NULL},
     {0},
 };

@@ -22,8 +22,10 @@ struct encoder {
     size_t recipe_weight;
 };
 
-/* `home` is the namespace of `__main__`. Only one encoder exists at a time. */
-void encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses, PyObject *home);
+/* `home` is the namespace of `__main__`. There is one encoder at a time, and it must be ended even if this
+ * fails. */
+MUST_CHECK bool encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses,
+                              PyObject *home);
 void encoder_end(struct encoder *encoder);
 
 /* A value that cannot be saved is no failure. Each fails with an exception set, or with the writer failed. */

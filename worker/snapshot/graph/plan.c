@@ -6,6 +6,12 @@
 #include "worker/snapshot/lost.h"
 #include "worker/snapshot/objects/fields.h"
 
+#define DEEPEST_COPY 4
+
+/* From the address of an object whose rule was interrupted to its type, so that no later save waits for it.
+ */
+static struct table interrupted;
+
 static PyObject *recipe_for_type(PyObject *type)
 {
     if (fields_is_python_class((PyTypeObject *)type))
@@ -36,6 +42,7 @@ static recipe_maker *native_maker(const PyTypeObject *type)
         {&PyGen_Type, recipe_for_generator},
         {&PyCoro_Type, recipe_for_generator},
         {&PyAsyncGen_Type, recipe_for_generator},
+        {&_PyAsyncGenASend_Type, recipe_for_sending},
         {&PyFrame_Type, recipe_for_frame},
     };
     for (size_t i = 0; i < COUNT_OF(makers); i++)
@@ -117,9 +124,12 @@ PyObject *plan_recipe(struct plan *plan, PyObject *object)
     }
     if (plan->native != NULL)
         return plan->native(object);
+    if (table_get(&interrupted, (uintptr_t)object) == (uintptr_t)plan->type)
+        return PyErr_Format(lost_cannot_save, "its type's code was interrupted in an earlier save");
     AUTO_DECREF PyObject *recipe = guard_call(plan->rule, &object, 1);
     if (recipe == NULL) {
-        if (guard_interrupted() && (plan->refusal = lost_reason("saving it")) != NULL)
+        if (guard_interrupted() && table_set(&interrupted, (uintptr_t)object, (uintptr_t)plan->type) &&
+            (plan->refusal = lost_reason("saving it")) != NULL)
             PyErr_SetObject(lost_cannot_save, plan->refusal);
         return NULL;
     }
@@ -128,6 +138,24 @@ PyObject *plan_recipe(struct plan *plan, PyObject *object)
     if (steps == NULL || !is_recipe(steps))
         return PyErr_Format(lost_cannot_save, "its rule or reducer did not say how to make it");
     return Py_NewRef(steps);
+}
+
+static PyObject *copy_tuple(PyObject *tuple, unsigned depth, Py_ssize_t deep_items)
+{
+    AUTO_DECREF PyObject *copy = PyTuple_New(PyTuple_GET_SIZE(tuple));
+    for (Py_ssize_t i = 0; copy != NULL && i < PyTuple_GET_SIZE(tuple); i++) {
+        PyObject *item = PyTuple_GET_ITEM(tuple, i);
+        bool is_deep = depth > 0 && i < deep_items && PyTuple_CheckExact(item);
+        PyTuple_SET_ITEM(copy, i, is_deep ? copy_tuple(item, depth - 1, PY_SSIZE_T_MAX) : Py_NewRef(item));
+        if (PyTuple_GET_ITEM(copy, i) == NULL)
+            return NULL;
+    }
+    return Py_XNewRef(copy);
+}
+
+PyObject *plan_second_attempt(PyObject *steps)
+{
+    return copy_tuple(steps, DEEPEST_COPY, 1);
 }
 
 void plans_free(struct plans *plans)

@@ -25,6 +25,9 @@ struct plans {
 MUST_CHECK struct plan *plans_find(struct plans *plans, PyTypeObject *type);
 /* A new recipe, whose steps have been checked. */
 MUST_CHECK PyObject *plan_recipe(struct plan *plan, PyObject *object);
+/* A new recipe with copies of the tuples that the first step takes, as the first attempt has those half
+ * written. */
+MUST_CHECK PyObject *plan_second_attempt(PyObject *steps);
 void plans_free(struct plans *plans);
 
 #endif

@@ -1,13 +1,11 @@
 #include "worker/snapshot/library/library.h"
 
-#include "worker/snapshot/table.h"
-
-#define HAS_WATCHERS (PY_VERSION_HEX >= 0x030c0000)
+#include "worker/snapshot/library/holdings.h"
+#include "worker/snapshot/library/watch.h"
 
 /* A module, a class, or sys.modules. All its references are kept for good. */
 struct owner {
     PyObject *live;
-    uint64_t version; /* of `live` when last compared; with watchers, whether it has changed since */
     PyObject *object;
     PyObject *path;
     PyObject *baseline;
@@ -28,12 +26,11 @@ enum {
 static struct {
     struct buffer owners;
     struct buffer claims;
-    struct table owner_numbers; /* from a live namespace; these numbers start at 1 */
-    struct table claim_numbers; /* from an object */
+    struct watch watch;         /* of the owners' live namespaces */
+    struct table claim_numbers; /* from an object to its claim's number plus 1 */
     struct table patch_values;  /* as of the last refresh, while an absorption lasts */
     uint64_t generation;
-    int watcher;
-    bool stirred;
+
 } library;
 
 static bool add_owner(PyObject *object, PyObject *path);
@@ -64,29 +61,8 @@ static PyObject *namespace_of(PyObject *object)
 static struct owner *owner_of(PyObject *object)
 {
     PyObject *live = namespace_of(object);
-    size_t number = live != NULL ? table_get(&library.owner_numbers, (uintptr_t)live) : 0;
+    size_t number = live != NULL ? watch_find(&library.watch, live) : 0;
     return number > 0 ? owner_at(number - 1) : NULL;
-}
-
-#if HAS_WATCHERS
-static int notice_change(PyDict_WatchEvent Py_UNUSED(event), PyObject *dict, PyObject *Py_UNUSED(key),
-                         PyObject *Py_UNUSED(value))
-{
-    size_t number = table_get(&library.owner_numbers, (uintptr_t)dict);
-    if (number > 0)
-        owner_at(number - 1)->version = library.stirred = true;
-    return 0;
-}
-#endif
-
-static uint64_t settled_version(const struct owner *owner)
-{
-#if HAS_WATCHERS
-    (void)owner;
-    return false;
-#else
-    return ((PyDictObject *)owner->live)->ma_version_tag;
-#endif
 }
 
 static bool is_plain_value(PyObject *value)
@@ -167,7 +143,8 @@ static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
             PyDict_GetItem(owner_at(MODULES)->live, name) == value)
             return true;
     }
-    if (!add_claim(value, claim))
+    bool is_new = owner != MODULES && namespace_of(value) == NULL && !library_owns(value);
+    if (!add_claim(value, claim) || (is_new && !holdings_add(owner_at(owner)->object, key, value)))
         return false;
     if (Py_IS_TYPE(value, &PyStaticMethod_Type) || Py_IS_TYPE(value, &PyClassMethod_Type)) {
         AUTO_DECREF PyObject *function = PyObject_GetAttr(value, EMBED_NAME("__func__"));
@@ -217,26 +194,14 @@ static bool add_owner(PyObject *object, PyObject *path)
     struct owner *owner = baseline != NULL ? ARRAY_PUSH(&library.owners, struct owner) : NULL;
     if (owner == NULL)
         return PyErr_NoMemory() != NULL;
-    *owner =
-        (struct owner){Py_NewRef(live), 0, Py_NewRef(object), Py_NewRef(path), Py_NewRef(baseline), NULL};
-    owner->version = settled_version(owner);
-    if (!table_set(&library.owner_numbers, (uintptr_t)live, number + 1))
-        return PyErr_NoMemory() != NULL;
-#if HAS_WATCHERS
-    if (PyDict_Watch(library.watcher, live) < 0)
-        return false;
-#endif
-    return add_claim(object, (struct claim){.owner = number}) &&
+    *owner = (struct owner){Py_NewRef(live), Py_NewRef(object), Py_NewRef(path), Py_NewRef(baseline), NULL};
+    return watch_add(&library.watch, live) && add_claim(object, (struct claim){.owner = number}) &&
            add_claim(live, (struct claim){.key = EMBED_NAME("__dict__"), .owner = number}) &&
            adopt_baseline(number);
 }
 
 bool library_start(void)
 {
-#if HAS_WATCHERS
-    if ((library.watcher = PyDict_AddWatcher(notice_change)) < 0)
-        return false;
-#endif
     AUTO_DECREF PyObject *path = Py_BuildValue("(ss)", "sys", "modules");
     return path != NULL && add_owner(PyImport_GetModuleDict(), path);
 }
@@ -298,25 +263,9 @@ static bool absorb_owner(size_t number)
     return names != NULL && (owner_at(number)->changed == NULL || refresh_owner(number));
 }
 
-static bool for_each_stirred(bool (*compare)(size_t number))
-{
-    if (HAS_WATCHERS && !library.stirred)
-        return true;
-    library.stirred = false;
-    for (size_t number = 0, count = owner_count(); number < count; number++) {
-        struct owner *owner = owner_at(number);
-        if (owner->version == settled_version(owner))
-            continue;
-        owner->version = settled_version(owner);
-        if (!compare(number))
-            return false;
-    }
-    return true;
-}
-
 bool library_refresh(void)
 {
-    return for_each_stirred(refresh_owner);
+    return watch_poll(&library.watch, refresh_owner) && holdings_refresh(&library.generation);
 }
 
 static bool note_patch_values(const struct owner *owner, bool is_modules)
@@ -337,7 +286,7 @@ bool library_absorb(void)
     for (size_t number = 0; absorbed && number < owner_count(); number++)
         if (owner_at(number)->changed != NULL)
             absorbed = note_patch_values(owner_at(number), number == MODULES);
-    absorbed = absorbed && for_each_stirred(absorb_owner);
+    absorbed = absorbed && watch_poll(&library.watch, absorb_owner) && holdings_absorb();
     table_free(&library.patch_values);
     return absorbed;
 }

@@ -1,16 +1,10 @@
 /* Asking for `__dict__` would make one, so attributes are read where CPython keeps them until then. */
-#define Py_BUILD_CORE_MODULE
-#include "worker/snapshot/objects/fields.h"
+#include "worker/snapshot/objects/internals.h"
 
-#include <internal/pycore_dict.h>
-#include <internal/pycore_object.h>
 #include <structmember.h>
 
 #include "worker/snapshot/lost.h"
-
-#if PY_VERSION_HEX >= 0x030f0000
-#error "check how this version of CPython stores attributes"
-#endif
+#include "worker/snapshot/objects/fields.h"
 
 /* Attributes that have no dict yet: `order[0]`, `order[stride]` and so on are their indices. */
 struct inline_values {

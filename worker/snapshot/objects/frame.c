@@ -2,23 +2,12 @@
  * Suspended generators, coroutines and asynchronous generators, and the frames that tracebacks hold. This is
  * the one file that knows how CPython lays a frame out. The three kinds of generator share one layout.
  */
-#define Py_BUILD_CORE_MODULE
-#include "worker/snapshot/objects/recipes.h"
-
-#include <frameobject.h>
-#include <internal/pycore_frame.h>
-#if PY_VERSION_HEX >= 0x030e0000
-#include <internal/pycore_genobject.h>
-#include <internal/pycore_interpframe.h>
-#endif
+#include "worker/snapshot/objects/internals.h"
 
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/lost.h"
-
-#if PY_VERSION_HEX >= 0x030f0000
-#error "check how this version of CPython lays out frames"
-#endif
+#include "worker/snapshot/objects/recipes.h"
 
 #if PY_VERSION_HEX >= 0x030d0000
 #define CODE_OF(frame) _PyFrame_GetCode(frame)
@@ -153,16 +142,15 @@ PyObject *recipe_for_generator(PyObject *object)
         return PyErr_Format(lost_cannot_save, "a thread is running it");
     if (generator->gi_frame_state >= FRAME_COMPLETED)
         return recipe_for_finished(generator);
-    if (PyAsyncGen_CheckExact(object) && generator->gi_running_async)
-        return PyErr_Format(lost_cannot_save, "a task is waiting for its next value");
+    bool is_async = PyAsyncGen_CheckExact(object);
     _PyInterpreterFrame *frame = frame_in(object);
     PyObject *handled = generator->gi_exc_state.exc_value;
-    return Py_BuildValue("((OOOOOO)(OinnNOi))", NATIVE("make_generator"), CODE_OF(frame), frame->f_globals,
+    return Py_BuildValue("((OOOOOO)(OinnNOii))", NATIVE("make_generator"), CODE_OF(frame), frame->f_globals,
                          frame->f_locals != NULL ? frame->f_locals : Py_None, generator->gi_name,
                          generator->gi_qualname, NATIVE("fill_generator"), generator->gi_frame_state,
                          position_of(frame), slot_count(frame), slots_of(frame, slot_count(frame)),
-                         handled != NULL ? handled : Py_None,
-                         PyAsyncGen_CheckExact(object) && generator->gi_closed);
+                         handled != NULL ? handled : Py_None, is_async && generator->gi_closed,
+                         is_async && generator->gi_running_async);
 }
 
 static PyFrameObject *new_frame(PyCodeObject *code, PyObject *globals, PyObject *locals)
@@ -205,8 +193,9 @@ static PyObject *fill_generator(PyObject *Py_UNUSED(module), PyObject *arguments
     PyObject *slots;
     PyObject *handled;
     int closed;
-    if (!PyArg_ParseTuple(arguments, "OiniO!Op", &object, &state, &position, &count, &PyDict_Type, &slots,
-                          &handled, &closed))
+    int awaited;
+    if (!PyArg_ParseTuple(arguments, "OiniO!Opp", &object, &state, &position, &count, &PyDict_Type, &slots,
+                          &handled, &closed, &awaited))
         return NULL;
     PyGenObject *generator = (PyGenObject *)object;
     if (!(PyGen_CheckExact(object) || PyCoro_CheckExact(object) || PyAsyncGen_CheckExact(object)) ||
@@ -217,8 +206,37 @@ static PyObject *fill_generator(PyObject *Py_UNUSED(module), PyObject *arguments
     if (PyExceptionInstance_Check(handled))
         Py_XSETREF(generator->gi_exc_state.exc_value, Py_NewRef(handled));
     generator->gi_closed = (char)closed;
+    generator->gi_running_async = (char)awaited;
     generator->gi_frame_state = (int8_t)state;
     Py_RETURN_NONE;
+}
+
+/* What `asend` and `__anext__` return, as Objects/genobject.c has it. */
+struct sending {
+    PyObject_HEAD
+    PyObject *generator;
+    PyObject *value;
+    int state;
+};
+
+PyObject *recipe_for_sending(PyObject *object)
+{
+    const struct sending *sending = (struct sending *)object;
+    return Py_BuildValue("((OOOi))", NATIVE("make_sending"), sending->generator,
+                         sending->value != NULL ? sending->value : Py_None, sending->state);
+}
+
+static PyObject *make_sending(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *generator;
+    PyObject *value;
+    int state;
+    if (!PyArg_ParseTuple(arguments, "O!Oi", &PyAsyncGen_Type, &generator, &value, &state))
+        return NULL;
+    PyObject *sending = PyObject_CallMethodOneArg(generator, EMBED_NAME("asend"), value);
+    if (sending != NULL)
+        ((struct sending *)sending)->state = state;
+    return sending;
 }
 
 /* Only the session's own finished frames keep their locals: a library's are its own business. */
@@ -257,6 +275,7 @@ static PyObject *fill_frame(PyObject *Py_UNUSED(module), PyObject *arguments)
 PyMethodDef frame_functions[] = {
     {"make_generator", make_generator, METH_VARARGS, NULL},
     {"fill_generator", fill_generator, METH_VARARGS, NULL},
+    {"make_sending", make_sending, METH_VARARGS, NULL},
     {"make_frame", make_frame, METH_VARARGS, NULL},
     {"fill_frame", fill_frame, METH_VARARGS, NULL},
     {0},

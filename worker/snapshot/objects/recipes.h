@@ -13,9 +13,10 @@ typedef PyObject *recipe_maker(PyObject *object);
 
 recipe_maker recipe_for_function, recipe_for_code, recipe_for_cell, recipe_for_method;
 recipe_maker recipe_for_class, recipe_for_descriptor, recipe_for_property, recipe_for_method_wrapper;
-recipe_maker recipe_for_generator, recipe_for_frame;
+recipe_maker recipe_for_generator, recipe_for_sending, recipe_for_frame;
 
 /* The functions that the steps call. */
-extern PyMethodDef function_functions[], class_functions[], frame_functions[], view_functions[];
+extern PyMethodDef function_functions[], class_functions[], frame_functions[], parameter_functions[],
+    view_functions[];
 
 #endif

@@ -15,10 +15,10 @@ def entry_points() -> "dict[str, Callable[..., object]]":
         classes.registry_steps,
         dispatch.add_rules,
         dispatch.capture,
+        dispatch.capture_rest,
         dispatch.choose,
         dispatch.preview,
         dispatch.warm,
         modules.restore_warnings,
-        modules.submodules,
     )
     return {function.__name__: function for function in functions}

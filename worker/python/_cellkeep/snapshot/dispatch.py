@@ -6,7 +6,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import Refusal, shield
 from _cellkeep.rules import KEEPER_SOURCES, RULE_SOURCES
-from _cellkeep.snapshot import modules, patches, reduce, table
+from _cellkeep.snapshot import holdings, modules, patches, reduce, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -113,7 +113,13 @@ def _review() -> None:
         if (imported := _library(module)) is not None
     )
     patches.review()
+    holdings.review()
     modules.review()
+
+
+def capture_rest(libraries: list[str]) -> "list[tuple[str, Call]]":
+    """The actions that depend on what the variables hold, which includes these library modules."""
+    return modules.submodules(libraries) + holdings.capture()
 
 
 def fill_extras(saved: dict[str, object]) -> None:

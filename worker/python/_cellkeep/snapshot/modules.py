@@ -151,7 +151,7 @@ def _submodules_of(package: str) -> str:
 
 
 def submodules(names: list[str]) -> "list[tuple[str, Call]]":
-    """Actions that import what the template had loaded of these packages, as the next may have less."""
+    """`import a.b` binds only `a`, and leaves no trace if the template had both. The next may have less."""
     actions: list[tuple[str, Call]] = []
     for package in names:
         if package not in _submodules:

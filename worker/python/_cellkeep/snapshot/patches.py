@@ -7,6 +7,7 @@ bookkeeping. The second kind starts afresh with the library, as a part of it cou
 import sys
 
 import _cellkeep_snapshot as native
+from _cellkeep_runtime import folders
 
 from _cellkeep import shield
 from _cellkeep.snapshot import reduce, table
@@ -35,7 +36,7 @@ _BOOKKEEPING = {
     "__path__",
     "__cached__",
 }
-_PLAIN = (type(None), bool, int, float, str, bytes)
+PLAIN = (type(None), bool, int, float, str, bytes)
 _WRAPPED = ("__func__", "fget", "func", "__wrapped__")
 _STORE_GLOBAL, _STORE_ATTR, _EXTENDED_ARG = native.STORE_GLOBAL, native.STORE_ATTR, native.EXTENDED_ARG
 
@@ -81,7 +82,7 @@ def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> boo
     return any(_stores(code, _STORE_GLOBAL, name) for code in _codes(baseline))
 
 
-def _is_sessions(value: object, depth: int = 3) -> bool:
+def is_sessions(value: object, depth: int = 3) -> bool:
     """Whether the value is code that the session wrote, or an instance or a wrapper of such."""
     if native.library_path(value) is not None:
         return False
@@ -94,7 +95,7 @@ def _is_sessions(value: object, depth: int = 3) -> bool:
     if depth == 0 or native.native_base(type(value)).__module__ not in ("builtins", "functools"):
         return False
     inner = (getattr(value, name, None) for name in _WRAPPED if name in vars(type(value)))
-    return any(part is not None and _is_sessions(part, depth - 1) for part in inner)
+    return any(part is not None and is_sessions(part, depth - 1) for part in inner)
 
 
 def _is_librarys_name(cls: type) -> bool:
@@ -109,17 +110,18 @@ def _is_patch(
 ) -> bool:
     value = live.get(name)
     if owner is _modules:
-        return not name.startswith("_cellkeep") and (name in live or name == "__main__")
+        return not name.startswith("_cellkeep") and name in live
     if name in _BOOKKEEPING or (*path, name) in table.unpatched:
         return False
     if type(value) is _Module and name not in baseline and vars(value).get("__name__") == f"{path[0]}.{name}":
         return native.library_path(value) is None
-    if _is_sessions(value):
+    if is_sessions(value):
         return True
     known = _assigned.setdefault(id(owner), set())
     if name in known or (f"not {name}" not in known and _assigns_itself(owner, baseline, name)):
         known.add(name)
-        return not name.startswith("_") and type(value) in _PLAIN
+        # Where the folders lie, as tempfile notes, is for each worker to find.
+        return not name.startswith("_") and type(value) in PLAIN and value not in folders()
     known.add(f"not {name}")
     return True
 

@@ -27,8 +27,7 @@ def is_sessions(cls: type) -> bool:
 
 
 def _registered(cls: type) -> "Any":
-    copyreg = _modules.get("copyreg")
-    return getattr(copyreg, "dispatch_table", {}).get(cls)
+    return native.lookup("copyreg", "dispatch_table").get(cls)
 
 
 def _has_own_protocol(cls: type) -> bool:

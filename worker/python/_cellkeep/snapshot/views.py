@@ -175,6 +175,12 @@ def save_method_wrapper(value: object) -> Recipe:
     return Recipe(construct, base, type(value), vars(base)["__func__"].__get__(value)).fields_of(value)
 
 
+@rule("builtins.coroutine_wrapper")
+def save_awaiting(wrapper: object) -> Recipe:
+    (coroutine,) = _referents(wrapper)
+    return Recipe(type(coroutine).__await__, coroutine)
+
+
 @rule("builtins.super")
 def save_super(value: "Any") -> Recipe:
     parts = [vars(super)[name].__get__(value) for name in ("__thisclass__", "__self__")]

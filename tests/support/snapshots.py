@@ -1,0 +1,76 @@
+"""Snapshots as bytes: moving them through the protocol, and reading them by docs/snapshot-format.md alone."""
+
+import msgpack
+
+PIECE = 8 << 20
+
+NAME, INTERNED, STOP, VARIABLES, ACTION = 1, 2, 6, 27, 28
+# Children that always follow, and children for each unit of the marker's number.
+SHAPES = {
+    16: (0, 1), 17: (0, 1), 18: (0, 2), 19: (1, 1), 20: (1, 1), 21: (1, 2), 22: (2, 2),
+    23: (0, 1), 24: (0, 1), 25: (2, 0), 26: (2, 0), 27: (0, 2), 28: (2, 0),
+}  # fmt: skip
+BLOBS = range(32, 40)
+
+
+def export(session):
+    pieces = [session.call("export")]
+    while pieces[-1]["cursor"] is not None:
+        pieces.append(session.call("export", generation=pieces[0]["generation"], cursor=pieces[-1]["cursor"]))
+    return b"".join(piece["data"] for piece in pieces)
+
+
+def import_as(server, name, data, piece=PIECE):
+    for offset in range(0, max(len(data), 1), piece):
+        more = offset + piece < len(data)
+        result = server.call(
+            "import", session=name, data=data[offset : offset + piece], offset=offset, more=more
+        )
+    return result
+
+
+def values(data):
+    """The signature, and then each record."""
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data))
+    unpacker.feed(data)
+    return list(unpacker)
+
+
+def sections(data):
+    """Each section's items, with the bins of data records in their places."""
+    found = {}
+    for kind, _, _, body in values(data)[1:]:
+        if kind == "data":
+            found[next(reversed(found))].append(body)
+        else:
+            found.setdefault(kind, []).extend(body)
+    return found
+
+
+def take_bytes(items, size):
+    data = b""
+    while len(data) < size:
+        data += next(items)
+    assert len(data) == size
+    return data
+
+
+def tree(items, item):
+    """The value that starts with `item`: a scalar, or (operation, number, children or bytes)."""
+    if not isinstance(item, msgpack.ExtType):
+        return item
+    operation, number = item.code, int.from_bytes(item.data)
+    if operation in (NAME, INTERNED):
+        return tree(items, next(items))
+    if operation in BLOBS:
+        return operation, number, take_bytes(items, number)
+    fixed, each = SHAPES.get(operation, (0, 0))
+    children = []
+    while len(children) < fixed + each * number and (child := tree(items, next(items))) != (STOP, 0, []):
+        children.append(child)
+    return operation, number, children
+
+
+def roots(section):
+    items = iter(section)
+    return [tree(items, item) for item in items]

@@ -1,0 +1,93 @@
+"""What the session has changed inside the containers and instances that libraries offer."""
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.snapshot import patches, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Call
+
+shield.protect(globals())
+
+_MISSING = object()
+_changed: "list[tuple[str, Any, Any, Any]]" = []
+
+table.never_patches("linecache", "cache")
+table.never_patches("posix", "environ")
+table.never_patches("warnings", "filters")
+table.never_patches("_warnings", "filters")
+table.never_patches("_py_warnings", "filters")
+
+
+def review() -> None:
+    _changed.clear()
+    for holder, live, baseline in native.changed_holdings():
+        path = native.library_path(holder)
+        if path and not path[0].startswith("_cellkeep") and not {path, path[:1]} & table.unpatched:
+            _changed.append((".".join(path), holder, live, baseline))
+
+
+def _dict_change(holder: object, live: "dict[Any, Any]", baseline: "dict[Any, Any]") -> "Call | None":
+    changed = {key: value for key, value in live.items() if baseline.get(key, _MISSING) is not value}
+    removed = [key for key in baseline if key not in live]
+    if holder is live:
+        return (update, holder, changed, removed) if changed or removed else None
+    # An instance's own methods set most of its attributes, so only settings and the session's code are kept.
+    changed = {
+        name: value
+        for name, value in changed.items()
+        if patches.is_sessions(value) or (type(value) in patches.PLAIN and not str(name).startswith("_"))
+    }
+    return (native.set_fields, holder, changed) if changed else None
+
+
+def _list_change(live: list[object], baseline: list[object]) -> "Call | None":
+    """Additions at the ends are kept as such, as the next worker's libraries may have put more in it."""
+    old = list(map(id, baseline))
+    new = list(map(id, live))
+    start = new.index(old[0]) if old and old[0] in new else 0
+    if new[start : start + len(old)] != old:
+        return list.__setitem__, live, slice(None), live.copy()
+    return None if new == old else (surround, live, live[:start], live[start + len(old) :])
+
+
+def _set_change(live: set[object], baseline: list[object]) -> "Call":
+    return exchange, live, live.difference(baseline), set(baseline) - live
+
+
+def _change(name: str, holder: object, live: "Any", baseline: "Any") -> "Call | None":
+    if name.rpartition(".")[2].startswith("_"):
+        # A private list keeps only what the session holds too, such as a started patch of unittest.mock.
+        held = [item for item in live if type(item) not in patches.PLAIN and native.is_saved(item)]
+        return (register, live, held) if held else None
+    if isinstance(live, dict):
+        return _dict_change(holder, live, baseline)
+    return _list_change(live, baseline) if isinstance(live, list) else _set_change(live, baseline)
+
+
+def capture() -> "list[tuple[str, Call]]":
+    """Only after the variables have been saved."""
+    return [(entry[0], call) for entry in _changed if (call := _change(*entry)) is not None]
+
+
+def register(live: list[object], items: list[object]) -> None:
+    live += [item for item in items if id(item) not in map(id, live)]
+
+
+def update(live: dict[object, object], changed: dict[object, object], removed: list[object]) -> None:
+    live.update(changed)
+    for key in removed:
+        live.pop(key, None)
+
+
+def surround(live: list[object], head: list[object], tail: list[object]) -> None:
+    live[:] = head + live + tail
+
+
+def exchange(live: set[object], added: set[object], removed: set[object]) -> None:
+    live -= removed
+    live |= added
