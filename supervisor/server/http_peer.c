@@ -242,6 +242,8 @@ static void on_piece_taken(struct evhttp_connection *connection, void *context)
 {
     (void)connection;
     struct http_peer *peer = context;
+    if (!peer->doomed)
+        evtimer_del(peer->timer);
     if (peer->events != NULL && peer->events->drained != NULL)
         peer->events->drained(peer->context);
 }
@@ -254,7 +256,10 @@ bool http_peer_send_piece(struct http_peer *peer, const char *type, const struct
     if (fill(peer, type, piece))
         evhttp_send_reply_chunk_with_cb(peer->request, evhttp_request_get_output_buffer(peer->request),
                                         on_piece_taken, peer);
-    return evbuffer_get_length(bufferevent_get_output(peer->socket)) < CONGESTED;
+    bool keeps_up = evbuffer_get_length(bufferevent_get_output(peer->socket)) < CONGESTED;
+    if (!keeps_up)
+        start_patience(peer);
+    return keeps_up;
 }
 
 void http_peer_reply(struct http_peer *peer, int status, const char *type, const struct buffer *body)
@@ -293,8 +298,6 @@ struct http_peers *http_peers_create(struct event_base *loop, int fd, double pat
     *peers = (struct http_peers){.http = http, .patience = patience, .handler = handler, .context = context};
     TAILQ_INIT(&peers->all);
 
-    struct timeval silence = clock_interval(patience);
-    evhttp_set_timeout_tv(http, patience > 0 ? &silence : NULL);
     evhttp_set_max_headers_size(http, MOST_HEADERS_SIZE);
     evhttp_set_max_body_size(http, WIRE_MAX_SIZE);
     /* The handler refuses a wrong verb itself, as libevent would call that the server's fault. */

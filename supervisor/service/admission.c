@@ -134,6 +134,7 @@ void admission_enter(struct request *request, uint64_t memory, step *next)
 
 static void eviction_ended(struct request *request, const struct error *error)
 {
+    request->account->evictions--;
     request_service(request)->evictions--;
     if (error != NULL)
         lifecycle_note_unsaved(request->session, error);
@@ -145,6 +146,7 @@ bool admission_evict(struct session *session)
                                            eviction_ended};
     if (!request_internal(session, &eviction))
         return false;
+    session->account->evictions++;
     session->account->service->evictions++;
     return true;
 }
@@ -184,15 +186,32 @@ static struct request *first_that_fits(struct account *account)
     return NULL;
 }
 
-/* Starts an eviction for a request that lacks room. If nothing will ever make room, finds a request that
- * fits, or refuses it. */
+/* Whether a request that is not waiting here will, when it ends, free a worker or leave one to evict. */
+static bool will_free_room(struct service *service, const struct account *account)
+{
+    struct request *request;
+    TAILQ_FOREACH (request, &service->requests, link) {
+        const struct session *session = request->session;
+        bool has_worker =
+            session != NULL && session->worker != NULL && TAILQ_FIRST(&session->requests) == request;
+        if ((account == NULL || request->account == account) &&
+            (request->admitted || (has_worker && request->interrupt != on_cancel)))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Starts an eviction for a request that lacks room. If nothing will ever make room, admits another that fits,
+ * or else refuses this one, and is true.
+ */
 static bool make_room(struct request *request, enum shortage shortage)
 {
     struct account *account = request->account;
     struct service *service = account->service;
-    bool own = shortage == SHORT_OF_WORKERS;
-    if (service->evictions > 0 || evict_one(service, own ? account : NULL) ||
-        (own ? account->running : service->running) > 0)
+    const struct account *scope = shortage == SHORT_OF_WORKERS ? account : NULL;
+    if ((scope != NULL ? account->evictions : service->evictions) > 0 || evict_one(service, scope) ||
+        will_free_room(service, scope))
         return false;
     struct request *other = first_that_fits(account);
     if (other != NULL)

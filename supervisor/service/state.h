@@ -68,6 +68,7 @@ struct account {
     struct request_list waiting; /* to be admitted */
     uint64_t running;
     uint64_t workers;
+    uint64_t evictions;
     uint64_t last_turn;
 
     struct request_list waiting_to_grade; /* see method_grade.c */

@@ -20,7 +20,8 @@ ENDINGS = {
     ),
     "blocked signals": (
         {"timeout": 2},
-        "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); time.sleep(600)",
+        "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
+        "time.sleep(600)",
         "timeout",
         None,
     ),

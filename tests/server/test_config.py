@@ -6,6 +6,7 @@ import stat
 import subprocess
 
 import pytest
+
 from support import CELLKEEP
 from support.listening import tenant, token_of
 from support.rpc import Server, refusal

@@ -9,6 +9,7 @@ import time
 
 import msgpack
 import pytest
+
 from support.listening import tenant, wait_until
 from support.processes import peak_memory
 from support.rpc import RpcError, refusal
@@ -184,22 +185,27 @@ def test_sigterm_finishes_or_cancels_runs_and_saves_every_session(listen):
 def test_a_restart_under_load_loses_no_acknowledged_run(listen, ending):
     listener = listen("[server]\nidle_timeout = 0.05\n" + tenant("a", "max_workers = 3"))
     acknowledged = [0] * 6
+    refusals = set()
 
     def count(n):
-        with listener.connect("a") as client, contextlib.suppress(EOFError, OSError, RpcError):
+        with listener.connect("a") as client, contextlib.suppress(EOFError, OSError):
             session = client.open(f"s{n}")
-            for _ in range(100_000):
-                acknowledged[n] = session.value("x = globals().get('x', 0) + 1; x")
+            try:
+                for _ in range(100_000):
+                    acknowledged[n] = session.value("x = globals().get('x', 0) + 1; x")
+            except RpcError as error:
+                refusals.add(error.code)
 
     threads = [threading.Thread(target=count, args=(n,)) for n in range(len(acknowledged))]
     for thread in threads:
         thread.start()
-    wait_until(lambda: min(acknowledged) > 5)
+    wait_until(lambda: min(acknowledged) > 5 or refusals)
     time.sleep(0.1)
     listener.process.send_signal(ending)
     for thread in threads:
         thread.join()
     listener.process.wait(timeout=120)
+    assert refusals <= {"shutting_down"}
     with listen(tenant("a")).connect("a") as client:
         for n, known in enumerate(acknowledged):
             assert client.open(f"s{n}").value("x") - known in ((0, 1) if ending == signal.SIGKILL else (0,))

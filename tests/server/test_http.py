@@ -5,6 +5,7 @@ import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
 from support.listening import Listener, tenant, wait_until
 
 

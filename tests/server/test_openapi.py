@@ -16,7 +16,9 @@ EXAMPLES = os.environ.get("OPENAPI_EXAMPLES", "8")
 
 
 def test_it_describes_exactly_the_routes():
-    routes = re.findall(r'\{(GET|POST|PUT|DELETE), "([^"]+)"', (ROOT / "supervisor/server/http_route.c").read_text())
+    routes = re.findall(
+        r'\{(GET|POST|PUT|DELETE), "([^"]+)"', (ROOT / "supervisor/server/http_route.c").read_text()
+    )
     paths = yaml.safe_load(DESCRIPTION.read_text())["paths"]
     described = {(verb.upper(), path.replace("{session}", "*")) for path in paths for verb in paths[path]}
     assert {route for route in described if route[0] != "PARAMETERS"} == set(routes)
@@ -27,8 +29,19 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(listen, tmp_path):
     listener.request("POST", "/v1/sessions", {"session": "demo"}, name="a")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
     checks += "response_headers_conformance,response_schema_conformance,unsupported_method"
-    command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run", DESCRIPTION]
-    command += ["--url", f"http://127.0.0.1:{listener.port}", "--header", f"Authorization: Bearer {token_of('a')}"]
+    command = [
+        sys.executable,
+        "-c",
+        "from schemathesis.cli import schemathesis; schemathesis()",
+        "run",
+        DESCRIPTION,
+    ]
+    command += [
+        "--url",
+        f"http://127.0.0.1:{listener.port}",
+        "--header",
+        f"Authorization: Bearer {token_of('a')}",
+    ]
     command += ["--checks", checks, "--max-examples", EXAMPLES, "--seed", "1", "--request-timeout", "120"]
     command += ["--suppress-health-check", "all", "--phases", "examples,coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from support.listening import Listener, wait_until
 from support.processes import descendants, resident_memory
 
@@ -88,7 +89,8 @@ def test_the_code_runs_as_a_script(listener):
 def test_files_go_in_and_come_out(listener):
     data = bytes(range(256))
     files = {"in/data.bin": base64.b64encode(data).decode(), "skipped": None}
-    code = "import os; print(os.path.exists('skipped')); open('out', 'wb').write(open('in/data.bin', 'rb').read()[::-1])"
+    code = "import os; print(os.path.exists('skipped'))\n"
+    code += "open('out', 'wb').write(open('in/data.bin', 'rb').read()[::-1])"
     reply = run_code(listener, code, files=files, fetch_files=["missing", "in", "out"])
     assert reply["run_result"]["stdout"] == "False\n"
     assert reply["files"] == {"out": base64.b64encode(data[::-1]).decode()}

@@ -5,6 +5,7 @@ import re
 import tempfile
 
 import pytest
+
 from support import ROOT
 from support.listening import Listener, tenant
 from support.rpc import refusal

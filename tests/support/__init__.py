@@ -1,4 +1,4 @@
-"""Where the product is, for every suite. Only the standard library, so the command-line suite needs no PyPI."""
+"""Where the product is, for every suite. The command-line suite imports this, so it needs no PyPI."""
 
 import os
 from pathlib import Path
