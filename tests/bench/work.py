@@ -1,0 +1,241 @@
+"""What is measured. cellkeep is driven through its protocol, a request at a time, fully confined."""
+
+import contextlib
+import itertools
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import cloudpickle
+import dill
+
+from bench import peers
+from bench.timing import Sample, measure, private_memory
+from support import CELLKEEP
+from support.processes import descendants
+from support.rpc import Server
+
+LIBRARIES = "import numpy, pandas, matplotlib.pyplot"
+RECORDS = """
+data = [{'id': n, 'name': f'user{n}', 'score': n / 7, 'tags': ['a', 'b']} for n in range(200_000 * scale)]
+"""
+INSTANCES = """
+class Point:
+    def __init__(self, n):
+        self.x, self.y, self.label = n, n / 7, f'p{n}'
+data = [Point(n) for n in range(200_000 * scale)]
+"""
+ARRAY = "import numpy; data = numpy.random.default_rng(1).random(32 * 2**20 * scale)"
+STATES = {"200,000 records": RECORDS, "200,000 instances": INSTANCES, "a 256 MiB array": ARRAY}
+CPU_BOUND = """
+def work():
+    seen = {}
+    for n in range(1_000_000):
+        seen[n % 1000] = seen.get(n % 997, 0) + len(str(n))
+"""
+ROOMY = {"memory": 8 << 30, "timeout": 600}
+
+
+class Row(NamedTuple):
+    work: str
+    ours: Sample
+    peer: str
+    theirs: Sample
+    bar: float | None  # how many times better it is meant to be
+    others: dict
+
+
+@contextlib.contextmanager
+def supervisor(*options):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(f"{folder}/store", "--venv", sys.prefix, *options) as server,
+    ):
+        server.call("hello")
+        yield server
+
+
+def whole_session(server, code="1+1"):
+    def run():
+        session = server.open()
+        session.value(code)
+        session.call("delete")
+
+    return measure(run)
+
+
+def first_result(server):
+    opened = []
+
+    def rest():
+        while opened:
+            opened.pop().call("delete")
+        time.sleep(0.02)
+
+    def run():
+        opened.append(server.open())
+        opened[0].value("1+1")
+
+    return measure(run, before=rest, seconds=4)
+
+
+def increment(session, set_up="", **options):
+    session.value(f"{set_up}\nx = 0")
+    return measure(lambda: session.value("x += 1"), **options)
+
+
+def sessions():
+    bubblewrap = peers.bubblewrap("1+1")
+    others = {"sandlock": peers.sandlocked("1+1"), "monty": peers.monty_session("1+1")}
+    with supervisor() as server:
+        yield Row(
+            "Whole session (open, 1+1, delete)", whole_session(server), "bubblewrap", bubblewrap, 6, others
+        )
+        yield Row(
+            "First result, from a ready worker", first_result(server), "bubblewrap", bubblewrap, 25, others
+        )
+
+    command = [CELLKEEP, "run", "--venv", sys.prefix, "-c", "1+1"]
+    ours = measure(lambda: subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True))
+    yield Row(
+        "One-shot cellkeep run -c 1+1", ours, "bubblewrap", bubblewrap, 1, {"sandlock": others["sandlock"]}
+    )
+
+    code = "import numpy, pandas"
+    with supervisor("--preload", "numpy", "--preload", "pandas") as server:
+        ours = whole_session(server, code)
+    others = {"sandlock": peers.sandlocked(code)}
+    yield Row("Whole session with numpy and pandas", ours, "bubblewrap", peers.bubblewrap(code), 30, others)
+
+
+def idle_memory(server):
+    """Of each session's init and worker, after a run and its snapshot."""
+    for _ in range(20):
+        server.open().value("x = 1")
+    time.sleep(0.2)
+    below = descendants(server.process.pid)
+    inits, workers = ([private_memory(each.pid) for each in below if each.depth == depth] for depth in (2, 3))
+    return Sample([max(inits) + worker for worker in sorted(workers)[-20:]], "B")
+
+
+def runs():
+    with peers.ipykernel() as kernel:
+        kernel.run("x = 0")
+        kernel_memory = Sample([kernel.private_memory()], "B")
+        plain = measure(lambda: kernel.run("x += 1"))
+        kernel.run(LIBRARIES)
+        with_libraries = measure(lambda: kernel.run("x += 1"))
+    with supervisor() as server:
+        yield Row(
+            "Private memory of an idle session", idle_memory(server), "ipykernel", kernel_memory, None, {}
+        )
+        others = {"monty": peers.monty_run("x = 0", "x += 1")}
+        yield Row(
+            "x += 1, manual snapshots",
+            increment(server.open(snapshot="manual")),
+            "ipykernel",
+            plain,
+            25,
+            others,
+        )
+        others = {"monty, dumped and not stored": peers.monty_run("x = 0", "x += 1", dump=True)}
+        yield Row("x += 1, committed", increment(server.open()), "ipykernel", plain, 10, others)
+        ours = increment(server.open(), LIBRARIES)
+        yield Row("x += 1, committed, with three libraries", ours, "ipykernel", with_libraries, 3, {})
+
+
+def restore(session, **options):
+    return measure(
+        lambda: session.call("open", limits=ROOMY),
+        before=lambda: (session.restart(), time.sleep(0.2)),
+        **options,
+    )
+
+
+def snapshots():
+    # pickle finds a class by its name, so the peers' copy of the state lives in the real __main__.
+    namespace = vars(sys.modules["__main__"])
+    for (name, code), bar in zip(STATES.items(), (3, 5, 15), strict=True):
+        with supervisor() as server:
+            session = server.open(limits=ROOMY)
+            saving = increment(session, f"scale = 1\n{code}")
+            restoring = restore(session)
+        exec(f"scale = 1\n{code}", namespace)
+        dumps = measure(lambda: cloudpickle.dumps(namespace["data"]))
+        others = {"dill": measure(lambda: dill.dumps(namespace["data"]), least=3)}
+        yield Row(f"x += 1, committed, beside {name}", saving, "cloudpickle.dumps", dumps, bar, others)
+        blob = pickle.dumps(namespace.pop("data"), 5)
+        loads, dill_loads = (
+            measure(lambda load=module.loads, blob=blob: load(blob)) for module in (pickle, dill)
+        )
+        yield Row(
+            f"Restore {name}",
+            restoring,
+            "pickle.loads",
+            loads,
+            None if code is ARRAY else 2,
+            {"dill": dill_loads},
+        )
+
+
+def cpu_bound():
+    """Each side times itself, in turns, so that a drift of the machine falls on both."""
+    timed = f"import time\n{CPU_BOUND}\n"
+    timed += "work(); start = time.perf_counter(); work(); print(time.perf_counter() - start)"
+    ours, theirs = [], []
+    with supervisor() as server:
+        for _ in range(15):
+            ours.append(float(server.open(temporary=True).run(timed)["stdout"]))
+            theirs.append(float(subprocess.check_output([sys.executable, "-c", timed])))
+    others = {"monty": peers.monty_run(CPU_BOUND, "work()")}
+    yield Row("CPU-bound Python", Sample(ours), "unconfined", Sample(theirs), 1 / 1.05, others)
+
+
+def discovery():
+    python = measure(lambda: subprocess.run([sys.executable, "-c", "pass"], check=True))
+    with tempfile.TemporaryDirectory() as folder, supervisor() as server:
+        package = Path(folder, "project/big")
+        for group, number in itertools.product(range(20), range(50)):
+            module = package / f"part{group}" / (f"m{number}.py" if number else "__init__.py")
+            module.parent.mkdir(parents=True, exist_ok=True)
+            module.write_text(f"import json\n\n\ndef run(n):\n    return json.dumps(n + {number})\n" * 10)
+        (package / "__init__.py").touch()
+        target = {"ref": "big.part7.m7:run", "paths": [str(package.parent)]}
+        assert len(server.call("resolve", **target)["files"]) > 1000
+        ours = measure(lambda: server.call("resolve", **target))
+        yield Row("resolve in a package of 1,000 files", ours, "python -c pass", python, 1, {})
+
+        def first_call():
+            assert server.open().call("call", args=[1], **target)["value"] == "8"
+
+        yield Row("First call into that package", measure(first_call), "python -c pass", python, None, {})
+
+
+def growth_with_size():
+    for name, code in STATES.items():
+        samples = []
+        for scale in (1, 10):
+            with supervisor() as server:
+                session = server.open(limits=ROOMY)
+                samples.append((increment(session, f"scale = {scale}\n{code}"), restore(session, least=3)))
+        for verb, small, large in zip(("x += 1 beside", "Restore"), *samples, strict=True):
+            yield f"{verb} {name}", small, large, f"{large.p50 / small.p50:.1f}"
+
+
+def growth_with_sessions():
+    samples = []
+    with supervisor() as server:
+        for count in (100, 900):
+            for _ in range(count):
+                server.open().value("x = 1")
+            manual = server.open(snapshot="manual")
+            samples.append(
+                (whole_session(server), first_result(server), increment(manual), increment(server.open()))
+            )
+    names = ("Whole session", "First result", "x += 1, manual", "x += 1, committed")
+    for name, few, many in zip(names, *samples, strict=True):
+        yield f"{name}, among 100 live sessions", few, many, f"{many.p50 / few.p50:.1f}"
