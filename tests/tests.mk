@@ -18,7 +18,7 @@ demo: setup
 
 test:
 	@$(INSTALL_PACKAGES) build test
-	@$(MAKE) -s -j$(JOBS) all $(UNIT_PROGRAMS)
+	@$(MAKE) -s -j$(JOBS) all unit-programs
 	@$(MAKE) -s test-unit test-cli
 	@if $(MAKE) -s venv; then $(MAKE) -s test-python; else \
 		echo "The Check and command-line suites passed. The test tools could not be installed from PyPI, so these were skipped:"; \

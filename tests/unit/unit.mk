@@ -8,6 +8,8 @@ $(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/tests/unit/main.o $(BU
 	@mkdir -p $(@D)
 	$(LINK) -pie -o $@ $^ $(SUPERVISOR_LIBS) $(call packages,--libs,check)
 
-.PHONY: test-unit
+.PHONY: unit-programs test-unit
+unit-programs: $(UNIT_PROGRAMS)
+
 test-unit: $(UNIT_PROGRAMS)
 	@status=0; for program in $^; do $$program || status=1; done; exit $$status

@@ -1,0 +1,21 @@
+# make sanitize: both programs and the Check tests under ASan and UBSan, with leaks checked in the supervisor.
+
+SANITIZE_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZE_SUITES ?= tests/e2e tests/rogue tests/server tests/snapshot tests/discovery tests/grading tests/store
+# Tests that measure memory or preload a shim of their own cannot run beside a sanitizer's runtime.
+SANITIZE_MAKE = CELLKEEP_SANITIZED=1 $(MAKE) -s BUILD=$(BUILD)/sanitize VENV=$(VENV) CFLAGS='$(SANITIZE_FLAGS)' \
+	HARDENING=-fPIE SANITIZING=1
+
+.PHONY: sanitize sanitized-suites
+
+sanitize: venv
+	@$(INSTALL_PACKAGES) build test
+	@$(SANITIZE_MAKE) -j$(JOBS) all unit-programs
+	@$(SANITIZE_MAKE) test-unit test-cli sanitized-suites
+
+sanitized-suites:
+	$(PYTEST) -n $(JOBS) --dist worksteal -m 'not unsanitized' $(SANITIZE_SUITES) $(PYTEST_FLAGS)
+
+ifdef SANITIZING
+$(BUILD)/cellkeep-worker: $(BUILD)/obj/tests/sanitize/options.o
+endif
