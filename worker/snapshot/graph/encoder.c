@@ -1,71 +1,15 @@
-#include "worker/snapshot/graph/encoder.h"
+#include "worker/snapshot/graph/walk.h"
 
 #include "worker/snapshot/bridge.h"
-#include "worker/snapshot/graph/hashed.h"
-#include "worker/snapshot/graph/scalar.h"
 #include "worker/snapshot/library/library.h"
-#include "worker/snapshot/preview.h"
 
 /* How often an object may turn up among what is needed to make it. Each time it is tried again. */
 #define MOST_ATTEMPTS 200
-/* Recipes may nest this deep, and far less where each makes up the next. */
-#define MOST_RECIPE_WEIGHT 500000
-#define TEMPORARY_RECIPE_WEIGHT 1000
-
-enum level_kind {
-    LEVEL_SEQUENCE,
-    LEVEL_DICT,
-    LEVEL_SET,
-    LEVEL_QUEUE,
-    LEVEL_RECIPE
-};
-
-/* A value whose children are being written. */
-struct level {
-    enum level_kind kind;
-    enum path_style style;
-    bool temporary;    /* it dies with the recipe that made it, so nothing can lead to it again */
-    bool in_pairs;     /* a sequence or queue of keys and values */
-    PyObject *object;  /* for a recipe, its steps */
-    PyObject *key;     /* of the child being written */
-    PyObject *pending; /* a dict's value whose key is being written; a recipe's named object */
-    Py_ssize_t position;
-    Py_ssize_t left;
-    size_t start; /* of a queue; a recipe's weight */
-};
-
-/* How an object was met. */
-struct meeting {
-    bool shared;
-    bool temporary;
-    enum path_style style; /* for its children, if it is a container */
-};
-
 static struct encoder *current;
-
-static size_t depth_of(const struct encoder *encoder)
-{
-    return ARRAY_COUNT(&encoder->levels, struct level);
-}
-
-static struct level *top_of(const struct encoder *encoder)
-{
-    return &ARRAY_ITEMS(&encoder->levels, struct level)[depth_of(encoder) - 1];
-}
-
-static inline bool push(struct encoder *encoder, struct level level)
-{
-    struct level *added = ARRAY_PUSH(&encoder->levels, struct level);
-    if (added == NULL)
-        return PyErr_NoMemory() != NULL;
-    *added = level;
-    Py_XINCREF(level.object);
-    return true;
-}
 
 static void pop(struct encoder *encoder)
 {
-    struct level *level = top_of(encoder);
+    struct level *level = walk_top(encoder);
     encoder->levels.size -= sizeof *level;
     if (level->kind == LEVEL_RECIPE)
         encoder->recipe_weight -= level->start;
@@ -78,71 +22,9 @@ static void pop(struct encoder *encoder)
     Py_XDECREF(level->object);
 }
 
-static struct path_step step_at(const void *context, size_t depth)
-{
-    const struct encoder *encoder = context;
-    const struct level *level = &ARRAY_ITEMS(&encoder->levels, struct level)[depth];
-    bool is_indexed = level->kind == LEVEL_SEQUENCE && !level->in_pairs;
-    return (struct path_step){is_indexed || level->key != NULL ? level->style : PATH_SILENT, level->key,
-                              level->position - 1};
-}
-
-static void report(struct encoder *encoder, PyObject *suffix, PyObject *type, PyObject *reason)
-{
-    AUTO_BUFFER struct buffer path = {0};
-    if (encoder->root != NULL)
-        preview_path(&path, encoder->root, depth_of(encoder), step_at, encoder);
-    if (suffix != NULL)
-        preview_text(&path, suffix, FORMAT_LARGE);
-    losses_add_value(encoder->losses, buffer_bytes(&path), type, reason);
-}
-
-/* Writes a shared object's id. Sets `*mark`, which is NULL for an object that has none. */
-static inline bool introduce(struct encoder *encoder, PyObject *object, struct meeting meeting, enum op op,
-                             struct mark **mark)
-{
-    *mark = NULL;
-    if (!meeting.shared)
-        return !format_ops[op].is_mutable ||
-               identity_note(&encoder->identity, meeting.temporary ? NULL : object);
-    *mark = identity_find(&encoder->identity, object);
-    if (*mark == NULL && (*mark = identity_name(&encoder->identity, object)) == NULL)
-        return false;
-    writer_put_marker(encoder->writer, OP_NAME, (*mark)->id);
-    return true;
-}
-
-static bool put_number(struct writer *writer, PyObject *number)
-{
-    int overflow;
-    long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
-    if (overflow != 0)
-        return scalar_put_big_int(writer, number);
-    writer_put_int(writer, value);
-    return true;
-}
-
-static inline bool put_bare_scalar(struct writer *writer, PyTypeObject *type, PyObject *object)
-{
-    if (type == &PyUnicode_Type)
-        return scalar_put_text(writer, object);
-    if (type == &PyLong_Type)
-        return put_number(writer, object);
-    if (type == &PyFloat_Type)
-        writer_put_float(writer, PyFloat_AS_DOUBLE(object));
-    else
-        scalar_put_bytes(writer, embed_bytes(object));
-    return true;
-}
-
-static inline bool is_scalar_type(const PyTypeObject *type)
-{
-    return type == &PyUnicode_Type || type == &PyLong_Type || type == &PyFloat_Type || type == &PyBytes_Type;
-}
-
 static inline bool is_scalar(PyObject *object)
 {
-    return is_scalar_type(Py_TYPE(object)) || object == Py_None || PyBool_Check(object);
+    return scalar_is_type(Py_TYPE(object)) || object == Py_None || PyBool_Check(object);
 }
 
 /* CPython has only one of each of these, so they need no id. */
@@ -163,7 +45,7 @@ static inline bool put_scalar(struct encoder *encoder, PyObject *scalar, bool sh
 {
     struct writer *writer = encoder->writer;
     PyTypeObject *type = Py_TYPE(scalar);
-    if (!is_scalar_type(type)) {
+    if (!scalar_is_type(type)) {
         writer_put_tag(writer, scalar == Py_None ? TAG_NIL : scalar == Py_True ? TAG_TRUE : TAG_FALSE);
         return true;
     }
@@ -178,213 +60,23 @@ static inline bool put_scalar(struct encoder *encoder, PyObject *scalar, bool sh
             return false;
         writer_put_marker(writer, interned ? OP_INTERNED : OP_NAME, mark->id);
     }
-    return put_bare_scalar(writer, type, scalar);
-}
-
-static enum op op_of_container(const PyTypeObject *type)
-{
-    return type == &PyDict_Type        ? OP_DICT
-           : type == &PyList_Type      ? OP_LIST
-           : type == &PyTuple_Type     ? OP_TUPLE
-           : type == &PySet_Type       ? OP_SET
-           : type == &PyFrozenSet_Type ? OP_FROZENSET
-                                       : 0;
-}
-
-static inline bool open_container(struct encoder *encoder, enum op op, PyObject *object,
-                                  struct meeting meeting)
-{
-    struct level level = {.style = meeting.style, .temporary = meeting.temporary, .object = object};
-    bool is_set = op == OP_SET || op == OP_FROZENSET;
-    level.kind = op == OP_DICT ? LEVEL_DICT : is_set ? LEVEL_SET : LEVEL_SEQUENCE;
-    level.left = op == OP_DICT ? PyDict_GET_SIZE(object) : is_set ? PySet_GET_SIZE(object) : Py_SIZE(object);
-    writer_put_marker(encoder->writer, op, (uint64_t)level.left);
-    if (is_set) {
-        AUTO_DECREF PyObject *layout = hashed_layout(object);
-        if (layout == NULL)
-            return false;
-        scalar_put_bytes(encoder->writer, embed_bytes(layout));
-    }
-    return level.left == 0 || push(encoder, level);
-}
-
-static bool put_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
-                     PyObject *reason)
-{
-    struct mark *mark;
-    if (type == NULL || reason == NULL || !introduce(encoder, object, meeting, OP_LOST, &mark))
-        return false;
-    if (mark != NULL) {
-        mark->making = 0;
-        AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(object);
-        AUTO_DECREF PyObject *loss = address != NULL ? PyTuple_Pack(2, type, reason) : NULL;
-        if (loss == NULL || PyDict_SetItem(encoder->lost, address, loss) < 0)
-            return false;
-    }
-    report(encoder, NULL, type, reason);
-    writer_put_marker(encoder->writer, OP_LOST, 0);
-    return scalar_put_text(encoder->writer, type) && scalar_put_text(encoder->writer, reason);
-}
-
-/* Takes the current exception for the reason. */
-static bool lose(struct encoder *encoder, PyObject *object, struct meeting meeting)
-{
-    AUTO_DECREF PyObject *reason = lost_reason("saving it");
-    AUTO_DECREF PyObject *type = reason != NULL ? lost_type_name(Py_TYPE(object)) : NULL;
-    return put_lost(encoder, object, meeting, type, reason);
-}
-
-static bool put_global(struct encoder *encoder, PyObject *object, struct meeting meeting)
-{
-    AUTO_DECREF PyObject *path = library_path(object);
-    struct mark *mark;
-    if (path == NULL || !introduce(encoder, object, meeting, OP_GLOBAL, &mark))
-        return false;
-    writer_put_marker(encoder->writer, OP_GLOBAL, (uint64_t)PyTuple_GET_SIZE(path));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path); i++)
-        if (!scalar_put_text(encoder->writer, PyTuple_GET_ITEM(path, i)))
-            return false;
-    return !PyModule_Check(object) || PyList_Append(encoder->packages, PyTuple_GET_ITEM(path, 0)) == 0;
-}
-
-/* As OP_CONTENTS, or as the bytes or bytearray that a PickleBuffer becomes. */
-static bool put_buffer(struct encoder *encoder, PyObject *object, struct meeting meeting, bool is_step)
-{
-    Py_buffer view;
-    if (PyObject_GetBuffer(object, &view, PyBUF_ANY_CONTIGUOUS) < 0)
-        return lose(encoder, object, meeting);
-    enum op op = is_step ? OP_CONTENTS : view.readonly ? OP_BYTES : OP_BYTEARRAY;
-    struct mark *mark;
-    bool introduced = introduce(encoder, object, meeting, op, &mark);
-    if (introduced)
-        scalar_put_blob(encoder->writer, op, bytes_of(view.buf, (size_t)view.len));
-    PyBuffer_Release(&view);
-    return introduced;
-}
-
-static bool open_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *steps)
-{
-    struct mark *mark;
-    if (!introduce(encoder, object, meeting, OP_RECIPE, &mark))
-        return false;
-    if (mark != NULL)
-        mark->making++;
-    size_t weight = meeting.temporary ? TEMPORARY_RECIPE_WEIGHT : 1;
-    writer_put_marker(encoder->writer, OP_RECIPE, (uint64_t)PyTuple_GET_SIZE(steps));
-    if (!push(encoder, (struct level){.kind = LEVEL_RECIPE, .object = steps, .start = weight}))
-        return false;
-    top_of(encoder)->pending = mark != NULL ? Py_NewRef(object) : NULL;
-    encoder->recipe_weight += weight;
-    return !PyType_Check(object) || !fields_is_python_class((PyTypeObject *)object) ||
-           table_set(&encoder->namespaces, (uintptr_t)((PyTypeObject *)object)->tp_dict, (uintptr_t)object) ||
-           PyErr_NoMemory() != NULL;
-}
-
-static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting,
-                          struct plan *plan)
-{
-    if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
-        (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
-        return false;
-    /* A weak reference may lead back to it while it is being made. */
-    Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
-    meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
-    AUTO_DECREF PyObject *kept = Py_NewRef(object);
-    AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
-    if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
-        Py_SETREF(steps, plan_second_attempt(steps));
-    return steps != NULL ? open_recipe(encoder, kept, meeting, steps) : lose(encoder, kept, meeting);
-}
-
-/* Opens a level for what the queue has gained since it held `start` objects. */
-static bool open_queue(struct encoder *encoder, size_t start, struct meeting meeting, bool in_pairs)
-{
-    Py_ssize_t count = (Py_ssize_t)(ARRAY_COUNT(&encoder->queue, PyObject *) - start);
-    return count == 0 || push(encoder, (struct level){.kind = LEVEL_QUEUE,
-                                                      .style = meeting.style,
-                                                      .temporary = meeting.temporary,
-                                                      .in_pairs = in_pairs,
-                                                      .left = count,
-                                                      .start = start});
-}
-
-/* The built-in value that an instance of a subclass is. `ordered` is an OrderedDict's members. */
-static bool put_base_value(struct encoder *encoder, PyObject *object, struct meeting meeting,
-                           PyTypeObject *base, PyObject *ordered)
-{
-    if (is_scalar_type(base))
-        return put_bare_scalar(encoder->writer, base, object);
-    enum op op = PyDict_Check(object) ? OP_DICT : op_of_container(base);
-    meeting.style = PATH_ITEM;
-    if (format_ops[op].is_mutable && !identity_note(&encoder->identity, NULL))
-        return false;
-    if (ordered == NULL)
-        return open_container(encoder, op, object, meeting);
-    writer_put_marker(encoder->writer, OP_DICT, (uint64_t)PyList_GET_SIZE(ordered) / 2);
-    size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ordered); i++)
-        if (!objects_push(&encoder->queue, PyList_GET_ITEM(ordered, i)))
-            return false;
-    return open_queue(encoder, start, meeting, true);
-}
-
-static bool put_by_fields(struct encoder *encoder, PyObject *object, struct meeting meeting,
-                          PyTypeObject *base)
-{
-    size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
-    const struct mark *class_mark = identity_find(&encoder->identity, (PyObject *)Py_TYPE(object));
-    /* The class goes first and apart, as it may hold this very instance. */
-    if (class_mark == NULL || class_mark->making > 0) {
-        writer_put_marker(encoder->writer, OP_AFTER, 0);
-        return objects_push(&encoder->queue, (PyObject *)Py_TYPE(object)) &&
-               objects_push(&encoder->queue, object) && open_queue(encoder, start, meeting, false);
-    }
-    uint32_t class_id = class_mark->id;
-    bool is_derived = base != &PyBaseObject_Type &&
-                      (is_scalar_type(base) || op_of_container(base) != 0 || PyDict_Check(object));
-    bool is_ordered = is_derived && PyODict_Check(object);
-    AUTO_DECREF PyObject *ordered = is_ordered ? hashed_members(object) : NULL;
-    if (is_ordered && ordered == NULL)
-        return lose(encoder, object, meeting);
-    enum op op = is_derived ? OP_DERIVED : OP_INSTANCE;
-    struct mark *mark;
-    if (!introduce(encoder, object, meeting, op, &mark) || !fields_collect(object, &encoder->queue))
-        return false;
-    writer_put_marker(encoder->writer, op, (ARRAY_COUNT(&encoder->queue, PyObject *) - start) / 2);
-    writer_put_marker(encoder->writer, OP_REFERENCE, class_id);
-    meeting.style = PATH_ATTRIBUTE;
-    return open_queue(encoder, start, meeting, true) &&
-           (!is_derived || put_base_value(encoder, object, meeting, base, ordered));
-}
-
-static bool put_by_plan(struct encoder *encoder, PyObject *object, struct meeting meeting, bool is_owned)
-{
-    PyTypeObject *type = Py_TYPE(object);
-    if (is_owned && (PyType_Check(object) || PyCFunction_Check(object) || op_of_container(type) != 0))
-        return put_global(encoder, object, meeting);
-    struct plan *plan = plans_find(&encoder->plans, type);
-    if (plan == NULL)
-        return false;
-    if (is_owned && !plan->covers_owned)
-        return put_global(encoder, object, meeting);
-    if (plan->native != NULL || plan->rule != NULL || plan->refusal != NULL)
-        return put_by_recipe(encoder, object, meeting, plan);
-    return put_by_fields(encoder, object, meeting, plan->base);
+    return scalar_put(writer, type, scalar);
 }
 
 static inline bool put_new(struct encoder *encoder, PyObject *object, struct meeting meeting)
 {
     PyTypeObject *type = Py_TYPE(object);
-    enum op op = op_of_container(type);
+    enum op op = walk_container_op(type);
     struct mark *mark;
     if (op != 0)
-        return introduce(encoder, object, meeting, op, &mark) && open_container(encoder, op, object, meeting);
+        return walk_introduce(encoder, object, meeting, op, &mark) &&
+               walk_open_container(encoder, op, object, meeting);
     if (type == &PyByteArray_Type || type == &PyPickleBuffer_Type)
-        return put_buffer(encoder, object, meeting, false);
+        return encode_buffer(encoder, object, meeting, false);
     if (type == &lost_placeholder_type)
-        return put_lost(encoder, object, meeting, ((struct placeholder *)object)->type,
-                        ((struct placeholder *)object)->reason);
-    return put_by_plan(encoder, object, meeting, false);
+        return encode_lost(encoder, object, meeting, ((struct placeholder *)object)->type,
+                           ((struct placeholder *)object)->reason);
+    return encode_object(encoder, object, meeting, false);
 }
 
 static bool put_shared(struct encoder *encoder, PyObject *object, struct meeting meeting)
@@ -397,7 +89,7 @@ static bool put_shared(struct encoder *encoder, PyObject *object, struct meeting
     }
     if (mark != NULL && mark->making == MOST_ATTEMPTS) {
         PyErr_SetString(lost_cannot_save, "it is one of the things that are needed to make it");
-        return lose(encoder, object, meeting);
+        return encode_failure(encoder, object, meeting);
     }
     int64_t position;
     if (!identity_trace(&encoder->identity, object, &position))
@@ -407,13 +99,13 @@ static bool put_shared(struct encoder *encoder, PyObject *object, struct meeting
         return true;
     }
     if (library_owns(object))
-        return put_by_plan(encoder, object, meeting, true);
+        return encode_object(encoder, object, meeting, true);
     PyObject *class =
         PyDict_CheckExact(object) ? (PyObject *)table_get(&encoder->namespaces, (uintptr_t)object) : NULL;
     if (class == NULL)
         return put_new(encoder, object, meeting);
     AUTO_DECREF PyObject *steps = Py_BuildValue("((OO))", NATIVE("class_namespace"), class);
-    return steps != NULL && open_recipe(encoder, object, meeting, steps);
+    return steps != NULL && encode_recipe(encoder, object, meeting, steps);
 }
 
 /* `holders` is how many references the child has if its parent is the only one to lead to it. */
@@ -512,8 +204,8 @@ static bool continue_queue(struct encoder *encoder, struct level *level)
 static bool open_step(struct encoder *encoder, PyObject *step)
 {
     struct meeting meeting = {.temporary = true, .style = PATH_SILENT};
-    return PyTuple_CheckExact(step) ? open_container(encoder, OP_TUPLE, step, meeting)
-                                    : put_buffer(encoder, step, meeting, true);
+    return PyTuple_CheckExact(step) ? walk_open_container(encoder, OP_TUPLE, step, meeting)
+                                    : encode_buffer(encoder, step, meeting, true);
 }
 
 /* If the first step led back to the object, an inner recipe has made and filled it, and this one ends. */
@@ -538,7 +230,7 @@ static bool finish_levels(struct encoder *encoder)
         [LEVEL_QUEUE] = continue_queue,       [LEVEL_RECIPE] = continue_recipe,
     };
     while (encoder->levels.size > 0 && !encoder->writer->failed) {
-        struct level *level = top_of(encoder);
+        struct level *level = walk_top(encoder);
         if (!continuations[level->kind](encoder, level))
             return false;
     }
@@ -552,7 +244,7 @@ static bool report_alias(struct encoder *encoder, PyObject *value)
     AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(value);
     PyObject *loss = address != NULL ? PyDict_GetItemWithError(encoder->lost, address) : NULL;
     if (loss != NULL)
-        report(encoder, NULL, PyTuple_GET_ITEM(loss, 0), PyTuple_GET_ITEM(loss, 1));
+        encode_report(encoder, NULL, PyTuple_GET_ITEM(loss, 0), PyTuple_GET_ITEM(loss, 1));
     return !PyErr_Occurred();
 }
 
@@ -613,7 +305,7 @@ static PyObject *report_unsaved(PyObject *Py_UNUSED(module), PyObject *arguments
     if (!PyArg_ParseTuple(arguments, "UUU", &name, &type, &reason))
         return NULL;
     if (current != NULL)
-        report(current, name, type, reason);
+        encode_report(current, name, type, reason);
     return PyBool_FromLong(current != NULL);
 }
 

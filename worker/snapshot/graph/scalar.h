@@ -22,6 +22,34 @@ MUST_CHECK static inline bool scalar_put_text(struct writer *writer, PyObject *t
     return true;
 }
 
+MUST_CHECK static inline bool scalar_put_int(struct writer *writer, PyObject *number)
+{
+    int overflow;
+    long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (overflow != 0)
+        return scalar_put_big_int(writer, number);
+    writer_put_int(writer, value);
+    return true;
+}
+
+MUST_CHECK static inline bool scalar_put(struct writer *writer, PyTypeObject *type, PyObject *object)
+{
+    if (type == &PyUnicode_Type)
+        return scalar_put_text(writer, object);
+    if (type == &PyLong_Type)
+        return scalar_put_int(writer, object);
+    if (type == &PyFloat_Type)
+        writer_put_float(writer, PyFloat_AS_DOUBLE(object));
+    else
+        scalar_put_bytes(writer, embed_bytes(object));
+    return true;
+}
+
+static inline bool scalar_is_type(const PyTypeObject *type)
+{
+    return type == &PyUnicode_Type || type == &PyLong_Type || type == &PyFloat_Type || type == &PyBytes_Type;
+}
+
 /* Each is a new reference, or NULL with either an exception or the reader's error set. */
 MUST_CHECK PyObject *scalar_of_token(struct reader *reader, const struct wire_token *token);
 MUST_CHECK PyObject *scalar_read_blob(struct reader *reader, enum op op, uint64_t size);

@@ -55,10 +55,11 @@ PyObject *recipe_for_class(PyObject *object)
 {
     PyTypeObject *type = (PyTypeObject *)object;
     const PyHeapTypeObject *heap = (PyHeapTypeObject *)object;
-    AUTO_DECREF PyObject *recipe =
-        Py_BuildValue("((OOOOON)(ON)(ON))", NATIVE("make_class"), Py_TYPE(type), heap->ht_name,
-                      heap->ht_qualname, type->tp_bases, slots_of(type), NATIVE("extend_class"),
-                      behaviour_of(type), NATIVE("fill_class"), PyDict_Copy(type->tp_dict));
+    AUTO_DECREF PyObject *recipe = Py_BuildValue(
+        "((OOOOON)(ON)(ON)(ON))", NATIVE("make_class"), Py_TYPE(type), heap->ht_name, heap->ht_qualname,
+        type->tp_bases, slots_of(type), NATIVE("extend_class"), behaviour_of(type), NATIVE("fill_class"),
+        PyDict_Copy(type->tp_dict), NATIVE("order_subclasses"),
+        PyObject_CallMethodOneArg((PyObject *)&PyType_Type, EMBED_NAME("__subclasses__"), object));
     if (recipe == NULL || PyDict_GetItem(type->tp_dict, EMBED_NAME("_abc_impl")) == NULL)
         return Py_XNewRef(recipe);
     PyObject *registry_steps = SUPPORT("registry_steps");
@@ -179,6 +180,24 @@ static PyObject *fill_class(PyObject *Py_UNUSED(module), PyObject *arguments)
     return put_namespace(arguments, true);
 }
 
+/* `__subclasses__()` lists them as they were defined, and may be all that still leads to some. */
+static PyObject *order_subclasses(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyTypeObject *type;
+    PyObject *subclasses;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyType_Type, &type, &PyList_Type, &subclasses))
+        return NULL;
+    PyObject *by_address = PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) ? type->tp_subclasses : NULL;
+    for (Py_ssize_t i = 0; by_address != NULL && i < PyList_GET_SIZE(subclasses); i++) {
+        AUTO_DECREF PyObject *key = PyLong_FromVoidPtr(PyList_GET_ITEM(subclasses, i));
+        AUTO_DECREF PyObject *entry = key != NULL ? Py_XNewRef(PyDict_GetItem(by_address, key)) : NULL;
+        if (key == NULL || (entry != NULL && (PyDict_DelItem(by_address, key) < 0 ||
+                                              PyDict_SetItem(by_address, key, entry) < 0)))
+            return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
 /* The dict itself, of which `__dict__` is a view. */
 static PyObject *class_namespace(PyObject *Py_UNUSED(module), PyObject *type)
 {
@@ -226,6 +245,7 @@ PyMethodDef class_functions[] = {
     {"make_class", make_class, METH_VARARGS, NULL},
     {"extend_class", extend_class, METH_VARARGS, NULL},
     {"fill_class", fill_class, METH_VARARGS, NULL},
+    {"order_subclasses", order_subclasses, METH_VARARGS, NULL},
     {"do_nothing", do_nothing, METH_NOARGS, NULL},
     {"class_namespace", class_namespace, METH_O, NULL},
     {"own_descriptor", own_descriptor, METH_VARARGS, NULL},

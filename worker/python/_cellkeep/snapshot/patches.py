@@ -74,12 +74,15 @@ def _stores(code: "CodeType", operation: int, name: str) -> bool:
 
 def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> bool:
     """Whether the library's own code could have set the name."""
-    if issubclass(type(owner), type):
-        is_private = name.startswith("_") and not name.endswith("__")
-        return is_private or any(_stores(code, _STORE_ATTR, name) for code in _codes(baseline, 1))
-    if name not in baseline and (name.startswith("_") or "__getattr__" in baseline):
+    if not issubclass(type(owner), type):
+        is_new = name not in baseline
+        return (is_new and "__getattr__" in baseline) or any(
+            _stores(code, _STORE_GLOBAL, name) or (is_new and "globals" in code.co_names)
+            for code in _codes(baseline)
+        )
+    if name.startswith("_") and not name.endswith("_") and not hasattr(type(baseline.get(name)), "__get__"):
         return True
-    return any(_stores(code, _STORE_GLOBAL, name) for code in _codes(baseline))
+    return any(_stores(code, _STORE_ATTR, name) for code in _codes(baseline, 1))
 
 
 def is_sessions(value: object, depth: int = 3) -> bool:

@@ -1,0 +1,191 @@
+/* Writes what is not a plain container or a scalar: by name, by its fields, by a recipe, or as lost. */
+#include "worker/snapshot/graph/walk.h"
+
+#include "worker/snapshot/library/library.h"
+
+/* Recipes may nest this deep, and far less where each makes up the next. */
+#define MOST_RECIPE_WEIGHT 500000
+#define TEMPORARY_RECIPE_WEIGHT 1000
+
+static struct path_step step_at(const void *context, size_t depth)
+{
+    const struct encoder *encoder = context;
+    const struct level *level = &ARRAY_ITEMS(&encoder->levels, struct level)[depth];
+    bool is_indexed = level->kind == LEVEL_SEQUENCE && !level->in_pairs;
+    return (struct path_step){is_indexed || level->key != NULL ? level->style : PATH_SILENT, level->key,
+                              level->position - 1};
+}
+
+void encode_report(struct encoder *encoder, PyObject *suffix, PyObject *type, PyObject *reason)
+{
+    AUTO_BUFFER struct buffer path = {0};
+    if (encoder->root != NULL)
+        preview_path(&path, encoder->root, walk_depth(encoder), step_at, encoder);
+    if (suffix != NULL)
+        preview_text(&path, suffix, FORMAT_LARGE);
+    losses_add_value(encoder->losses, buffer_bytes(&path), type, reason);
+}
+
+bool encode_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
+                 PyObject *reason)
+{
+    struct mark *mark;
+    if (type == NULL || reason == NULL || !walk_introduce(encoder, object, meeting, OP_LOST, &mark))
+        return false;
+    if (mark != NULL) {
+        mark->making = 0;
+        AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(object);
+        AUTO_DECREF PyObject *loss = address != NULL ? PyTuple_Pack(2, type, reason) : NULL;
+        if (loss == NULL || PyDict_SetItem(encoder->lost, address, loss) < 0)
+            return false;
+    }
+    encode_report(encoder, NULL, type, reason);
+    writer_put_marker(encoder->writer, OP_LOST, 0);
+    return scalar_put_text(encoder->writer, type) && scalar_put_text(encoder->writer, reason);
+}
+
+bool encode_failure(struct encoder *encoder, PyObject *object, struct meeting meeting)
+{
+    AUTO_DECREF PyObject *reason = lost_reason("saving it");
+    AUTO_DECREF PyObject *type = reason != NULL ? lost_type_name(Py_TYPE(object)) : NULL;
+    return encode_lost(encoder, object, meeting, type, reason);
+}
+
+static bool put_global(struct encoder *encoder, PyObject *object, struct meeting meeting)
+{
+    AUTO_DECREF PyObject *path = library_path(object);
+    struct mark *mark;
+    if (path == NULL || !walk_introduce(encoder, object, meeting, OP_GLOBAL, &mark))
+        return false;
+    writer_put_marker(encoder->writer, OP_GLOBAL, (uint64_t)PyTuple_GET_SIZE(path));
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path); i++)
+        if (!scalar_put_text(encoder->writer, PyTuple_GET_ITEM(path, i)))
+            return false;
+    return !PyModule_Check(object) || PyList_Append(encoder->packages, PyTuple_GET_ITEM(path, 0)) == 0;
+}
+
+/* As OP_CONTENTS, or as the bytes or bytearray that a PickleBuffer becomes. */
+bool encode_buffer(struct encoder *encoder, PyObject *object, struct meeting meeting, bool is_step)
+{
+    Py_buffer view;
+    if (PyObject_GetBuffer(object, &view, PyBUF_ANY_CONTIGUOUS) < 0)
+        return encode_failure(encoder, object, meeting);
+    enum op op = is_step ? OP_CONTENTS : view.readonly ? OP_BYTES : OP_BYTEARRAY;
+    struct mark *mark;
+    bool introduced = walk_introduce(encoder, object, meeting, op, &mark);
+    if (introduced)
+        scalar_put_blob(encoder->writer, op, bytes_of(view.buf, (size_t)view.len));
+    PyBuffer_Release(&view);
+    return introduced;
+}
+
+bool encode_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *steps)
+{
+    struct mark *mark;
+    if (!walk_introduce(encoder, object, meeting, OP_RECIPE, &mark))
+        return false;
+    if (mark != NULL)
+        mark->making++;
+    size_t weight = meeting.temporary ? TEMPORARY_RECIPE_WEIGHT : 1;
+    writer_put_marker(encoder->writer, OP_RECIPE, (uint64_t)PyTuple_GET_SIZE(steps));
+    if (!walk_push(encoder, (struct level){.kind = LEVEL_RECIPE, .object = steps, .start = weight}))
+        return false;
+    walk_top(encoder)->pending = mark != NULL ? Py_NewRef(object) : NULL;
+    encoder->recipe_weight += weight;
+    return !PyType_Check(object) || !fields_is_python_class((PyTypeObject *)object) ||
+           table_set(&encoder->namespaces, (uintptr_t)((PyTypeObject *)object)->tp_dict, (uintptr_t)object) ||
+           PyErr_NoMemory() != NULL;
+}
+
+static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting,
+                          struct plan *plan)
+{
+    if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
+        (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
+        return false;
+    /* A weak reference may lead back to it while it is being made. */
+    Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
+    meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
+    AUTO_DECREF PyObject *kept = Py_NewRef(object);
+    AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
+    if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
+        Py_SETREF(steps, plan_second_attempt(steps));
+    return steps != NULL ? encode_recipe(encoder, kept, meeting, steps)
+                         : encode_failure(encoder, kept, meeting);
+}
+
+/* Opens a level for what the queue has gained since it held `start` objects. */
+static bool open_queue(struct encoder *encoder, size_t start, struct meeting meeting, bool in_pairs)
+{
+    Py_ssize_t count = (Py_ssize_t)(ARRAY_COUNT(&encoder->queue, PyObject *) - start);
+    return count == 0 || walk_push(encoder, (struct level){.kind = LEVEL_QUEUE,
+                                                           .style = meeting.style,
+                                                           .temporary = meeting.temporary,
+                                                           .in_pairs = in_pairs,
+                                                           .left = count,
+                                                           .start = start});
+}
+
+/* The built-in value that an instance of a subclass is. `ordered` is an OrderedDict's members. */
+static bool put_base_value(struct encoder *encoder, PyObject *object, struct meeting meeting,
+                           PyTypeObject *base, PyObject *ordered)
+{
+    if (scalar_is_type(base))
+        return scalar_put(encoder->writer, base, object);
+    enum op op = PyDict_Check(object) ? OP_DICT : walk_container_op(base);
+    meeting.style = PATH_ITEM;
+    if (format_ops[op].is_mutable && !identity_note(&encoder->identity, NULL))
+        return false;
+    if (ordered == NULL)
+        return walk_open_container(encoder, op, object, meeting);
+    writer_put_marker(encoder->writer, OP_DICT, (uint64_t)PyList_GET_SIZE(ordered) / 2);
+    size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ordered); i++)
+        if (!objects_push(&encoder->queue, PyList_GET_ITEM(ordered, i)))
+            return false;
+    return open_queue(encoder, start, meeting, true);
+}
+
+static bool put_by_fields(struct encoder *encoder, PyObject *object, struct meeting meeting,
+                          PyTypeObject *base)
+{
+    size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
+    const struct mark *class_mark = identity_find(&encoder->identity, (PyObject *)Py_TYPE(object));
+    /* The class goes first and apart, as it may hold this very instance. */
+    if (class_mark == NULL || class_mark->making > 0) {
+        writer_put_marker(encoder->writer, OP_AFTER, 0);
+        return objects_push(&encoder->queue, (PyObject *)Py_TYPE(object)) &&
+               objects_push(&encoder->queue, object) && open_queue(encoder, start, meeting, false);
+    }
+    uint32_t class_id = class_mark->id;
+    bool is_derived = base != &PyBaseObject_Type &&
+                      (scalar_is_type(base) || walk_container_op(base) != 0 || PyDict_Check(object));
+    bool is_ordered = is_derived && PyODict_Check(object);
+    AUTO_DECREF PyObject *ordered = is_ordered ? hashed_members(object) : NULL;
+    if (is_ordered && ordered == NULL)
+        return encode_failure(encoder, object, meeting);
+    enum op op = is_derived ? OP_DERIVED : OP_INSTANCE;
+    struct mark *mark;
+    if (!walk_introduce(encoder, object, meeting, op, &mark) || !fields_collect(object, &encoder->queue))
+        return false;
+    writer_put_marker(encoder->writer, op, (ARRAY_COUNT(&encoder->queue, PyObject *) - start) / 2);
+    writer_put_marker(encoder->writer, OP_REFERENCE, class_id);
+    meeting.style = PATH_ATTRIBUTE;
+    return open_queue(encoder, start, meeting, true) &&
+           (!is_derived || put_base_value(encoder, object, meeting, base, ordered));
+}
+
+bool encode_object(struct encoder *encoder, PyObject *object, struct meeting meeting, bool is_owned)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (is_owned && (PyType_Check(object) || PyCFunction_Check(object) || walk_container_op(type) != 0))
+        return put_global(encoder, object, meeting);
+    struct plan *plan = plans_find(&encoder->plans, type);
+    if (plan == NULL)
+        return false;
+    if (is_owned && !plan->covers_owned)
+        return put_global(encoder, object, meeting);
+    if (plan->native != NULL || plan->rule != NULL || plan->refusal != NULL)
+        return put_by_recipe(encoder, object, meeting, plan);
+    return put_by_fields(encoder, object, meeting, plan->base);
+}
