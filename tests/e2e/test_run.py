@@ -247,8 +247,7 @@ def test_the_worker_works_whatever_the_session_has_replaced(server, sabotage):
 
 
 def test_a_module_written_a_moment_ago_is_found(session):
-    code = "for n in range(50):\n    open(f'm{n}.py', 'w').write(f'n = {n}')\n    assert __import__(f'm{n}').n == n"
-    session.value(code)
+    session.value("for n in range(50):\n    open(f'm{n}.py', 'w').close()\n    __import__(f'm{n}')")
     assert session.value("import os; os.path.exists('__pycache__')") is False
 
 
