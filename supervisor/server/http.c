@@ -183,6 +183,8 @@ static void refuse_route(struct http_peer *peer, struct buffer *allowed)
 {
     struct error error;
     const char *verbs = allowed->size > 0 ? buffer_string(allowed) : NULL;
+    /* libevent leaves the body of some verbs unread, and would take it for the next request. */
+    http_peer_add_header(peer, "Connection", "close");
     if (verbs != NULL) {
         http_peer_add_header(peer, "Allow", verbs);
         error_set(&error, ERROR_UNKNOWN_METHOD, "this route takes only %s", verbs);

@@ -1,7 +1,7 @@
 """Run CPython's regression suite outside a session and inside one, and compare.
 
-Outside, it runs under bubblewrap with the host's files and no filter: only so that it has no privileges and no
-network beyond a loopback of its own. Inside, each module runs in the worker's own process, in a new session.
+Outside, it runs under bubblewrap with the host's files and no filter: only to take away privileges and
+any network beyond a loopback of its own. Inside, each module runs in a new session's own process.
 """
 
 import argparse
@@ -118,9 +118,8 @@ def main():
         failures = ", ".join(result.get("failures", [])[:6])
         print(f"{module}: {result['outcome']} ({failures}): {reasons.get(module, 'UNEXPLAINED')}")
     same = len(results) - len(different)
-    print(
-        f"Of {len(modules)} modules, {len(results)} pass outside; {same} of those pass inside ({same / len(results):.1%})."
-    )
+    print(f"Of {len(modules)} modules, {len(results)} pass outside.")
+    print(f"{same} of those pass inside ({same / len(results):.1%}).")
     too_few = not options.modules and same < LEAST_SHARE * len(results)
     sys.exit(1 if too_few or different.keys() - reasons.keys() else 0)
 

@@ -130,6 +130,14 @@ def test_an_anonymous_tenant_is_guarded_and_a_token_needs_no_guard(listen):
     assert listener.request("GET", "/v1/sessions", name="wrong").status == 401
 
 
+@pytest.mark.parametrize("verb", ["HEAD", "TRACE", "QUERY"])
+def test_a_body_is_never_taken_for_a_request(listener, verb):
+    hidden = "GET /v1/ping HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", listener.port)) as link, link.makefile("rb") as replies:
+        link.sendall(f"{verb} /run_code HTTP/1.1\r\nContent-Length: {len(hidden)}\r\n\r\n{hidden}".encode())
+        assert replies.read().count(b"HTTP/1.1 ") == 1
+
+
 def test_an_oversized_body_is_refused_unread(listener):
     with socket.create_connection(("127.0.0.1", listener.port)) as link:
         link.sendall(b"POST /run_code HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99999999999\r\n\r\n")

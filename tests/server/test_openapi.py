@@ -45,5 +45,5 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(listen, tmp_path):
     command += ["--checks", checks, "--max-examples", EXAMPLES, "--seed", "1", "--request-timeout", "120"]
     command += ["--suppress-health-check", "all", "--phases", "examples,coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+    assert done.returncode == 0, done.stdout[-20000:] + done.stderr
     assert listener.metric('requests_total{method="run",outcome="ok"}') > 0
