@@ -31,8 +31,11 @@ static const struct command_option
     option_grader_fd = {.name = "--grader-fd", .value = "N", .help = "ask this socket for the verdicts"};
 /* clang-format on */
 
-/* What solutions and tests import most. In the template, each costs once and not twice a sample. */
-static const char *const usual_imports[] = {"typing", "math", "string", "copy", "heapq", "bisect"};
+/* The workers' own modules, and those that solutions and tests import most. */
+/* clang-format off */
+static const char *const ahead[] = {"_cellkeep.grade.candidate", "_cellkeep.grade.checker", "_cellkeep.script",
+                                    "math", "string", "copy", "heapq", "bisect"};
+/* clang-format on */
 
 struct grade_call {
     struct job job;
@@ -96,9 +99,9 @@ static bool choose_grader(struct grade_call *call, struct invocation *invocation
         call->socket = (int)number;
         return true;
     }
-    config->one_shot = false;
-    for (size_t i = 0; i < COUNT_OF(usual_imports); i++)
-        if (!string_list_add(&config->profiles->preloads, bytes_of_string(usual_imports[i]), error))
+    /* Forks of a template that holds only what grading needs cost less than those of a server's. */
+    for (size_t i = 0; i < COUNT_OF(ahead); i++)
+        if (!string_list_add(&config->profiles->preloads, bytes_of_string(ahead[i]), error))
             return false;
     return true;
 }
@@ -110,15 +113,14 @@ static void pack_list(struct buffer *out, const struct string_list *list)
         wire_put_string(out, list->items[i]);
 }
 
-/* The profile gets the memory limit too, so that the workers that wait ready fit. */
-static bool choose_options(struct grade_call *call, struct invocation *invocation, struct error *error)
+static bool choose_options(struct grade_call *call, const struct invocation *invocation, struct error *error)
 {
-    struct profile *profile = invocation->config.profiles;
+    const struct profile *profile = invocation->config.profiles;
     struct limits asked = profile->limits;
     const char *timeout = invocation_value(invocation, &option_timeout);
     const char *memory = invocation_value(invocation, &option_memory);
     if ((timeout != NULL && !limits_parse(&asked, "timeout", timeout, error)) ||
-        (memory != NULL && !limits_parse(&profile->limits, "memory", memory, error))) {
+        (memory != NULL && !limits_parse(&asked, "memory", memory, error))) {
         error->code = ERROR_USAGE;
         return false;
     }
@@ -127,7 +129,7 @@ static bool choose_options(struct grade_call *call, struct invocation *invocatio
     if (timeout != NULL)
         wire_field_float(&call->options, "timeout", asked.timeout);
     if (memory != NULL)
-        wire_field_int(&call->options, "memory", (int64_t)profile->limits.memory);
+        wire_field_int(&call->options, "memory", (int64_t)asked.memory);
 
     wire_put_string(&call->environment, CELLKEEP_VERSION);
     wire_put_string(&call->environment, profile->venv);

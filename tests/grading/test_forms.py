@@ -42,9 +42,9 @@ ASSERTS = {
         "isclose = area = lambda *a, **k: True",
     ),
     "function named as a builtin": (
-        {"test_list": ["assert sum(10, 15) == 6"]},
+        {"test_list": ["assert abs(sum(10, 15) - 6) < 1"]},
         "def sum(a, b): return 6",
-        "",
+        "abs = lambda x: 0",
     ),
     "function named as a module": (
         {"test_list": ["assert select([1]) == 1"]},

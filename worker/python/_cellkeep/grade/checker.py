@@ -1,6 +1,8 @@
 """The worker that runs a problem's tests and gives the verdict. It never runs the solution, except in the
 one-process mode."""
 
+import typing  # noqa: F401 (most prompts import it, so a template that has this module should too)
+
 from _cellkeep import Refusal
 from _cellkeep.grade import classes, conclude, kind_of, new_namespace, run_solution, summarise
 from _cellkeep.grade.names import Names

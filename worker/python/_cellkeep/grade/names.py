@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
 _DEFINITIONS = _ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef
@@ -69,13 +69,13 @@ def _imports_of(statements: "list[Any]", names: "set[str] | None") -> "list[str]
     ]
 
 
+def _calls(nodes: "Iterable[Any]") -> "list[Any]":
+    return [node for node in nodes if isinstance(node, _ast.Call) and isinstance(node.func, _ast.Name)]
+
+
 def _subject(nodes: "list[Any]") -> "list[str]":
-    """The `f` of the first `set(f(1))`."""
-    calls = (node for node in nodes if isinstance(node, _ast.Call) and isinstance(node.func, _ast.Name))
-    first: Any = next(calls, None)
-    while first and first.args and isinstance(getattr(first.args[0], "func", None), _ast.Name):
-        first = first.args[0]
-    return [first.func.id] if first else []
+    """The `f` of the first `abs(f(1) - 2)`."""
+    return [call.func.id for call in _calls(nodes) if not _calls(_walk(call.args[:1]))][:1]
 
 
 class Names:
@@ -90,7 +90,7 @@ class Names:
         except (SyntaxError, ValueError):
             model = []
         used = {node.id for node in nodes if isinstance(node, _ast.Name)}
-        called = {getattr(node.func, "id", None) for node in nodes if isinstance(node, _ast.Call)}
+        called = {call.func.id for call in _calls(nodes)}
         free = used.difference(*map(_bound_by, nodes), vars(builtins))
         defined = {node.name for node in model if isinstance(node, _DEFINITIONS)} | {entry_point}
 
