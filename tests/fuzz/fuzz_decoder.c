@@ -127,5 +127,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     decode_graph(bytes_of(data, size));
     PyGC_Enable();
     PyGC_Collect();
+    /* What refusals leave behind would slow each later collection. */
+    AUTO_DECREF PyObject *frozen = embed_call("gc", "freeze", "()");
+    REQUIRE(frozen != NULL);
     return 0;
 }
