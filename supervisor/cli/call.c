@@ -78,20 +78,8 @@ static void put_row(struct buffer *out, const char *label, struct bytes value)
     buffer_printf(out, "\n");
 }
 
-static bool ask_resolve(struct runner *runner, void *context, struct error *error)
+static bool show_resolution(struct bytes result, struct error *error)
 {
-    const struct execution *execution = context;
-    AUTO_BUFFER struct buffer params = {0};
-    AUTO_BUFFER struct buffer reply = {0};
-    wire_put_map(&params, execution->field_count);
-    buffer_append_bytes(&params, buffer_bytes(&execution->fields));
-    params.failed |= execution->fields.failed;
-    if (!runner_ask(runner, "resolve", &params, &reply, error))
-        return false;
-    struct bytes result = buffer_bytes(&reply);
-    if (runner->invocation->json)
-        return print_json(runner->invocation, result, error);
-
     AUTO_BUFFER struct buffer out = {0};
     put_row(&out, "kind", wire_get(result, "kind"));
     put_row(&out, "origin", wire_get(result, "origin"));
@@ -107,8 +95,16 @@ static bool ask_resolve(struct runner *runner, void *context, struct error *erro
 static bool resolve(struct invocation *invocation, struct error *error)
 {
     AUTO_EXECUTION struct execution execution = {0};
-    return add_reference(&execution, invocation, error) &&
-           runner_do(invocation, false, ask_resolve, &execution, error);
+    if (!add_reference(&execution, invocation, error))
+        return false;
+    AUTO_BUFFER struct buffer params = {.failed = execution.fields.failed};
+    AUTO_BUFFER struct buffer reply = {0};
+    wire_put_map(&params, execution.field_count);
+    buffer_append_bytes(&params, buffer_bytes(&execution.fields));
+    if (!runner_ask_once(invocation, false, "resolve", &params, &reply, error))
+        return false;
+    return invocation->json ? print_json(invocation, buffer_bytes(&reply), error)
+                            : show_resolution(buffer_bytes(&reply), error);
 }
 
 const struct command command_call = {

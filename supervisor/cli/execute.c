@@ -59,6 +59,15 @@ static bool print_line(int fd, struct bytes text, struct error *error)
     return print_buffer(fd, &line, error);
 }
 
+static bool has_figure(struct bytes result)
+{
+    struct wire_items displays = wire_items_of(wire_get(result, "displays"));
+    for (struct bytes display; wire_next(&displays, &display);)
+        if (wire_is_given(wire_get(display, "image/png")))
+            return true;
+    return false;
+}
+
 static bool show_result(struct bytes result, bool is_kept, struct error *error)
 {
     AUTO_BUFFER struct buffer traceback = {0};
@@ -73,35 +82,43 @@ static bool show_result(struct bytes result, bool is_kept, struct error *error)
     if (wire_bool(wire_get(result, "truncated"), false))
         print_note(
             "the output passed its limit and was truncated; --limit output=SIZE sets the limit, up to 8M");
+    if (has_figure(result))
+        print_note("the run made a figure, which --json gives in `displays`");
     print_losses(result);
     return shown;
 }
 
-/* Fills `reply` even if its output could not be shown. */
-static bool ask(struct runner *runner, const struct execution *execution, struct bytes session,
-                struct buffer *reply, struct error *error)
-{
-    AUTO_BUFFER struct buffer params = {0};
-    wire_put_map(&params, 2 + execution->field_count);
-    wire_field_value(&params, "session", session);
-    wire_field_bool(&params, "stream", !runner->invocation->json);
-    buffer_append_bytes(&params, buffer_bytes(&execution->fields));
-    if (runner->invocation->json)
-        return runner_ask(runner, execution->method, &params, reply, error);
+struct attempt {
+    const struct execution *execution;
+    struct buffer opened, reply; /* each is empty unless it came */
+    struct outlet outlets[2];
+    int signal;
+};
 
-    struct outlet outlets[] = {{.runner = runner, .fd = STDOUT_FILENO},
-                               {.runner = runner, .fd = STDERR_FILENO}};
+static bool execute(struct runner *runner, void *context, struct error *error)
+{
+    struct attempt *attempt = context;
+    const char *name = invocation_value(runner->invocation, &option_session);
+    AUTO_BUFFER struct buffer params = {0};
+    wire_put_map(&params, 2);
+    wire_field_string(&params, "session", name);
+    wire_field_bool(&params, "temporary", name == NULL);
+    if (!runner_ask(runner, "open", &params, &attempt->opened, error))
+        return false;
+
+    buffer_clear(&params);
+    wire_put_map(&params, 2 + attempt->execution->field_count);
+    wire_field_value(&params, "session", wire_get(buffer_bytes(&attempt->opened), "session"));
+    wire_field_bool(&params, "stream", !runner->invocation->json);
+    buffer_append_bytes(&params, buffer_bytes(&attempt->execution->fields));
+    attempt->outlets[0].runner = attempt->outlets[1].runner = runner;
     runner->show_output = show_output;
-    runner->output_context = outlets;
-    bool succeeded = runner_ask(runner, execution->method, &params, reply, error);
-    runner->show_output = NULL;
-    runner->output_context = NULL;
-    struct error later;
-    for (size_t i = 0; i < COUNT_OF(outlets); i++) {
-        struct bytes whole = wire_text(wire_get(buffer_bytes(reply), i == 0 ? "stdout" : "stderr"));
-        succeeded &= outlet_finish(&outlets[i], whole, succeeded ? error : &later);
-    }
-    return succeeded;
+    runner->output_context = attempt->outlets;
+    bool replied = runner_ask(runner, attempt->execution->method, &params, &attempt->reply, error);
+    for (size_t i = 0; i < COUNT_OF(attempt->outlets); i++)
+        outlet_leave_loop(&attempt->outlets[i]);
+    attempt->signal = runner->signal;
+    return replied;
 }
 
 static const char *warning_about_stdin(const struct execution *execution)
@@ -115,40 +132,41 @@ static const char *warning_about_stdin(const struct execution *execution)
     return NULL;
 }
 
-static bool execute(struct runner *runner, void *context, struct error *error)
+static bool report(struct invocation *invocation, const struct attempt *attempt, struct error *error)
 {
-    const struct execution *execution = context;
-    struct invocation *invocation = runner->invocation;
-    const char *name = invocation_value(invocation, &option_session);
-    AUTO_BUFFER struct buffer params = {0};
-    AUTO_BUFFER struct buffer opened = {0};
-    wire_put_map(&params, 2);
-    wire_field_string(&params, "session", name);
-    wire_field_bool(&params, "temporary", name == NULL);
-    if (!runner_ask(runner, "open", &params, &opened, error))
-        return false;
-
-    AUTO_BUFFER struct buffer reply = {0};
-    bool succeeded = ask(runner, execution, wire_get(buffer_bytes(&opened), "session"), &reply, error);
-    if (reply.size == 0) {
-        print_losses(buffer_bytes(&opened));
-        return false;
+    if (attempt->reply.size == 0) {
+        print_losses(buffer_bytes(&attempt->opened));
+        return true;
     }
     AUTO_BUFFER struct buffer merged = {0};
-    result_merge_losses(&merged, buffer_bytes(&reply), buffer_bytes(&opened), warning_about_stdin(execution));
+    result_merge_losses(&merged, buffer_bytes(&attempt->reply), buffer_bytes(&attempt->opened),
+                        warning_about_stdin(attempt->execution));
     if (merged.failed)
         return error_no_memory(error);
     struct bytes result = buffer_bytes(&merged);
-    invocation->status = exit_status(result, runner->signal);
-    if (invocation->json)
-        return print_json(invocation, result, error);
-    return show_result(result, name != NULL, error) && succeeded;
+    invocation->status = exit_status(result, attempt->signal);
+    return invocation->json
+               ? print_json(invocation, result, error)
+               : show_result(result, invocation_value(invocation, &option_session) != NULL, error);
 }
 
 bool execution_run(struct execution *execution, struct invocation *invocation, struct error *error)
 {
     if (execution->fields.failed)
         return error_no_memory(error);
-    return runner_do(invocation, invocation_value(invocation, &option_session) != NULL, execute, execution,
-                     error);
+    struct attempt attempt = {.execution = execution,
+                              .outlets = {{.fd = STDOUT_FILENO}, {.fd = STDERR_FILENO}}};
+    bool succeeded = runner_do(invocation, invocation_value(invocation, &option_session) != NULL, execute,
+                               &attempt, error);
+
+    /* Whatever has failed, all that is known is still shown. The first failure is the one to report. */
+    struct error later;
+    for (size_t i = 0; i < COUNT_OF(attempt.outlets) && !invocation->json; i++) {
+        struct bytes whole = wire_text(wire_get(buffer_bytes(&attempt.reply), i == 0 ? "stdout" : "stderr"));
+        succeeded &= outlet_finish(&attempt.outlets[i], whole, succeeded ? error : &later);
+    }
+    succeeded &= report(invocation, &attempt, succeeded ? error : &later);
+    buffer_free(&attempt.opened);
+    buffer_free(&attempt.reply);
+    return succeeded;
 }

@@ -55,6 +55,13 @@ void outlet_write(struct outlet *outlet, struct bytes data)
         event_add(outlet->writable, NULL);
 }
 
+void outlet_leave_loop(struct outlet *outlet)
+{
+    if (outlet->writable != NULL)
+        event_free(take_pointer(&outlet->writable));
+    outlet->runner = NULL;
+}
+
 bool outlet_finish(struct outlet *outlet, struct bytes whole, struct error *error)
 {
     size_t shared = 0;
@@ -66,8 +73,6 @@ bool outlet_finish(struct outlet *outlet, struct bytes whole, struct error *erro
         *error = outlet->failure;
     bool written = !outlet->failed && print_bytes(outlet->fd, unsent(outlet), error) &&
                    print_bytes(outlet->fd, whole, error);
-    if (outlet->writable != NULL)
-        event_free(outlet->writable);
     buffer_free(&outlet->head);
     return written;
 }

@@ -20,6 +20,8 @@ struct outlet {
 
 /* A failed write cancels the run. */
 void outlet_write(struct outlet *outlet, struct bytes data);
+/* Comes before the runner ends. */
+void outlet_leave_loop(struct outlet *outlet);
 /* Writes what is left of `whole`, the result's copy of the stream, and frees the outlet. */
 MUST_CHECK bool outlet_finish(struct outlet *outlet, struct bytes whole, struct error *error);
 

@@ -128,6 +128,25 @@ bool runner_ask(struct runner *runner, const char *method, const struct buffer *
     return runner->succeeded;
 }
 
+struct lone_request {
+    const char *method;
+    const struct buffer *params;
+    struct buffer *result;
+};
+
+static bool ask_lone_request(struct runner *runner, void *context, struct error *error)
+{
+    const struct lone_request *request = context;
+    return runner_ask(runner, request->method, request->params, request->result, error);
+}
+
+bool runner_ask_once(struct invocation *invocation, bool with_store, const char *method,
+                     const struct buffer *params, struct buffer *result, struct error *error)
+{
+    return runner_do(invocation, with_store, ask_lone_request, &(struct lone_request){method, params, result},
+                     error);
+}
+
 bool runner_wait(struct runner *runner, const bool *done)
 {
     while (!*done && runner->signal == 0)

@@ -33,6 +33,9 @@ MUST_CHECK bool runner_do(struct invocation *invocation, bool with_store,
 /* Calls a method. `params` is reported if it has failed. `result` is overwritten. */
 MUST_CHECK bool runner_ask(struct runner *runner, const char *method, const struct buffer *params,
                            struct buffer *result, struct error *error);
+/* runner_do around one runner_ask. Printing comes after, so that a pager holds no session and no signal. */
+MUST_CHECK bool runner_ask_once(struct invocation *invocation, bool with_store, const char *method,
+                                const struct buffer *params, struct buffer *result, struct error *error);
 /* Runs the loop until `*done`. False if a signal comes first. */
 bool runner_wait(struct runner *runner, const bool *done);
 /* Runs the loop until `*done`, or for `seconds`, whatever signals come. */

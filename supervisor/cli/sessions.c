@@ -11,19 +11,13 @@ struct query {
     const char *rows;
     const struct print_column *columns;
     bool shows_generation;
-    struct buffer params;
 };
 
-static bool ask(struct runner *runner, void *context, struct error *error)
+static bool show(struct invocation *invocation, const struct query *query, struct bytes result,
+                 struct error *error)
 {
-    const struct query *query = context;
-    AUTO_BUFFER struct buffer reply = {0};
-    if (!runner_ask(runner, query->method, &query->params, &reply, error))
-        return false;
-    struct bytes result = buffer_bytes(&reply);
-    if (runner->invocation->json)
-        return print_json(runner->invocation, result, error);
-
+    if (invocation->json)
+        return print_json(invocation, result, error);
     AUTO_BUFFER struct buffer out = {0};
     if (query->rows != NULL)
         print_table(&out, query->columns, wire_get(result, query->rows));
@@ -39,17 +33,18 @@ static bool run_query(struct invocation *invocation, struct query query, struct 
     if (query.generation != NULL &&
         !options_parse_count("a generation", query.generation, &generation, error))
         return false;
-    wire_put_map(&query.params,
+    AUTO_BUFFER struct buffer params = {0};
+    wire_put_map(&params,
                  (size_t)(query.session != NULL) + (query.new_session != NULL) + (query.generation != NULL));
     if (query.session != NULL)
-        wire_field_string(&query.params, "session", query.session);
+        wire_field_string(&params, "session", query.session);
     if (query.new_session != NULL)
-        wire_field_string(&query.params, "new", query.new_session);
+        wire_field_string(&params, "new", query.new_session);
     if (query.generation != NULL)
-        wire_field_int(&query.params, "generation", generation);
-    bool succeeded = runner_do(invocation, true, ask, &query, error);
-    buffer_free(&query.params);
-    return succeeded;
+        wire_field_int(&params, "generation", generation);
+    AUTO_BUFFER struct buffer reply = {0};
+    return runner_ask_once(invocation, true, query.method, &params, &reply, error) &&
+           show(invocation, &query, buffer_bytes(&reply), error);
 }
 
 static bool list_sessions(struct invocation *invocation, struct error *error)

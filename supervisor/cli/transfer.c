@@ -1,5 +1,6 @@
 /* `export` and `import`: a snapshot as a file, moved in pieces and never looked into. */
-#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
 
 #include "policy/wire.h"
 #include "supervisor/cli/input.h"
@@ -10,6 +11,33 @@
 #include "supervisor/front/stream.h"
 
 #define PIECE_SIZE (4 * MIB)
+
+/* Waits in the loop, so that a stalled pipe holds up neither Ctrl-C nor the service. */
+static bool await_ready(struct runner *runner, int fd, short what, struct error *error)
+{
+    bool ready = false;
+    struct event *event = event_new(runner->loop, fd, what, runner_set_flag, &ready);
+    if (event == NULL)
+        return error_no_memory(error);
+    bool succeeded = event_add(event, NULL) == 0
+                         ? runner_wait(runner, &ready) || runner_interrupted(runner, error)
+                         : error_errno(error, ERROR_INTERNAL, "cannot wait for a pipe");
+    event_free(event);
+    return succeeded;
+}
+
+static bool write_piece(struct runner *runner, int fd, struct bytes piece, struct error *error)
+{
+    /* A pipe that polls as writable is sure to take only PIPE_BUF. */
+    size_t step = stream_can_poll(fd) ? PIPE_BUF : SIZE_MAX;
+    for (; piece.size > 0; bytes_skip(&piece, bytes_head(piece, step).size)) {
+        bool is_full = poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, 0) == 0;
+        if ((is_full && !await_ready(runner, fd, EV_WRITE, error)) ||
+            !print_bytes(fd, bytes_head(piece, step), error))
+            return false;
+    }
+    return true;
+}
 
 struct exporting {
     struct target target;
@@ -34,7 +62,7 @@ static bool export_pieces(struct runner *runner, void *context, struct error *er
         if (!runner_ask(runner, "export", &params, &reply, error))
             return false;
         struct bytes data = wire_data(wire_get(buffer_bytes(&reply), "data"));
-        if (!print_bytes(export->target.fd, data, error))
+        if (!write_piece(runner, export->target.fd, data, error))
             return error_prefix(error, "%s", invocation->operands[1]);
         written += (int64_t)data.size;
         export->generation = wire_int(wire_get(buffer_bytes(&reply), "generation"), -1);
@@ -70,26 +98,12 @@ static bool export_session(struct invocation *invocation, struct error *error)
     return succeeded;
 }
 
-/* Waits in the loop, so that a silent pipe holds up neither Ctrl-C nor the service. */
-static bool await_input(struct runner *runner, int fd, struct error *error)
-{
-    bool ready = false;
-    struct event *readable = event_new(runner->loop, fd, EV_READ, runner_set_flag, &ready);
-    if (readable == NULL)
-        return error_no_memory(error);
-    bool succeeded = event_add(readable, NULL) == 0
-                         ? runner_wait(runner, &ready) || runner_interrupted(runner, error)
-                         : error_errno(error, ERROR_INTERNAL, "cannot wait for input");
-    event_free(readable);
-    return succeeded;
-}
-
 static bool read_piece(struct runner *runner, int fd, struct buffer *piece, bool *ended, struct error *error)
 {
     bool can_poll = stream_can_poll(fd);
     buffer_clear(piece);
     while (piece->size < PIECE_SIZE && !*ended)
-        if ((can_poll && !await_input(runner, fd, error)) ||
+        if ((can_poll && !await_ready(runner, fd, EV_READ, error)) ||
             !input_read_some(fd, runner->invocation->operands[1], piece, PIECE_SIZE - piece->size, ended,
                              error))
             return false;

@@ -23,24 +23,13 @@ void result_describe_error(struct buffer *out, struct bytes result)
 
 void result_describe_ending(struct buffer *out, struct bytes result, bool is_kept)
 {
-    static const struct {
-        const char *status, *words;
-    } endings[] = {
-        {"timeout", "the run timed out"},
-        {"memory", "the run ran out of memory"},
-        {"crashed", "the run crashed"},
-        {"cancelled", "the run was cancelled"},
-    };
-    size_t start = out->size;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (bytes_is(wire_text(wire_get(result, "status")), endings[i].status))
-            buffer_printf(out, "%s", endings[i].words);
-    struct bytes cause = wire_text(wire_get(wire_get(result, "error"), "message"));
-    if (out->size > start && cause.size > 0)
-        buffer_printf(out, " (%.*s)", BYTES_FORMAT(cause));
+    struct bytes status = wire_text(wire_get(result, "status"));
+    if (bytes_is(status, "ok") || bytes_is(status, "error") || bytes_is(status, "exit"))
+        return;
+    buffer_append_bytes(out, wire_text(wire_get(wire_get(result, "error"), "message")));
     if (is_kept && bytes_is(wire_text(wire_get(result, "state")), "rolled_back"))
-        buffer_printf(out, "%sthe session is rolled back to generation %" PRId64,
-                      out->size > start ? "; " : "", wire_int(wire_get(result, "generation"), 0));
+        buffer_printf(out, "; the session is rolled back to generation %" PRId64,
+                      wire_int(wire_get(result, "generation"), 0));
 }
 
 /* A lost value is the same one whichever of saving and restoring gave the reason. */

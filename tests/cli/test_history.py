@@ -112,6 +112,13 @@ class Transfer(TwoGenerations):
         self.assertEqual((self.folder / "file").read_text(), "precious")
         self.assertEqual(sorted(os.listdir(self.folder)), ["file", "state"])
 
+    def test_an_export_that_waits_can_be_stopped(self):
+        self.value("demo", "import os; blob = os.urandom(1 << 20)")
+        exporter = self.start("export", "demo", "-")
+        exporter.stdout.read(1)
+        exporter.terminate()
+        self.assertEqual(exporter.wait(PATIENCE), 128 + signal.SIGTERM)
+
     def test_an_import_that_waits_can_be_stopped(self):
         importer = self.start("import", "demo", "-", stdin=subprocess.PIPE)
         importer.stdin.write(bytes(1 << 20))  # more than a pipe holds, so the importer has started

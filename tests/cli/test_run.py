@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 from support.cli import PATIENCE, CommandTest
 
@@ -54,6 +55,11 @@ class Output(CommandTest):
         self.assertEqual(err, b"")
         self.assertTrue(out.decode() == "".join(f"{n} é\n" for n in range(100_000)))
 
+    def test_a_figure_that_cannot_be_shown_is_told(self):
+        code = "class Picture:\n    def _repr_png_(self): return b'png'\nPicture()"
+        self.assertIn(b"--json", self.cellkeep("run", "-c", code)[1])
+        self.assertEqual(self.json("run", "-c", code)["displays"][0]["image/png"], "cG5n")
+
     def test_a_loss_is_told_once(self):
         self.assertIn(b"lost wire", self.cellkeep("run", "--session", "s", "-c", UNSAVEABLE)[1])
         lost = self.json("run", "--session", "s", "-c", "1")["lost"]
@@ -88,7 +94,7 @@ class Endings(CommandTest):
             ("def", [], 1, b"SyntaxError"),
             ("import os; os._exit(3)", [], 3, b""),
             ("while True: pass", ["--timeout", "0.2"], 124, b"timed out"),
-            ("import ctypes; ctypes.string_at(0)", [], 128 + signal.SIGSEGV, b"crashed"),
+            ("import ctypes; ctypes.string_at(0)", [], 128 + signal.SIGSEGV, b"Segmentation fault"),
         ]:
             with self.subTest(code):
                 self.assertIn(naming, self.cellkeep("run", "-c", code, *words, status=status)[1])
@@ -122,6 +128,16 @@ class Endings(CommandTest):
         process = self.start_endless_run("print(flush=True); time.sleep(0.01)")
         process.stdout.close()
         self.assertEqual(process.wait(PATIENCE), 128 + signal.SIGPIPE)
+
+    def test_a_stalled_reader_holds_neither_the_deadline_nor_the_session(self):
+        code = "print('started', flush=True); print('a' * 300_000)\nwhile True: pass"
+        process = self.start("run", "--session", "s", "--timeout", "0.5", "-c", code)
+        self.assertEqual(process.stdout.readline(), b"started\n")
+        deadline = time.monotonic() + PATIENCE
+        while self.start("run", "--session", "s", "-c", "1").wait(PATIENCE) != 0:
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.3)
+        self.assertIn(b"timed out", process.communicate(timeout=PATIENCE)[1])
 
     def test_a_held_session_is_refused(self):
         self.start_endless_run("time.sleep(1)")
