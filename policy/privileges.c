@@ -27,7 +27,7 @@ bool privileges_include(int capability)
 bool privileges_become(uid_t uid, uid_t real_uid, struct error *error)
 {
     /* Some hosts let only the capable make a user namespace, which is a later step. */
-    if ((privileges_include(CAP_SETPCAP) && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0) ||
+    if ((prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0 && errno != EPERM) ||
         setgroups(0, NULL) != 0 || setresgid(uid, uid, uid) != 0 || setresuid(real_uid, uid, real_uid) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot take the uid %u", uid);
     return true;
@@ -35,13 +35,13 @@ bool privileges_become(uid_t uid, uid_t real_uid, struct error *error)
 
 bool privileges_drop(struct error *error)
 {
-    if (privileges_include(CAP_SETPCAP)) {
-        unsigned long capability = 0;
-        while (prctl(PR_CAPBSET_DROP, capability) == 0)
-            capability++;
-        if (errno != EINVAL || capability <= CAP_AUDIT_READ)
-            return error_errno(error, ERROR_ISOLATION, "cannot empty the capability bounding set");
-    }
+    /* The loop ends past the last capability; or at once without CAP_SETPCAP, and then no_new_privs must do.
+     */
+    unsigned long capability = 0;
+    while (prctl(PR_CAPBSET_DROP, capability) == 0)
+        capability++;
+    if (capability == 0 ? errno != EPERM : errno != EINVAL)
+        return error_errno(error, ERROR_ISOLATION, "cannot empty the capability bounding set");
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
     if (syscall(SYS_capset, &header, none) != 0)

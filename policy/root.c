@@ -21,7 +21,7 @@
 
 const char *const root_writable_folders[] = {"/workspace", "/tmp", "/dev/shm", "/staged"};
 
-static const char *const own_folders[] = {"etc", "proc", "dev", "dev/pts", "run", ROOT_COMMANDS + 1};
+static const char *const own_folders[] = {"/etc", "/proc", "/dev", "/dev/pts", "/run", ROOT_COMMANDS};
 
 static const struct {
     const char *path, *text;
@@ -60,7 +60,7 @@ static bool is_made(int status)
 static bool make_own_entries(const char *python)
 {
     for (size_t i = 0; i < COUNT_OF(own_folders); i++)
-        if (mkdir(own_folders[i], 0755) != 0)
+        if (mkdir(inside(own_folders[i]), 0755) != 0)
             return false;
     for (size_t i = 0; i < COUNT_OF(root_writable_folders); i++)
         if (mkdir(inside(root_writable_folders[i]), 0755) != 0)
@@ -240,7 +240,7 @@ static bool hide_host_sources(const struct builder *builder)
         if (view_is_within(builder->shown.items[i], VIEW_HOST_SOURCES))
             return true;
     AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, inside(VIEW_HOST_SOURCES));
-    return listing_next(listing) == NULL || cover(VIEW_HOST_SOURCES);
+    return (listing == NULL ? errno == ENOENT : listing_next(listing) == NULL) || cover(VIEW_HOST_SOURCES);
 }
 
 static bool shows_writable(void)

@@ -33,7 +33,7 @@ static bool mount_folder(const struct root *root, const char *source, const char
     if ((root->shows_writable && covered == NULL) || mkdir(source, 0755) != 0 ||
         (uid != 0 && chown(source, uid, uid) != 0) || mount(source, path, NULL, MS_BIND, NULL) != 0)
         return false;
-    for (const char *name; (name = listing_next(covered)) != NULL;)
+    for (const char *name; covered != NULL && (name = listing_next(covered)) != NULL;)
         if (!carry_over(dirfd(covered), name, path))
             return false;
     return true;

@@ -83,9 +83,8 @@ static bool gather(const struct view *view, const struct string_list *paths, enu
     for (size_t i = 0; paths != NULL && i < paths->count; i++) {
         const char *path = paths->items[i];
         char *real = realpath(path, NULL);
-        if (real == NULL && errno == ENOMEM)
-            return error_no_memory(error);
-        if (real == NULL && origin == VIEW_RUNTIME)
+        if (real == NULL && origin == VIEW_RUNTIME &&
+            (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
             continue;
         if (real == NULL && origin == VIEW_SEARCHED)
             return error_errno(error, ERROR_NOT_FOUND, "cannot search %s", path);
@@ -146,13 +145,19 @@ static bool grant_around(const struct granter *granter, const char *real, const 
     }
     if (!landlock_grant(granter->ruleset, real, holds_hidden ? LANDLOCK_LIST : LANDLOCK_READ, error))
         return false;
-    AUTO_CLOSEDIR DIR *listing = holds_hidden ? listing_open(AT_FDCWD, real) : NULL;
+    if (!holds_hidden)
+        return true;
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, real);
+    if (listing == NULL)
+        return error_errno(error, ERROR_ISOLATION, "cannot list %s", real);
     for (const char *name; (name = listing_next(listing)) != NULL;) {
         char path[PATH_MAX];
         struct stat status;
         snprintf(path, sizeof path, "%s/%s", real, name);
-        if (lstat(path, &status) == 0 && !S_ISLNK(status.st_mode) &&
-            !grant_around(granter, path, sources, error))
+        bool exists = lstat(path, &status) == 0;
+        if (!exists && errno != ENOENT)
+            return error_errno(error, ERROR_ISOLATION, "cannot show %s to a session", path);
+        if (exists && !S_ISLNK(status.st_mode) && !grant_around(granter, path, sources, error))
             return false;
     }
     return true;

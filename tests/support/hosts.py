@@ -62,6 +62,18 @@ def mount(source, target, kind=None, flags=0, options=None):
     check(libc.mount(os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), options))
 
 
+def enter_own_mounts():
+    os.umask(0o022)
+    check(libc.unshare(CLONE_NEWNS))
+    mount("none", "/", flags=MS_REC | MS_PRIVATE)
+
+
+def become(uid):
+    os.setgroups([])
+    os.setgid(uid)
+    os.setuid(uid)
+
+
 def open_the_way_to(paths):
     """Where a folder above one of `paths` is closed to others, as /root is, puts an open one in its place."""
     opened = {path: os.open(path, os.O_PATH) for path in sorted({Path(path).resolve() for path in paths})}
@@ -136,18 +148,14 @@ class Host:
         if SCOPES:
             enter_scope()
         if IS_PRIVILEGED and (self.as_ordinary_user or self.in_container or self.without_cgroups):
-            os.umask(0o022)
-            check(libc.unshare(CLONE_NEWNS))
-            mount("none", "/", flags=MS_REC | MS_PRIVATE)
+            enter_own_mounts()
             open_the_way_to([sys.base_prefix, sys.prefix, CELLKEEP.parent, embedded_prefix()])
             if self.without_cgroups:
                 mount("tmpfs", "/sys/fs/cgroup", b"tmpfs")
         if self.in_container and os.geteuid() == 0:
             keep_capabilities(DOCKER_CAPABILITIES)
         if self.as_ordinary_user and os.geteuid() == 0:
-            os.setgroups([])
-            os.setgid(ORDINARY_ID)
-            os.setuid(ORDINARY_ID)
+            become(ORDINARY_ID)
         if self.in_container:
             refuse(DOCKER_REFUSALS)
         os.chdir("/")

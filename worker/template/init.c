@@ -36,10 +36,10 @@ static bool hand_over_listener(struct init *init, struct error *error)
 static bool prepare_worker(struct init *init, struct error *error)
 {
     struct confinement *confinement = &init->confinement;
-    if (!confine_worker(confinement, error) || !hand_over_listener(init, error) || !runtime_after_fork(error))
-        return false;
-    if (confinement->folder != NULL &&
-        !environment_relocate(confinement->template->setup, confinement->folder, error))
+    if (!confine_worker(confinement, error) || !hand_over_listener(init, error) ||
+        (confinement->folder != NULL &&
+         !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
+        !runtime_after_fork(error))
         return false;
     return close(confinement->link) == 0 || error_errno(error, ERROR_ISOLATION, "cannot close init's socket");
 }
