@@ -12,6 +12,7 @@ import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
+
 from support import CELLKEEP, ROOT
 from support.listening import Listener, tenant
 from support.rpc import RpcError, Server

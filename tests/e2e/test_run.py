@@ -6,6 +6,7 @@ import sys
 import msgpack
 import pytest
 from msgpack import ExtType
+
 from support import CELLKEEP
 from support.rpc import RpcError, Server
 

@@ -1,6 +1,7 @@
 """`exec` and the four file methods."""
 
 import pytest
+
 from support.rpc import RpcError
 
 
