@@ -1,0 +1,5 @@
+"""Sessions and grading on a Ray cluster, with one supervisor for each node. docs/ray.md is the manual."""
+
+from cellkeep.ray._pool import AsyncPool, Interrupted, Pool
+
+__all__ = ["AsyncPool", "Interrupted", "Pool"]
