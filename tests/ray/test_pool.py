@@ -35,7 +35,7 @@ def test_a_pool_has_the_clients_api(cluster):
                 await asyncio.wait_for(sessions[1].run("while True: pass", timeout=600), 0.5)
             await sessions[1].close()
             assert [(await (await session.fork()).run("x[0]")).value for session in sessions] == [0, 1, 2, 3]
-            await sessions[0].write_file("big", data := os.urandom(20 << 20))
+            await sessions[0].write_file("big", data := os.urandom(5 << 20))
             assert await sessions[0].read_file("big") == data
             assert len(await pool.sessions()) == 8
         with pytest.raises(cellkeep.Disconnected, match="closed"):

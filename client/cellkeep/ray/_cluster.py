@@ -7,6 +7,7 @@ Ray is imported late, because it reads some of its settings from the environment
 import contextlib
 import logging
 import os
+import select
 import socket
 import tempfile
 import threading
@@ -20,8 +21,19 @@ from cellkeep._peer import Child, Options, Peer, serve_command
 from cellkeep._plain import MIB
 
 _SURVEY_INTERVAL = 5
+_SOCKET_BUFFER = MIB // 4
 
 _log = logging.getLogger("cellkeep")
+
+
+def _gather(stream: socket.socket) -> bytes:
+    """An actor call costs far more than a read, so a large message is waited for, briefly."""
+    data = bytearray(stream.recv(_SOCKET_BUFFER))
+    poll = select.poll()
+    poll.register(stream, select.POLLIN)
+    while MIB // 16 <= len(data) < 4 * MIB and poll.poll(2) and (more := stream.recv(_SOCKET_BUFFER)):
+        data += more
+    return bytes(data)
 
 
 class SupervisorActor:
@@ -39,7 +51,7 @@ class SupervisorActor:
 
     def receive(self) -> bytes:
         with contextlib.suppress(OSError):
-            return self._child.socket.recv(MIB)
+            return _gather(self._child.socket)
         return b""
 
     def wait(self, expected: bool) -> errors.Disconnected | None:
@@ -75,7 +87,7 @@ class _Tunnel(Peer):
     def _send(self) -> None:
         try:
             self._get(self._started)
-            while data := self._relay.recv(MIB):
+            while data := _gather(self._relay):
                 self._get(self._actor.send.remote(data))
             self._get(self._actor.send.remote(b""))
         except (OSError, errors.Disconnected):
