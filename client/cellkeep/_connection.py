@@ -32,6 +32,7 @@ _RUNS = ("run", "call", "exec")
 _READ_SIZE = 64 << 10
 # A Unix socket takes this much whole or not at all.
 _SMALL_MESSAGE = 16 << 10
+_AT_ONCE = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 _MOST_UNREAD_OUTPUT = 1 << 20
 _PAUSE = 0.01
 
@@ -127,12 +128,13 @@ class Connection:
             return True
         with self._lock:
             self._check()
-            line = self._turns.setdefault(caller.session, deque())
-            line.append(caller)
-            return len(line) == 1
+            line = self._turns.setdefault(caller.session, deque([caller]))
+            if line[0] is not caller:
+                line.append(caller)
+            return line[0] is caller
 
     def leave(self, caller: Caller) -> None:
-        """Cancels the caller's run, if there is one. Its turn lasts until the supervisor has answered."""
+        """Cancels the caller's run, if there is one. Its turn lasts until the reply. May be repeated."""
         if os.getpid() != self._owner:
             return
         with self._lock:
@@ -146,12 +148,12 @@ class Connection:
     def _end_turn(self, caller: Caller) -> None:
         if caller.session is None or caller not in (line := self._turns.get(caller.session, deque())):
             return
-        had_turn = line[0] is caller
-        line.remove(caller)
-        if not line:
+        if len(line) == 1:
             del self._turns[caller.session]
-        elif had_turn:
-            line[0].post(None)
+            return
+        if line[0] is caller:
+            line[1].post(None)
+        line.remove(caller)
 
     def _cancel(self, caller: Caller) -> None:
         def on_reply(event: Event) -> None:
@@ -187,7 +189,7 @@ class Connection:
             caller.awaited[number] = method
         if is_small and not self._unwritten:
             try:
-                message = message[self.peer.socket.send(message, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL) :]
+                message = message[self.peer.socket.send(message, _AT_ONCE) :]
             except BlockingIOError:
                 pass
             except OSError:

@@ -25,14 +25,23 @@ OnOutput = Callable[[str, str], object]
 _LONGEST_MESSAGE = 64 << 10
 # The jobs whose callback or host function the current code is part of.
 _serving: contextvars.ContextVar[tuple["Job", ...]] = contextvars.ContextVar("serving", default=())
+_begun: contextvars.ContextVar[list["Job"]] = contextvars.ContextVar("begun")
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    begun: list[Job] = []
+    context = contextvars.copy_context()
+    context.run(_begun.set, begun)
     try:
-        coroutine.send(None)
+        context.run(coroutine.send, None)
     except StopIteration as stop:
         result: T = stop.value
         return result
+    except BaseException:
+        # Ctrl-C can come as a `with` block is entered or left, and must not leave the session's turn taken.
+        for job in begun:
+            job.leave()
+        raise
     raise AssertionError("a blocking call was suspended")
 
 
@@ -90,11 +99,14 @@ class Job(ABC):
             if not self.connection.enter(self._caller) and isinstance(event := await self._take(), Exception):
                 raise event
         except BaseException:
-            self.connection.leave(self._caller)
+            self.leave()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self.leave()
+
+    def leave(self) -> None:
         self.connection.leave(self._caller)
 
     def send(self, method: str, params: Mapping[str, object]) -> int:
@@ -137,6 +149,11 @@ class Job(ABC):
             answer = _plain.encode([REPLY, call.number, None, value])
         except BaseException as failure:  # even after SystemExit, the session must not be left waiting
             answer = _plain.encode([REPLY, call.number, _describe(failure), None])
+            if (
+                isinstance(failure, KeyboardInterrupt)
+                and threading.current_thread() is threading.main_thread()
+            ):
+                raise
         self.connection.answer(answer)
 
 
@@ -150,6 +167,7 @@ class BlockingJob(Job):
     def __init__(self, connection: Connection, session: str | None) -> None:
         super().__init__(connection, session)
         self._events: SimpleQueue[Event] = SimpleQueue()
+        _begun.get().append(self)
 
     def _post(self, event: Event) -> None:
         self._events.put(event)

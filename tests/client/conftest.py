@@ -1,9 +1,10 @@
 import socket
 import threading
 
-import cellkeep
 import msgpack
 import pytest
+
+import cellkeep
 from support import CELLKEEP
 
 

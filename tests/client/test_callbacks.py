@@ -4,9 +4,10 @@ import socket
 import sys
 import threading
 
-import cellkeep
 import msgpack
 import pytest
+
+import cellkeep
 
 CATCH = """
 try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import os
 import select
 import signal
@@ -10,8 +11,9 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import cellkeep
 import pytest
+
+import cellkeep
 from support import ROOT
 
 STALL = "started()\nimport time\ntime.sleep(600)"
@@ -96,6 +98,28 @@ except KeyboardInterrupt:
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         assert process.stdout.read() == b"42\n"
     assert process.returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_ctrl_c_at_any_call_leaves_the_session_usable(supervisor):
+    """A profiler is told of the places where Python looks for signals: entering and leaving functions."""
+    session = supervisor.open(snapshot="manual")
+
+    def interrupt(frame, event, _):
+        if event in ("call", "c_return") and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    for place in itertools.count():
+        countdown = itertools.count(place, -1)
+        try:
+            sys.setprofile(interrupt)
+            session.run("0")
+            break
+        except KeyboardInterrupt:
+            assert session.run("1").value == 1
+        finally:
+            sys.setprofile(None)
+    assert place > 50
 
 
 def test_closing_cancels_the_runs(supervisor, session):

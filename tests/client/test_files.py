@@ -1,8 +1,9 @@
 import os
 import random
 
-import cellkeep
 import pytest
+
+import cellkeep
 
 
 def tree(top):

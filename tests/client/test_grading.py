@@ -1,8 +1,9 @@
 import asyncio
 
-import cellkeep
 import msgpack
 import pytest
+
+import cellkeep
 
 PROBLEM = {
     "task_id": "double",

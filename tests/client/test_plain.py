@@ -4,12 +4,13 @@ import os
 import struct
 import threading
 
-import cellkeep
 import msgpack
 import pytest
-from cellkeep import _plain
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+
+import cellkeep
+from cellkeep import _plain
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.binary()
 scalars |= st.lists(st.sampled_from("a\0é\U0001f600\ud800\udc80")).map("".join) | st.integers(

@@ -7,8 +7,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import cellkeep
 import pytest
+
+import cellkeep
 from support import ROOT
 
 

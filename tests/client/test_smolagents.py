@@ -3,8 +3,9 @@ import os
 import numpy as np
 import PIL.Image
 import pytest
-from cellkeep.smolagents import CellkeepExecutor
 from smolagents import ChatMessage, CodeAgent, Model, tool
+
+from cellkeep.smolagents import CellkeepExecutor
 
 
 class Scripted(Model):

@@ -1,7 +1,8 @@
 import asyncio
 
-import cellkeep
 import pytest
+
+import cellkeep
 from support.listening import Listener, tenant, token_of
 
 

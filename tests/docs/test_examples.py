@@ -6,6 +6,7 @@ An `sh` block sets up a machine or a deployment, and is not run.
 """
 
 import pytest
+
 from support import ROOT
 from support.examples import examples, run_examples
 

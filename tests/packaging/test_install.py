@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import ROOT
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from cellkeep.ray.__main__ import private_settings
 from support import CELLKEEP, ROOT
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from cellkeep.ray import Pool
 from support import CELLKEEP
 

@@ -4,8 +4,9 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import cellkeep
 import pytest
+
+import cellkeep
 from cellkeep.ray import AsyncPool, Interrupted, Pool
 from support import ROOT
 from support.examples import run_examples

@@ -22,6 +22,7 @@ from cellkeep.ray._cluster import Cluster
 from cellkeep.ray._grading import Grader, capacity
 
 FAILED = 125
+MOST_JOBS = 65536
 NODE_OPTIONS = ("--preload", "--ro-bind", "--env", "--limit", "--isolation")
 
 
@@ -100,8 +101,10 @@ def grade(options: argparse.Namespace, arguments: list[str], stdout: int) -> int
     for_nodes: Options = {"arguments": options.for_nodes}
     if options.venv:
         for_nodes["venv"] = os.path.abspath(options.venv)
+    # Only so that a job is not resumed with verdicts from under other settings.
+    command.append(f"--env=NODES={for_nodes}")
     with joined(options.address), contextlib.closing(Cluster(None, options.resource, for_nodes)) as cluster:
-        jobs = options.jobs or sum(map(capacity, cluster.require()))
+        jobs = options.jobs or min(MOST_JOBS, sum(map(capacity, cluster.require())))
         ours, theirs = socket.socketpair()
         with theirs:
             command += [f"--jobs={jobs}", f"--grader-fd={theirs.fileno()}"]

@@ -201,6 +201,11 @@ class Cluster:
             return nodes
         raise errors.Disconnected(f"no node of the cluster is alive and has the resource {self._resource!r}")
 
+    def hang_up(self) -> None:
+        self._closed.set()
+        for node in self._nodes:
+            node.connection.hang_up()
+
     def close(self) -> None:
         self._closed.set()
         with self._surveying, contextlib.ExitStack() as closing:

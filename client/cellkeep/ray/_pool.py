@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 import time
+import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ class _Homes:
                 home = self._settle(session, min(nodes, key=lambda node: self._counts[node] / node.cpus))
             if old is not None and old is not home:
                 home.busy_until = time.monotonic() + _TAKEOVER_SECONDS
+                home.is_held = old.is_held and self.is_shared and not old.is_temporary
                 if old.is_held and (old.is_unsaved or old.is_temporary or not self.is_shared):
                     loss = (
                         "its unsaved changes" if self.is_shared and not old.is_temporary else "all its state"
@@ -147,6 +149,7 @@ class AsyncPool(AsyncSupervisor):
         self._homes = _Homes(is_shared=store is not None)
         ours, theirs = socket.socketpair()
         self._attach(Peer(ours))
+        weakref.finalize(self, self._cluster.hang_up).atexit = False
         threading.Thread(
             target=Grader(self._cluster, theirs).serve, name="cellkeep-ray_grade", daemon=True
         ).start()
