@@ -1,5 +1,7 @@
 """Snapshots as bytes: moving them through the protocol, and reading them by docs/snapshot-format.md alone."""
 
+import itertools
+
 import msgpack
 
 PIECE = 8 << 20
@@ -74,3 +76,10 @@ def tree(items, item):
 def roots(section):
     items = iter(section)
     return [tree(items, item) for item in items]
+
+
+def record_spans(data):
+    """Where each record starts and ends."""
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data))
+    unpacker.feed(data)
+    return list(itertools.pairwise(unpacker.tell() for _ in unpacker))

@@ -46,6 +46,9 @@ def library_classes(attribute: str, /) -> list[type]:
 def imported() -> list[str]:
     """The libraries that were imported since the template, other than by another library's import."""
 
+def import_count() -> int:
+    """Rises with each library that is imported."""
+
 def defer(value: object, function: Callable[..., object], /, *arguments: object) -> None: ...
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""

@@ -103,11 +103,13 @@ static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meet
     if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
         (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
         return false;
-    /* A weak reference may lead back to it while it is being made. */
+    /* A weak reference, or its own recipe, may lead back to it while it is being made. */
     Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
     meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
     AUTO_DECREF PyObject *kept = Py_NewRef(object);
+    Py_ssize_t holders = Py_REFCNT(kept);
     AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
+    meeting.shared |= Py_REFCNT(kept) > holders;
     if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
         Py_SETREF(steps, plan_second_attempt(steps));
     return steps != NULL ? encode_recipe(encoder, kept, meeting, steps)

@@ -8,9 +8,10 @@
 #include "worker/snapshot/library/library.h"
 
 static struct {
-    PyObject *load;     /* importlib's own */
-    PyObject *imported; /* the libraries that the session itself asked for, in order */
-    unsigned depth;     /* of libraries being loaded */
+    PyObject *load;      /* importlib's own */
+    PyObject *imported;  /* the libraries that the session itself asked for, in order */
+    unsigned depth;      /* of libraries being loaded */
+    unsigned long count; /* of those that have been loaded */
     newfunc new_mapping;
 } imports;
 
@@ -90,6 +91,7 @@ static PyObject *load_library(PyObject *spec, PyObject *name)
     if (imports.depth == 0 && !library_refresh())
         return NULL;
     imports.depth++;
+    imports.count++;
     AUTO_DECREF PyObject *module = PyObject_CallOneArg(imports.load, spec);
     PyObject *failure[3];
     PyErr_Fetch(&failure[0], &failure[1], &failure[2]);
@@ -129,7 +131,13 @@ static PyObject *imported(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(argum
     return PyDict_Keys(imports.imported);
 }
 
+static PyObject *import_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return PyLong_FromUnsignedLong(imports.count);
+}
+
 PyMethodDef imports_functions[] = {
+    {"import_count", import_count, METH_NOARGS, NULL},
     {"load_module", load_module, METH_O, NULL},
     {"imported", imported, METH_NOARGS, NULL},
     {0},

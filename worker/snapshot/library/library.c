@@ -10,6 +10,7 @@ struct owner {
     PyObject *path;
     PyObject *baseline;
     PyObject *changed; /* a set of names, or NULL */
+    bool is_ours;      /* a part of the worker, whose changes are nobody's patches */
 };
 
 /* How an owner holds an object. */
@@ -143,7 +144,8 @@ static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
             PyDict_GetItem(owner_at(MODULES)->live, name) == value)
             return true;
     }
-    bool is_new = owner != MODULES && namespace_of(value) == NULL && !library_owns(value);
+    bool is_new =
+        owner != MODULES && !owner_at(owner)->is_ours && namespace_of(value) == NULL && !library_owns(value);
     if (!add_claim(value, claim) || (is_new && !holdings_add(owner_at(owner)->object, key, value)))
         return false;
     if (Py_IS_TYPE(value, &PyStaticMethod_Type) || Py_IS_TYPE(value, &PyClassMethod_Type)) {
@@ -194,7 +196,13 @@ static bool add_owner(PyObject *object, PyObject *path)
     struct owner *owner = baseline != NULL ? ARRAY_PUSH(&library.owners, struct owner) : NULL;
     if (owner == NULL)
         return PyErr_NoMemory() != NULL;
-    *owner = (struct owner){Py_NewRef(live), Py_NewRef(object), Py_NewRef(path), Py_NewRef(baseline), NULL};
+    *owner = (struct owner){
+        Py_NewRef(live),
+        Py_NewRef(object),
+        Py_NewRef(path),
+        Py_NewRef(baseline),
+        NULL,
+        PyUnicode_Tailmatch(PyTuple_GET_ITEM(path, 0), EMBED_NAME("_cellkeep"), 0, PY_SSIZE_T_MAX, -1) == 1};
     return watch_add(&library.watch, live) && add_claim(object, (struct claim){.owner = number}) &&
            add_claim(live, (struct claim){.key = EMBED_NAME("__dict__"), .owner = number}) &&
            adopt_baseline(number);
@@ -234,6 +242,8 @@ static PyObject *differences(const struct owner *owner)
 
 static bool refresh_owner(size_t number)
 {
+    if (owner_at(number)->is_ours)
+        return true;
     AUTO_DECREF PyObject *names = differences(owner_at(number));
     if (names == NULL)
         return false;
@@ -245,6 +255,8 @@ static bool refresh_owner(size_t number)
 
 static bool absorb_owner(size_t number)
 {
+    if (owner_at(number)->is_ours)
+        return true;
     AUTO_DECREF PyObject *names = differences(owner_at(number));
     for (Py_ssize_t i = 0; names != NULL && i < PyList_GET_SIZE(names); i++) {
         const struct owner *owner = owner_at(number);

@@ -6,7 +6,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import Refusal, shield
 from _cellkeep.rules import KEEPER_SOURCES, RULE_SOURCES
-from _cellkeep.snapshot import holdings, modules, patches, reduce, table
+from _cellkeep.snapshot import classes, holdings, modules, patches, reduce, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _operators_rules: "dict[str, tuple[Rule | None, bool, bool]]" = {}
 _operators_keepers: "dict[str, tuple[str, int, Capture]]" = {}
 _choices: "dict[int, tuple[Rule | None, bool]]" = {}
 _active: "list[tuple[int, str, Capture, object]]" = []
-_generation = -1
+_reviewed = -1, -1
 
 
 def _read_sources(package: str, names: tuple[str, ...]) -> None:
@@ -51,13 +51,15 @@ def add_rules(name: str) -> None:
 
 
 def warm() -> None:
-    """Reads, in a template, what each of its workers would."""
-    for sources in RULE_SOURCES, KEEPER_SOURCES:
-        for module, names in sources.items():
-            if module in _modules:
-                _read_sources("rules", names)
+    """Does in a template what each of its workers would."""
+    global _reviewed
+    for module, names in RULE_SOURCES.items():
+        if module in _modules:
+            _read_sources("rules", names)
     _read_sources("snapshot", _CORE_SOURCES["builtins"])
-    modules.packages()
+    _review_imports()
+    _reviewed = native.import_count(), -1
+    classes.keep_registrations(None)
 
 
 def _find_rule(cls: type) -> "tuple[Rule | None, bool] | None":
@@ -102,8 +104,7 @@ def _library(name: str) -> object:
     return module if module is not None and native.library_path(module) is not None else None
 
 
-def _review() -> None:
-    """Catches up with the imports and patches since the last save."""
+def _review_imports() -> None:
     for module, names in KEEPER_SOURCES.items():
         if _library(module) is not None:
             _read_sources("rules", names)
@@ -112,8 +113,6 @@ def _review() -> None:
         for name, (module, order, keep) in (table.keepers | _operators_keepers).items()
         if (imported := _library(module)) is not None
     )
-    patches.review()
-    holdings.review()
     modules.review()
 
 
@@ -127,13 +126,16 @@ def fill_extras(saved: dict[str, object]) -> None:
 
 
 def capture(
-    generation: int,
+    changes: int,
 ) -> "tuple[list[tuple[str, str]], list[tuple[str, Call]], list[tuple[str, Call]]]":
     """The packages' versions, and the actions that go before and after the variables."""
-    global _generation
-    if generation != _generation:
-        _review()
-        _generation = generation
+    global _reviewed
+    if native.import_count() != _reviewed[0]:
+        _review_imports()
+    if (native.import_count(), changes) != _reviewed:
+        patches.review()
+        holdings.review()
+        _reviewed = native.import_count(), changes
     early: list[tuple[str, Call]] = []
     late: list[tuple[str, Call]] = [("the worker's own state", (fill_extras, native.extras.copy()))]
     late += patches.capture()
@@ -146,4 +148,4 @@ def capture(
         else:
             if call is not None:
                 (early if order < 0 else late).append((name, call))
-    return modules.packages(), early, late
+    return modules.packages, early, late

@@ -27,7 +27,7 @@ def review() -> None:
     _changed.clear()
     for holder, live, baseline in native.changed_holdings():
         path = native.library_path(holder)
-        if path and not path[0].startswith("_cellkeep") and not {path, path[:1]} & table.unpatched:
+        if path and not {path, path[:1]} & table.unpatched:
             _changed.append((".".join(path), holder, live, baseline))
 
 

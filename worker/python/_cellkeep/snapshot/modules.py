@@ -20,9 +20,9 @@ _LONGEST_VERSION = 100
 _modules = sys.modules
 _listdir = os.listdir
 _imported = ""
-_module_count = 0
 _versions: dict[str, str] = {}
-_packages: list[tuple[str, str]] = []
+# The imported packages that are not Python's own, and have a version.
+packages: list[tuple[str, str]] = []
 _installed: dict[str, str] = {}
 _submodules: dict[str, str] = {}
 _failures: list[str] = []
@@ -32,11 +32,6 @@ never_patches("sys", "path")
 
 def _is_library(name: str) -> bool:
     return native.library_path(_modules.get(name)) is not None and not name.startswith("_cellkeep")
-
-
-def review() -> None:
-    global _imported
-    _imported = " ".join(filter(_is_library, native.imported()))
 
 
 def _installed_version(package: str) -> str:
@@ -58,21 +53,21 @@ def _version(package: str) -> str:
     return version[:_LONGEST_VERSION] if version.isprintable() else ""
 
 
-def packages() -> list[tuple[str, str]]:
-    """The imported packages that are not Python's own, and have a version."""
-    global _module_count
-    if _module_count != len(_modules):
-        _module_count = len(_modules)
-        _submodules.clear()
-        for name in _modules.keys() - sys.stdlib_module_names - _versions.keys():
-            if type(name) is str and name.isidentifier() and name[0] != "_":
-                _versions[name] = _version(name) if _is_library(name) else ""
-        _packages[:] = sorted(package for package in _versions.items() if package[1])
-    return _packages
+def review() -> None:
+    """Catches up with the imports since the last time."""
+    global _imported
+    _imported = " ".join(filter(_is_library, native.imported()))
+    _submodules.clear()
+    for name in _modules.keys() - sys.stdlib_module_names - _versions.keys():
+        if type(name) is str and name.isidentifier() and name[0] != "_" and _is_library(name):
+            _versions[name] = _version(name)
+    packages[:] = sorted(package for package in _versions.items() if package[1])
 
 
 def restore_warnings(saved: list[tuple[str, str]]) -> list[bytes]:
-    now = dict(packages())
+    if saved:
+        review()
+    now = dict(packages)
     differences = [
         f"the snapshot was made with {name} {version}, and is restored with {name} {now[name]}"
         for name, version in saved

@@ -46,8 +46,11 @@ _modules = sys.modules
 _patched: "list[tuple[str, object, dict[str, Any], str]]" = []
 _assigned: dict[int, set[str]] = {}
 
-for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache":
+for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache", "flags":
     table.never_patches("sys", _name)
+# Every fork renews these.
+for _name in "_main_thread", "_active_limbo_lock", "_shutdown_locks", "_shutdown_locks_lock":
+    table.never_patches("threading", _name)
 
 
 def _codes(namespace: "dict[str, Any]", depth: int = 2) -> "Iterator[CodeType]":
@@ -132,7 +135,7 @@ def _is_patch(
 def review() -> None:
     _patched.clear()
     for path, owner, live, baseline, names in native.library_changes():
-        if path[0].startswith("_cellkeep") or path in table.unpatched:
+        if path in table.unpatched:
             continue
         ordered = [name for name in live if name in names] + sorted(names - live.keys())
         for name in ordered:
