@@ -212,7 +212,8 @@ def test_passes_as_in_one_process(grade, name):
 
 
 @pytest.mark.parametrize(
-    "ending", ["def f(x):\n", "def f(x):\n    # Halve it.\n", "@cache\ndef f(x):\n    return (", "def f("]
+    "ending",
+    ["def f(x: List[int]):\n", "def f(x):\n    # Halve it.\n", "@cache\ndef f(x):\n    return (", "def f("],
 )
 def test_prompt_need_not_be_whole(grade, ending):
     prompt = f"from functools import cache\ndef double(x):\n    return 2 * x\n{ending}"

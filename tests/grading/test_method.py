@@ -1,11 +1,13 @@
 """The `grade` method's own contract."""
 
 import os
+import signal
 import sys
 
 import pytest
 
-from support.rpc import RpcError, Server
+from support.listening import Listener, tenant
+from support.rpc import RpcError, Server, refusal
 
 PROBLEM = {"prompt": "def f():\n", "entry_point": "f", "test": "def check(f):\n    assert f() == 1\n"}
 RIGHT = {"completion": "    return 1"}
@@ -95,3 +97,28 @@ def test_a_batch_waits_its_turn(store):
         sent = [server.send("grade", problem=PROBLEM, sample={"solution": solution}) for _ in range(8)]
         spans = [[*map(float, server.wait(number)["result"].split()[-2:])] for number in sent]
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= 2
+
+
+def test_a_tenant_keeps_to_its_profile(tmp_path):
+    config = "[profile small]\ntimeout = 5\nmemory = 256M\noutput = 100\n" + tenant("a", "profile = small")
+    with Listener(tmp_path, config) as listener, listener.connect("a") as client:
+
+        def grade(problem=PROBLEM, sample=RIGHT, **params):
+            return client.call("grade", problem=problem, sample=sample, **params)
+
+        assert grade(timeout=5, memory=256 << 20)["passed"]
+        assert refusal(grade, timeout=6).code == refusal(grade, memory=257 << 20).code == "forbidden"
+        assert refusal(grade, problem={"stdout": "x" * 101, "stdin": ""}).code == "limit_exceeded"
+        assert (
+            grade(sample={"solution": "import time; time.sleep(20); f = lambda: 1"})["result"] == "timed out"
+        )
+
+
+def test_cancelled_samples_get_no_verdict(store):
+    sample = {"solution": "import time; time.sleep(999)"}
+    with Server(store) as server:
+        count = 2 * os.cpu_count() + 2
+        sent = [server.send("grade", problem=PROBLEM, sample=sample, timeout=99) for _ in range(count)]
+        server.call("hello")
+        server.process.send_signal(signal.SIGTERM)
+        assert {refusal(server.wait, number).code for number in sent} == {"cancelled"}

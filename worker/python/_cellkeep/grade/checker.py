@@ -1,11 +1,13 @@
 """The worker that runs a problem's tests and gives the verdict. It never runs the solution, except in the
 one-process mode."""
 
+import __future__
+
 import typing  # noqa: F401 (most prompts import it, so a template that has this module should too)
 
 from _cellkeep import Refusal
 from _cellkeep.grade import classes, conclude, kind_of, new_namespace, run_solution, summarise
-from _cellkeep.grade.names import Names
+from _cellkeep.grade.names import Names, looks_like_class
 from _cellkeep.grade.peer import Peer
 from _cellkeep.grade.remote import Remote, RemoteObject
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _MODULE = "problem"
+# A prompt may leave it to the solution to import `List`.
+_UNEVALUATED_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 def _compile(source: str, name: str) -> "CodeType":
@@ -118,14 +122,12 @@ class Checker(Peer):
 
 def _compile_prompt(prompt: str, entry_point: str) -> "CodeType | None":
     """A prompt may stop before its function has a body, or anywhere inside it, or be no Python at all."""
-    head = prompt[: prompt.rfind(f"\ndef {entry_point}") + 1]
-    for source in (
-        prompt,
-        f"{prompt.rstrip()} pass",
-        head.rpartition("\n@")[0] if "\n@" in head[-80:] else head,
-    ):
+    head = prompt[: max(prompt.rfind(f"\ndef {entry_point}"), 0)]
+    while head.rpartition("\n")[2].startswith("@"):
+        head = head.rpartition("\n")[0]
+    for source in prompt, f"{prompt.rstrip()} pass", head:
         try:
-            return compile(source, "<prompt>", "exec")
+            return compile(source, "<prompt>", "exec", _UNEVALUATED_ANNOTATIONS)
         except (SyntaxError, ValueError):
             continue
     return None
@@ -134,13 +136,10 @@ def _compile_prompt(prompt: str, entry_point: str) -> "CodeType | None":
 def _check_function(checker: Checker, problem: "dict[str, Any]") -> None:
     entry_point, namespace = problem["entry_point"], checker.namespace
     test = _compile(problem["test"], "<test>")
-    if checker.source is None and (prompt := _compile_prompt(problem.get("prompt", ""), entry_point)):
+    if checker.source is None and (prompt := _compile_prompt(problem["prompt"], entry_point)):
         checker.prepare(prompt)
-    is_class = isinstance(namespace.pop(entry_point, None), type) or (
-        entry_point.isidentifier()
-        and entry_point[0].isupper()
-        and f"def {entry_point}" not in problem.get("prompt", "")
-    )
+    declared = namespace.pop(entry_point, None)
+    is_class = looks_like_class(entry_point) if declared is None else isinstance(declared, type)
     shared = [
         name for name, kind in namespace.items() if isinstance(kind, type) and kind.__module__ == _MODULE
     ]

@@ -78,6 +78,10 @@ def _subject(nodes: "list[Any]") -> "list[str]":
     return [call.func.id for call in _calls(nodes) if not _calls(_walk(call.args[:1]))][:1]
 
 
+def looks_like_class(name: str) -> bool:
+    return name[:1].isupper() and name.isalnum()
+
+
 class Names:
     """`required` and `optional` are the solution's. Running `imports` gives the tests the rest."""
 
@@ -99,9 +103,8 @@ class Names:
         self.required = sorted((used & defined).difference(self.test_classes))
         free -= defined
         self.imports = _imports_of(model, free) if free else []
-        free = free.difference(
-            *(_bound_by(alias) for alias in _walk([node for node in model if isinstance(node, _IMPORTS)]))
-        )
+        free.difference_update(*map(_bound_by, _walk([node for node in model if isinstance(node, _IMPORTS)])))
+        # `select(1)` is the solution's, and `select.poll` is not.
         modules = (free & sys.stdlib_module_names) - called
         self.optional = sorted(free - modules - _CUSTOMARY.keys())
         if not self.required and not self.optional:
@@ -109,9 +112,7 @@ class Names:
         self.imports += [f"import {name}" for name in sorted(modules)]
         self.imports += [_CUSTOMARY[name] for name in sorted(free & _CUSTOMARY.keys())]
 
-        if model and defined & used:
-            self.has_classes = any(isinstance(node, _ast.ClassDef) and node.name in used for node in model)
-        else:
-            self.has_classes = any(
-                name[0].isupper() and name in called for name in self.required + self.optional
-            )
+        self.has_classes = any(isinstance(node, _ast.ClassDef) for node in model) or (
+            not defined & used
+            and any(map(looks_like_class, called.intersection(self.required + self.optional)))
+        )
