@@ -12,6 +12,7 @@ struct level {
     bool failed; /* `object` is a placeholder, and further children are dropped */
     bool is_ordered;
     bool is_unsettled;
+    bool is_reentered; /* a tuple that something inside it refers to */
     uint64_t index, count;
     PyObject *object;
     PyObject *key;     /* or whichever earlier child is still needed */

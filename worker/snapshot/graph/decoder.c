@@ -88,6 +88,39 @@ static bool add_second(struct decoder *decoder, struct level *level, PyObject *c
     }
 }
 
+/* Python cannot make a cycle of tuples alone, and hashing one would overflow the stack. */
+static bool check_not_inside(struct decoder *decoder, PyObject *tuple, PyObject *child)
+{
+    AUTO_TABLE struct table seen = {0};
+    AUTO_BUFFER struct buffer waiting = {0};
+    for (PyObject *next = child; next != tuple;) {
+        if (PyTuple_Check(next) && table_get(&seen, (uintptr_t)next) == 0) {
+            buffer_append(&waiting, (const void *)PySequence_Fast_ITEMS(next),
+                          (size_t)PyTuple_GET_SIZE(next) * sizeof(PyObject *));
+            if (waiting.failed || !table_set(&seen, (uintptr_t)next, 1))
+                return PyErr_NoMemory() != NULL;
+        }
+        if (waiting.size == 0)
+            return true;
+        waiting.size -= sizeof(PyObject *);
+        next = ARRAY_ITEMS(&waiting, PyObject *)[ARRAY_COUNT(&waiting, PyObject *)];
+    }
+    return reader_damaged(decoder->reader, "a tuple holds itself");
+}
+
+static void note_reentry(struct decoder *decoder, PyObject *tuple)
+{
+    Py_ssize_t size = PyTuple_GET_SIZE(tuple);
+    if (size == 0 || PyTuple_GET_ITEM(tuple, size - 1) != decoder->gap)
+        return;
+    struct level *levels = ARRAY_ITEMS(&decoder->levels, struct level);
+    size_t depth = build_depth(decoder);
+    while (depth > 0 && (levels[depth - 1].op != OP_TUPLE || levels[depth - 1].object != tuple))
+        depth--;
+    if (depth > 0)
+        levels[depth - 1].is_reentered = true;
+}
+
 static inline bool add_child(struct decoder *decoder, struct level *level, PyObject *child)
 {
     if (level->failed)
@@ -96,6 +129,8 @@ static inline bool add_child(struct decoder *decoder, struct level *level, PyObj
     case OP_LIST:
         return PyList_Append(level->object, child) == 0;
     case OP_TUPLE:
+        if (level->is_reentered && !check_not_inside(decoder, level->object, child))
+            return false;
         Py_SETREF(((PyTupleObject *)level->object)->ob_item[level->index], Py_NewRef(child));
         return true;
     case OP_INSTANCE:
@@ -205,6 +240,8 @@ static inline PyObject *read_leaf(struct decoder *decoder, const struct token *t
                                                 : NULL;
     if (found == NULL)
         reader_damaged(decoder->reader, "an item means nothing");
+    else if (PyTuple_Check(found))
+        note_reentry(decoder, found);
     return found;
 }
 
