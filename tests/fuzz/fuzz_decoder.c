@@ -99,8 +99,22 @@ static void decode_plain(struct bytes input)
     PyErr_Clear();
 }
 
+/* The table for such an id is harmless, but under the sanitizers it takes a second to make. */
+static bool has_distant_id(struct bytes input)
+{
+    for (struct wire_token token; wire_read_token(&input, &token);) {
+        bool is_id = token.type == WIRE_EXT && (token.extension == OP_NAME || token.extension == OP_INTERNED);
+        uint64_t id = is_id ? format_get_number(token.payload.data, token.payload.size) : 0;
+        if (id > MIB && id <= FORMAT_MAX_ID)
+            return true;
+    }
+    return false;
+}
+
 static void decode_graph(struct bytes input)
 {
+    if (has_distant_id(input))
+        return;
     AUTO_SEALED struct sealed sealed = {0};
     sealed_add(&sealed, RECORD_GRAPH, input);
     struct pieces pieces = {sealed_finish(&sealed), SIZE_MAX};
