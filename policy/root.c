@@ -18,6 +18,7 @@
 #define MOST_LINKS 40
 #define TEXT_OF(number) #number
 #define ID_TEXT(number) TEXT_OF(number)
+#define OWN_ID ID_TEXT(SESSION_ID)
 
 const char *const root_writable_folders[] = {"/workspace", "/tmp", "/dev/shm", "/staged"};
 
@@ -32,10 +33,10 @@ static const struct {
         {"dev/ptmx", "pts/ptmx"},          {"etc/localtime", "/usr/share/zoneinfo/UTC"},
 },
   own_files[] = {
-      {"etc/passwd", SESSION_USER
-       ":x:" ID_TEXT(SESSION_ID) ":" ID_TEXT(SESSION_ID) "::/tmp:/bin/sh\n"
-                                                         "nobody:x:65534:65534::/nonexistent:/bin/false\n"},
-      {"etc/group", SESSION_USER ":x:" ID_TEXT(SESSION_ID) ":\nnogroup:x:65534:\n"},
+      {"etc/passwd",
+       "root:x:0:0::/nonexistent:/bin/false\n" SESSION_USER ":x:" OWN_ID ":" OWN_ID "::/tmp:/bin/sh\n"
+       "nobody:x:65534:65534::/nonexistent:/bin/false\n"},
+      {"etc/group", "root:x:0:\n" SESSION_USER ":x:" OWN_ID ":\nnogroup:x:65534:\n"},
       {"etc/hosts", "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " SESSION_HOST "\n"},
       {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
 };
