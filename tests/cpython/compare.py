@@ -7,8 +7,10 @@ any network beyond a loopback of its own. Inside, each module runs in a new sess
 import argparse
 import json
 import re
+import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +18,8 @@ from pathlib import Path
 from support.rpc import Server
 
 LEAST_SHARE = 0.95
+PYTHON = sys._base_executable
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 EXPECTED = Path(__file__).with_name("expected.txt")
 LIMITS = {"memory": 4 << 30, "disk": 4 << 30, "processes": 1024, "files": 500_000, "output": 8 << 20}
 REGRTEST = """
@@ -27,7 +31,7 @@ runpy.run_module('test', run_name='__main__', alter_sys=True)
 
 def list_modules():
     listed = subprocess.run(
-        [sys.executable, "-m", "test", "--list-tests"], capture_output=True, text=True, check=False
+        [PYTHON, "-m", "test", "--list-tests"], capture_output=True, text=True, check=False
     )
     if listed.returncode != 0:
         sys.exit("This interpreter has no regression suite. On Debian, install libpython3.X-testsuite.")
@@ -41,27 +45,25 @@ def judge(passed, output):
     return {"outcome": "failed", "failures": failures, "output": output[-60_000:]}
 
 
-def outside(module, timeout):
+def outside(module, timeout, library):
+    """`library` is a copy of the standard library, which some tests expect to be able to write."""
     with tempfile.TemporaryDirectory() as folder:
-        command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
-        command += [
+        command = [
+            "bwrap",
+            "--ro-bind",
+            "/",
+            "/",
             "--bind",
-            folder,
-            "/tmp/work",
-            "--chdir",
-            "/tmp/work",
-            "--unshare-all",
-            "--uid",
-            "1000",
-            "--gid",
-            "1000",
+            library,
+            STANDARD_LIBRARY,
+            "--dev",
+            "/dev",
+            "--proc",
+            "/proc",
         ]
-        command += [
-            "--die-with-parent",
-            sys.executable,
-            "-c",
-            REGRTEST.format(module=module, timeout=timeout),
-        ]
+        command += ["--tmpfs", "/tmp", "--bind", folder, "/tmp/work", "--chdir", "/tmp/work"]
+        command += ["--unshare-all", "--uid", "1000", "--gid", "1000", "--die-with-parent"]
+        command += [PYTHON, "-c", REGRTEST.format(module=module, timeout=timeout)]
         environment = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False
@@ -92,12 +94,16 @@ def main():
     parser.add_argument("--timeout", type=int, default=900, help="seconds a module")
     parser.add_argument("modules", nargs="*")
     options = parser.parse_args()
-    options.results.mkdir(parents=True, exist_ok=True)
+    library = options.results / "library"
+    if not library.exists():
+        shutil.copytree(
+            STANDARD_LIBRARY, library, symlinks=True, ignore=shutil.ignore_patterns("site-packages")
+        )
 
     def compare(module):
         """None unless it passes outside."""
         control = remembered(
-            options.results / f"{module}.outside.json", lambda: outside(module, options.timeout)
+            options.results / f"{module}.outside.json", lambda: outside(module, options.timeout, library)
         )
         if control["outcome"] != "passed":
             return None
