@@ -8,11 +8,12 @@
 /* In pages of 4 KiB. */
 enum {
     PASS_PAGES = 1024,     /* written between passes */
-    LONG_LOG_PAGES = 4096, /* from here on, each write waits a little for the copy to catch up */
+    LONG_LOG_PAGES = 4096, /* from here on, writes wait a little for the copy to catch up */
     FULL_LOG_PAGES = 16384 /* and from here on, for as long as that takes */
 };
 
 #define SHORT_WAIT_SECONDS 0.008
+#define LARGE_WRITE_SIZE (64 * KIB)
 
 struct checkpointer {
     const char *path;
@@ -118,10 +119,12 @@ void checkpointer_wait(struct checkpointer *checkpointer)
     wait_until(checkpointer, INFINITY);
 }
 
-void checkpointer_give_way(struct checkpointer *checkpointer)
+void checkpointer_give_way(struct checkpointer *checkpointer, size_t growth)
 {
+    /* Those who fill the log wait first, and the longer the fuller it is, until a pass fits in the wait. */
+    int excess = checkpointer->pages - (growth >= LARGE_WRITE_SIZE ? LONG_LOG_PAGES : 2 * LONG_LOG_PAGES);
     if (checkpointer->pages >= FULL_LOG_PAGES)
         checkpointer_wait(checkpointer);
-    else if (checkpointer->pages >= LONG_LOG_PAGES)
-        wait_until(checkpointer, clock_now() + SHORT_WAIT_SECONDS);
+    else if (excess >= 0)
+        wait_until(checkpointer, clock_now() + SHORT_WAIT_SECONDS * (1 + (double)excess / LONG_LOG_PAGES));
 }

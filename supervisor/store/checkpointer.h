@@ -16,7 +16,7 @@ void checkpointer_free(struct checkpointer *checkpointer);
 void checkpointer_note(struct checkpointer *checkpointer, int pages);
 /* Until no pass is under way. */
 void checkpointer_wait(struct checkpointer *checkpointer);
-/* Before each write. */
-void checkpointer_give_way(struct checkpointer *checkpointer);
+/* Before each write, with the bytes that it will add. */
+void checkpointer_give_way(struct checkpointer *checkpointer, size_t growth);
 
 #endif

@@ -258,7 +258,7 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
         execute(self, syncing ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
         self->syncing = syncing && !db->failed;
     }
-    checkpointer_give_way(self->checkpointer);
+    checkpointer_give_way(self->checkpointer, growth);
     if (growth > 0 && !has_room(self, growth)) {
         empty_log(self);
         if (!has_room(self, growth))
@@ -409,9 +409,10 @@ static void open_connection(struct sqlite_db *self)
     }
     sqlite3_busy_handler(self->connection, on_busy, self);
     sqlite3_wal_hook(self->connection, on_commit, self->checkpointer);
-    /* Debian's default is to overwrite what is deleted, which makes deleting as slow as saving. */
+    /* Debian's default is to overwrite what is deleted, which makes deleting as slow as saving. Truncating
+     * the log is slow too, so that is for when it has passed the checkpointer's bound. */
     execute(self, "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; PRAGMA temp_store = MEMORY;"
-                  "PRAGMA journal_size_limit = 33554432");
+                  "PRAGMA journal_size_limit = 75497472");
 }
 
 static void create_tables(struct sqlite_db *self)
