@@ -345,29 +345,17 @@ static int on_commit(void *checkpointer, sqlite3 *connection, const char *name, 
     return SQLITE_OK;
 }
 
-/* SQLite syncs the names in the store's folder, but not the folder's own. */
-static bool make_folder(const char *path, bool durable)
+static bool make_folders(char *path)
 {
-    if (mkdir(path, 0700) != 0)
-        return errno == EEXIST;
-    if (!durable)
-        return true;
-    AUTO_CLOSE int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO_CLOSE int parent = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return fsync(parent >= 0 ? parent : folder) == 0;
-}
-
-static bool make_folders(char *path, bool durable)
-{
-    if (make_folder(path, durable))
+    if (mkdir(path, 0700) == 0 || errno == EEXIST)
         return true;
     char *slash = strrchr(path, '/');
     if (errno != ENOENT || slash == NULL || slash == path)
         return false;
     *slash = '\0';
-    bool made = make_folders(path, durable);
+    bool made = make_folders(path);
     *slash = '/';
-    return made && make_folder(path, durable);
+    return made && (mkdir(path, 0700) == 0 || errno == EEXIST);
 }
 
 static void join_holders(struct sqlite_db *self, const char *folder)
@@ -380,7 +368,7 @@ static void join_holders(struct sqlite_db *self, const char *folder)
         return;
     }
     snprintf(path, sizeof path, "%s", folder);
-    if (!make_folders(path, self->durable)) {
+    if (!make_folders(path)) {
         fail_system(&self->db, "make", errno);
         return;
     }
@@ -415,8 +403,20 @@ static void open_connection(struct sqlite_db *self)
                   "PRAGMA journal_size_limit = 75497472");
 }
 
+/* SQLite syncs the names in the store's folder, but not the folder's own. */
+static void sync_parent(struct sqlite_db *self)
+{
+    char path[sizeof self->path + 4];
+    snprintf(path, sizeof path, "%.*s/..", (int)(strrchr(self->path, '/') - self->path), self->path);
+    AUTO_CLOSE int parent = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (parent >= 0 && fsync(parent) != 0)
+        fail_system(&self->db, "make", errno);
+}
+
 static void create_tables(struct sqlite_db *self)
 {
+    if (self->durable)
+        sync_parent(self);
     char marks[128];
     snprintf(marks, sizeof marks, "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
              APPLICATION_ID, STORE_FORMAT_VERSION);
