@@ -117,8 +117,8 @@ class Round:
 
 
 def persist(action):
-    """A worker that was killed while frozen is found out only by its next request, which says so."""
-    for _ in range(3):
+    """Each request that meets a dying worker says so, and a template takes all its workers with it."""
+    for _ in range(20):
         try:
             return action()
         except RpcError as error:
@@ -126,6 +126,7 @@ def persist(action):
         except AssertionError as failure:
             if "'crashed'" not in str(failure):
                 raise
+        time.sleep(0.05)
     return action()
 
 
