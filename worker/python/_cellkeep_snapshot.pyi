@@ -67,3 +67,26 @@ def weak_target(weak: object, /) -> tuple[Any, Any]:
 
 def buffer_address(value: object, /) -> int: ...
 def swap_iterators(first: object, second: object, /) -> None: ...
+def memory_at(address: int, size: int, /) -> memoryview: ...
+def object_at(address: int, /) -> Any: ...
+def store_object(address: int, value: object = ..., /) -> None:
+    """Replaces the reference that is stored at the address; with no value, by NULL."""
+
+def open_descriptors() -> list[int]:
+    """Those that are not the worker's own."""
+
+def handed_out() -> dict[int, int]:
+    """From each descriptor that `os` has returned to its inode at that time."""
+
+def descriptor_state(fd: int, /) -> tuple[int, bool]:
+    """Its flags, and whether it is a pipe whose other end is closed."""
+
+def peek_pipe(fd: int, /) -> bytes: ...
+def spare_stream(fd: int, /) -> int:
+    """The worker's copy of a standard descriptor."""
+
+def exit_callbacks() -> list[tuple[Any, tuple[Any, ...], dict[str, Any] | None]]:
+    """What `atexit` holds, oldest first."""
+
+def codec_registries() -> tuple[list[Any], dict[str, Any]]:
+    """The interpreter's own list of search functions, and its dict of error handlers."""

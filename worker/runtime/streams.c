@@ -130,3 +130,8 @@ void streams_flush(void)
     fflush(stdout);
     fflush(stderr);
 }
+
+int streams_spare(int fd)
+{
+    return streams[fd].spare;
+}

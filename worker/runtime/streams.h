@@ -11,5 +11,7 @@ MUST_CHECK bool streams_after_fork(struct error *error);
 /* Makes `input` all that descriptor 0 and sys.stdin hold, and opens again what the last run closed. */
 MUST_CHECK bool streams_renew(struct bytes input, struct error *error);
 void streams_flush(void);
+/* A copy of a standard descriptor as the session first had it. */
+int streams_spare(int fd);
 
 #endif

@@ -8,6 +8,7 @@
 #include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/imports.h"
 #include "worker/snapshot/library/library.h"
+#include "worker/snapshot/native/native.h"
 #include "worker/snapshot/objects/fields.h"
 #include "worker/snapshot/objects/recipes.h"
 
@@ -40,9 +41,10 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,     class_functions,    decoder_functions, encoder_functions,  fields_functions,
-    frame_functions,   function_functions, guard_functions,   holdings_functions, parameter_functions,
-    imports_functions, library_functions,  view_functions,
+    own_functions,      class_functions,       decoder_functions,     encoder_functions,
+    fields_functions,   frame_functions,       function_functions,    guard_functions,
+    holdings_functions, parameter_functions,   imports_functions,     library_functions,
+    view_functions,     descriptors_functions, interpreter_functions, memory_functions,
 };
 
 PyObject *bridge_create(void)

@@ -7,6 +7,7 @@
 #include "worker/snapshot/guard.h"
 #include "worker/snapshot/library/imports.h"
 #include "worker/snapshot/library/library.h"
+#include "worker/snapshot/native/native.h"
 #include "worker/snapshot/stream/check.h"
 #include "worker/snapshot/variables.h"
 
@@ -30,7 +31,7 @@ bool snapshot_prepare(const struct runtime_config *config, struct error *error)
     session.hash_seed = config->hash_seed;
     AUTO_DECREF PyObject *extras = embed_lookup(BRIDGE_NAME, "extras");
     session.home = extras != NULL ? embed_lookup("__main__", "__dict__") : NULL;
-    return session.home != NULL || embed_fail(error, ERROR_WORKER_FAILED);
+    return (session.home != NULL && descriptors_start()) || embed_fail(error, ERROR_WORKER_FAILED);
 }
 
 static bool call_support(PyObject *function, PyObject *argument)
@@ -53,6 +54,7 @@ bool snapshot_settle(const struct runtime_config *config, struct error *error)
 
 bool snapshot_after_fork(struct error *error)
 {
+    descriptors_after_fork();
     return bridge_note_environment() || error_no_memory(error);
 }
 

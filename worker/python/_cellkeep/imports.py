@@ -45,13 +45,15 @@ def _capture_figures(module: "ModuleType") -> None:
     shield.call("_cellkeep.displays", "capture_show", (module,))
 
 
-_AFTER_IMPORT: "dict[str, Callable[[ModuleType], None]]" = {
+_AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
+    "functools": lambda module: shield.call("_cellkeep.taps", "tap_functools", (module,)),
+    "sqlite3.dbapi2": lambda module: shield.call("_cellkeep.taps", "tap_sqlite", (module,)),
     "linecache": sources.attach,
     "matplotlib.backend_bases": _capture_figures,
 }
 
 
-def _follow(loader: "Any", action: "Callable[[ModuleType], None]") -> None:
+def _follow(loader: "Any", action: "Callable[[ModuleType], object]") -> None:
     def exec_module(module: "ModuleType") -> None:
         del loader.exec_module
         loader.exec_module(module)

@@ -1,4 +1,4 @@
-/* CPython's internal headers. Include it first. Only fields.c and frame.c need them. */
+/* CPython's internal headers. Include it first. */
 #ifndef WORKER_SNAPSHOT_OBJECTS_INTERNALS_H
 #define WORKER_SNAPSHOT_OBJECTS_INTERNALS_H
 
@@ -14,6 +14,7 @@
 #include <frameobject.h>
 #include <internal/pycore_dict.h>
 #include <internal/pycore_frame.h>
+#include <internal/pycore_interp.h>
 #include <internal/pycore_object.h>
 #if PY_VERSION_HEX >= 0x030e0000
 #include <internal/pycore_genobject.h>

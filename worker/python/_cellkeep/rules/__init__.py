@@ -50,6 +50,7 @@ from _cellkeep.snapshot.table import (
     AFTER_VARIABLES,
     BEFORE_IMPORTS,
     BEFORE_VARIABLES,
+    LAST,
     Recipe,
     by_fields,
     existing,
@@ -64,6 +65,7 @@ __all__ = [
     "AFTER_VARIABLES",
     "BEFORE_IMPORTS",
     "BEFORE_VARIABLES",
+    "LAST",
     "CannotSave",
     "Lost",
     "Recipe",
@@ -77,13 +79,46 @@ __all__ = [
     "rule",
 ]
 
+
+def _by_module(modules_of_files: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    sources: dict[str, tuple[str, ...]] = {}
+    for file, modules in modules_of_files.items():
+        for module in modules.split():
+            sources[module] = (*sources.get(module, ()), file)
+    return sources
+
+
 # From a top-level module to the files here that have rules for its classes: read when one of those is met.
-RULE_SOURCES: dict[str, tuple[str, ...]] = {
-    "_struct": ("values",),
-    "collections": ("values",),
-}
+RULE_SOURCES = _by_module(
+    {
+        "arrays": "numpy",
+        "callables": "functools",
+        "contexts": "_contextvars",
+        "databases": "sqlite3",
+        "files": "_io _multibytecodec posix",
+        "foreign": "_ctypes ctypes",
+        "frames": "pandas",
+        "iterators": "itertools",
+        "logs": "logging",
+        "loops": "_asyncio asyncio",
+        "mappings": "mmap",
+        "pictures": "matplotlib PIL",
+        "streams": "_bz2 _compression _hashlib _lzma compression gzip zipfile zlib",
+        "text": "_csv _json _sre re",
+        "threads": "_multiprocessing _queue _socket _thread concurrent multiprocessing subprocess threading",
+        "values": "_struct collections random weakref",
+    }
+)
 
 # From a module to the files here that have keepers or `never_patches` for it: read once it is imported.
-KEEPER_SOURCES: dict[str, tuple[str, ...]] = {
-    "os": ("process",),
-}
+KEEPER_SOURCES = _by_module(
+    {
+        "contexts": "_contextvars _decimal",
+        "logs": "logging",
+        "loops": "asyncio",
+        "options": "mpmath numpy",
+        "pictures": "PIL.Image",
+        "process": "os",
+        "settings": "functools locale mimetypes random socket threading warnings weakref",
+    }
+)

@@ -1,46 +1,64 @@
-"""The state that every process has."""
+"""The state that every process has. Each save runs all of this, and the first waits for its import."""
 
+import _signal
+import _thread
+import gc
 import os
+import posix
+import sys
 
+import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
-from _cellkeep_snapshot import initial_environment
 
 from _cellkeep import shield
-from _cellkeep.rules import BEFORE_IMPORTS, keeper
+from _cellkeep.rules import BEFORE_IMPORTS, BEFORE_VARIABLES, LAST, keeper, report_lost
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from _cellkeep.snapshot.table import Call
 
 shield.protect(globals())
 
-_getcwd = os.getcwd
+_STREAMS = [native.lookup("sys", name) for name in ("__stdout__", "__stderr__")]
+_STREAM_DEFAULTS = [("utf-8", "surrogateescape"), ("utf-8", "backslashreplace")]
+# The real-time signals are left out, as the worker has its own among them.
+_SIGNALS = range(1, 32)
+_HANDLER_DEFAULTS = {
+    _signal.SIGINT: _signal.default_int_handler,
+    _signal.SIGPIPE: _signal.SIG_IGN,
+    _signal.SIGXFSZ: _signal.SIG_IGN,
+}
+_HANDLERS = [_HANDLER_DEFAULTS.get(number, _signal.SIG_DFL) for number in _SIGNALS]
+_THRESHOLDS = (2000, 10) if sys.version_info >= (3, 13) else (700, 10)
+_STANDARD_ERROR_HANDLERS = 8
+
 _environment: dict[bytes, bytes] = vars(os.environ)["_data"]
 _initial: dict[bytes, bytes] = {}
+_has_descriptors = False
+
+
+def _rules(name: str) -> "Any":
+    return native.lookup(f"_cellkeep.rules.{name}")
+
+
+def apply_all(*calls: "Call") -> None:
+    for function, *arguments in calls:
+        function(*arguments)
 
 
 @keeper("working directory", "os", BEFORE_IMPORTS)
 def keep_directory(_: object) -> "Call | None":
-    path = _getcwd()
-    own = folders()
-    if path == own[0]:
-        return None
-    # In the tiers that have no mount namespace, the next worker's folders are elsewhere.
-    for number, folder in enumerate(own):
-        if f"{path}/".startswith(f"{folder}/"):
-            return enter_folder, number, path[len(folder) :]
-    return os.chdir, path
-
-
-def enter_folder(number: int, path: str) -> None:
-    os.chdir(folders()[number] + path)
+    path = posix.getcwd()
+    return None if path == folders()[0] else (posix.chdir, _rules("parts").place(path))
 
 
 @keeper("os.environ", "os", BEFORE_IMPORTS)
 def keep_environment(_: object) -> "Call | None":
     """Keeps only the session's changes, as the rest is the operator's to decide."""
     if not _initial:
-        _initial.update(entry.partition(b"=")[::2] for entry in initial_environment())
+        _initial.update(entry.partition(b"=")[::2] for entry in native.initial_environment())
     if _environment == _initial:
         return None
     changed = {name: value for name, value in _environment.items() if _initial.get(name) != value}
@@ -51,3 +69,128 @@ def change_environment(changed: dict[bytes, bytes], removed: list[bytes]) -> Non
     os.environb.update(changed)
     for name in removed:
         os.environb.pop(name, None)
+    if b"TZ" in changed:
+        native.lookup("time", "tzset")()
+
+
+@keeper("descriptors", "sys", BEFORE_IMPORTS - 1)
+def reserve_descriptors(_: object) -> "Call | None":
+    global _has_descriptors
+    numbers = native.open_descriptors()
+    _has_descriptors = bool(numbers or native.handed_out())
+    return _rules("descriptors").begin(numbers) if _has_descriptors else None
+
+
+@keeper("descriptor", "sys", LAST)
+def keep_descriptors(_: object) -> "Call | None":
+    return _rules("descriptors").end() if _has_descriptors else None
+
+
+@keeper("interpreter settings", "sys", BEFORE_VARIABLES)
+def keep_settings(_: object) -> "Call | None":
+    calls: list[Call] = []
+    if (settings := native.interpreter_settings()) != (1000, True):
+        calls.append((native.set_interpreter_settings, *settings))
+    if (interval := sys.getswitchinterval()) != 0.005:
+        # It is cut to whole microseconds.
+        calls.append((sys.setswitchinterval, interval + 1e-7))
+    if (digits := sys.get_int_max_str_digits()) != sys.int_info.default_max_str_digits:
+        calls.append((sys.set_int_max_str_digits, digits))
+    if (thresholds := gc.get_threshold())[:2] != _THRESHOLDS:
+        calls.append((gc.set_threshold, *thresholds))
+    if flags := gc.get_debug():
+        calls.append((gc.set_debug, flags))
+    # Asking for it sets it.
+    if size := _thread.stack_size():
+        _thread.stack_size(size)
+        calls.append((_thread.stack_size, size))
+    posix.umask(mask := posix.umask(0o022))
+    if mask != 0o022:
+        calls.append((posix.umask, mask))
+    return (apply_all, *calls) if calls else None
+
+
+@keeper("standard streams", "sys")
+def keep_encodings(_: object) -> "Call | None":
+    encodings = [(stream.encoding, stream.errors) for stream in _STREAMS]
+    return None if encodings == _STREAM_DEFAULTS else (set_encodings, encodings)
+
+
+def set_encodings(encodings: list[tuple[str, str]]) -> None:
+    for stream, (encoding, errors) in zip(_STREAMS, encodings, strict=True):
+        stream.reconfigure(encoding=encoding, errors=errors)
+
+
+@keeper("tracing", "sys", LAST)
+def keep_tracing(_: object) -> "Call | None":
+    trace, profile = sys.gettrace(), sys.getprofile()
+    if trace is None and profile is None:
+        return None
+    return apply_all, (sys.settrace, trace), (sys.setprofile, profile)
+
+
+@keeper("signal handlers", "signal")
+def keep_signals(_: object) -> "Call | None":
+    if _signal.getitimer(_signal.ITIMER_REAL)[0]:
+        report_lost("signal.alarm", "timer", "a running timer cannot be saved")
+    handlers = list(map(_signal.getsignal, _SIGNALS))
+    blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    if handlers == _HANDLERS and not blocked:
+        return None
+    changed = zip(_SIGNALS, handlers, _HANDLERS, strict=True)
+    calls = [(_signal.signal, number, now) for number, now, usual in changed if now not in (usual, None)]
+    return apply_all, *calls, (_signal.pthread_sigmask, _signal.SIG_BLOCK, blocked)
+
+
+def _has_other_processes() -> bool:
+    try:
+        if posix.getpid() == 2:
+            # In a pid namespace this counts all but init and the caller.
+            posix.kill(-1, 0)
+        else:
+            posix.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except OSError:
+        return False
+    return True
+
+
+@keeper("threads and processes", "sys")
+def name_what_runs(_: object) -> None:
+    if _thread._count():
+        _rules("threads").name_running_threads()
+    if _has_other_processes():
+        _rules("threads").name_running_processes()
+
+
+def _is_librarys(function: "Any") -> bool:
+    owner = getattr(function, "__func__", function)
+    return native.library_path(getattr(owner, "__globals__", owner)) is not None
+
+
+@keeper("atexit", "atexit")
+def keep_exit_callbacks(_: object) -> "Call | None":
+    """A library's function with no arguments is the library's own doing, which its import repeats."""
+    kept = [entry for entry in native.exit_callbacks() if entry[1] or entry[2] or not _is_librarys(entry[0])]
+    return (register_exit_callbacks, kept) if kept else None
+
+
+def register_exit_callbacks(callbacks: "list[Any]") -> None:
+    present = [entry[0] for entry in native.exit_callbacks()]
+    for function, arguments, keywords in callbacks:
+        if function not in present:
+            native.lookup("atexit", "register")(function, *arguments, **keywords or {})
+
+
+@keeper("codecs", "codecs", BEFORE_VARIABLES)
+def keep_codecs(_: object) -> "Call | None":
+    searchers, handlers = native.codec_registries()
+    if len(searchers) == 1 and len(handlers) == _STANDARD_ERROR_HANDLERS:
+        return None
+    added = dict(list(handlers.items())[_STANDARD_ERROR_HANDLERS:])
+    return register_codecs, searchers[1:], added
+
+
+def register_codecs(searchers: "list[Any]", handlers: "dict[str, Any]") -> None:
+    present = native.codec_registries()
+    present[0].extend(searcher for searcher in searchers if searcher not in present[0])
+    present[1].update(handlers)

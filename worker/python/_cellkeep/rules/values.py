@@ -1,18 +1,64 @@
 """Small values of the standard library."""
 
+import _cellkeep_snapshot as native
+
 from _cellkeep import shield
 from _cellkeep.rules import Recipe, by_fields, rule
+from _cellkeep.rules.layouts import Layout
+from _cellkeep.rules.parts import Part, blank, require
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from struct import Struct
+    from typing import Any
 
 shield.protect(globals())
 
-# Its reducer copies it, and drops its attributes.
-by_fields("collections.Counter")
+_UNPACKER = Layout("layout:O _buffer:P source:O" + " _other:P" * 8 + " index:n")
+
+# Their reducers copy them and drop their attributes, or refuse.
+by_fields("collections.Counter", "random.SystemRandom")
 
 
-@rule("_struct.Struct")
-def save_struct(layout: "Struct") -> Recipe:
-    return Recipe(type(layout), layout.format)
+@rule("_struct.Struct", subclasses=True)
+def save_struct(layout: "Any") -> Recipe:
+    return Recipe(new_struct, type(layout), layout.format).fields_of(layout)
+
+
+def new_struct(cls: type, format: str) -> object:
+    layout = blank(cls, format)
+    native.native_base(cls).__init__(layout, format)
+    return layout
+
+
+@rule("_struct.unpack_iterator")
+def save_unpacker(unpacker: object) -> Recipe:
+    state = _UNPACKER.read(unpacker)
+    if "layout" not in state:
+        return Recipe(native.lookup("_struct", "iter_unpack"), "B", b"")
+    return Recipe(state["layout"].iter_unpack, state["source"]).then(resume_unpacker, state["index"])
+
+
+def resume_unpacker(unpacker: object, index: int) -> None:
+    _UNPACKER.set(unpacker, index=index)
+
+
+@rule("weakref.finalize", subclasses=True)
+def save_finalizer(finalizer: "Any") -> Recipe:
+    recipe = Recipe(blank, type(finalizer)).fields_of(finalizer)
+    parts = finalizer.peek()
+    return recipe if parts is None else recipe.then(arm_finalizer, *parts, finalizer.atexit)
+
+
+def arm_finalizer(
+    finalizer: "Any", target: object, function: object, arguments: "Any", keywords: "Any", atexit: bool
+) -> None:
+    require(target)
+    native.lookup("weakref", "finalize").__init__(finalizer, target, function, *arguments, **keywords)
+    finalizer.atexit = atexit
+
+
+def finalizers_of_saved(registry: "dict[Any, Any]") -> Part:
+    """Few are held by a variable. Which of their objects are saved is known only after the variables."""
+    return Part(
+        lambda: Recipe(list, [one for one, info in registry.items() if native.is_saved(info.weakref())])
+    )

@@ -21,6 +21,7 @@ BEFORE_IMPORTS = -20
 IMPORTS = -10
 BEFORE_VARIABLES = -1
 AFTER_VARIABLES = 20
+LAST = 90
 
 rules: "dict[str, tuple[Rule | None, bool, bool]]" = {}
 previews: "dict[str, Callable[[Any], str]]" = {}

@@ -1,0 +1,209 @@
+"""numpy. An array that owns its memory streams it uncopied, and a view is pointed into its base again."""
+
+import gc
+
+import _cellkeep_snapshot as native
+import numpy
+
+from _cellkeep import shield
+from _cellkeep.rules import CannotSave, Recipe, reduced, rule
+from _cellkeep.rules.layouts import Layout, numbers_at
+from _cellkeep.rules.parts import Part, require
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+shield.protect(globals())
+
+_ndarray: "Any" = native.lookup("numpy", "ndarray")
+# PyArrayObject, which is a part of numpy's ABI.
+_ARRAY = Layout("data:P _dimensions:i _shape:P strides:P base:O dtype:O flags:i", is_whole=False)
+_OWNS_DATA, _WRITEABLE, _WRITES_BACK = 0x4, 0x400, 0x2000
+_ONE_BYTE = bytes(1)
+
+
+def _plain(array: object) -> "Any":
+    """The same memory, with none of a subclass's code in the way."""
+    return array if type(array) is _ndarray else _ndarray.view(array, _ndarray)
+
+
+def _span(array: "Any") -> tuple[int, int]:
+    low = high = _ARRAY.get(array, "data")
+    for extent, stride in zip(array.shape, array.strides, strict=True):
+        low += min((extent - 1) * stride, 0)
+        high += max((extent - 1) * stride, 0)
+    return low, high + array.itemsize
+
+
+def _memory_of(base: "Any") -> tuple[int, int, int] | None:
+    """The address that offsets count from, and the bounds. None for memory that a restore does not rebuild."""
+    if type(base).__name__ == "DummyArray":
+        base = base.base
+    if isinstance(base, _ndarray):
+        return _ARRAY.get(base, "data"), *_span(_plain(base))
+    owner = base.obj if type(base) is memoryview else base
+    kind = native.native_base(type(owner))
+    if kind is not _ndarray and kind.__module__ not in ("builtins", "array", "mmap", "_ctypes", "_io"):
+        return None
+    try:
+        with memoryview(base) as view:
+            start = native.buffer_address(view)
+            return (start, start, start + view.nbytes) if view.contiguous and view.nbytes > 1 else None
+    except (TypeError, ValueError):
+        return None
+
+
+def _in_memory_order(array: "Any") -> list[int]:
+    return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+
+
+def _is_dense(array: "Any") -> bool:
+    return bool(array.flags.forc or array.transpose(_in_memory_order(array)).flags.c_contiguous)
+
+
+def _keeps_its_layout(base: "Any") -> bool:
+    """An array over foreign memory comes back as a copy, which has no gaps."""
+    if type(base).__name__ == "DummyArray":
+        base = base.base
+    return not isinstance(base, _ndarray) or _is_dense(_plain(base)) or _offset_in_base(base) is not None
+
+
+def _offset_in_base(array: "Any") -> int | None:
+    base = _ndarray.base.__get__(array)
+    memory = None if base is None or _ARRAY.get(array, "flags") & _OWNS_DATA else _memory_of(base)
+    if memory is None or not _keeps_its_layout(base):
+        return None
+    plain = _plain(array)
+    low, high = _span(plain)
+    is_inside = plain.size > 0 and memory[1] <= low and high <= memory[2]
+    return _ARRAY.get(array, "data") - memory[0] if is_inside else None
+
+
+def _leaves(array: "Any") -> "Iterator[Any]":
+    if array.dtype.names is None:
+        yield array
+    for name in array.dtype.names or ():
+        yield from _leaves(array[name])
+
+
+def _owner(cls: type, array: "Any") -> Recipe:
+    if not _is_dense(array):
+        array = array.copy()
+    layout = cls, array.shape, array.dtype, None if array.flags.c_contiguous else array.strides
+    if array.dtype.hasobject:
+        columns = [leaf.ravel().tolist() if leaf.dtype.hasobject else leaf.copy() for leaf in _leaves(array)]
+        return Recipe(new_array, *layout).then(fill_objects, *columns)
+    if array.nbytes == 0:
+        return Recipe(new_array, *layout)
+    if array.flags.forc:
+        return Recipe(new_array, *layout).contents(array)
+    # Only a buffer in C or Fortran order can be streamed, so a view with its axes sorted takes the bytes.
+    axes = _in_memory_order(array)
+    sorted_view = Recipe(_ndarray.transpose, Part(Recipe, new_array, *layout), axes)
+    return Recipe(getattr, Part(sorted_view.contents, array.transpose(axes)), "base")
+
+
+def new_array(cls: type, shape: tuple[int, ...], dtype: object, strides: tuple[int, ...] | None) -> object:
+    require(dtype)
+    return _ndarray.__new__(cls, shape, dtype, strides=strides)
+
+
+def fill_objects(array: object, *columns: "Any") -> None:
+    for leaf, column in zip(_leaves(_plain(array)), columns, strict=True):
+        if type(column) is list:
+            column = numpy.fromiter(column, object, len(column)).reshape(leaf.shape)
+        leaf[...] = column
+
+
+@rule("numpy.ndarray", subclasses=True)
+def save_array(array: "Any") -> Recipe:
+    plain = _plain(array)
+    flags = _ARRAY.get(array, "flags")
+    if (offset := _offset_in_base(array)) is not None:
+        base = _ndarray.base.__get__(array)
+        # Strings live in the dtype of the array that owns them.
+        dtype = None if plain.dtype.kind == "T" else plain.dtype
+        layout = plain.shape, plain.strides, dtype, flags & ~_WRITES_BACK
+        recipe = Recipe(new_view, type(array), base, offset, *layout)
+    else:
+        recipe = _owner(type(array), plain)
+        if not flags & _WRITEABLE:
+            recipe.then(_ndarray.setflags, False)
+    return recipe.fields_of(array)
+
+
+def new_view(
+    cls: type,
+    base: "Any",
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: "Any",
+    flags: int,
+) -> object:
+    """numpy's constructors would give it another base, and refuse a buffer of objects."""
+    require(base, dtype)
+    memory = _memory_of(base)
+    if memory is None:
+        raise CannotSave("its base no longer has memory to share")
+    if dtype is None:
+        dtype = (base if isinstance(base, _ndarray) else base.base).dtype
+    view = _ndarray.__new__(cls, shape, "B", _ONE_BYTE, 0, (0,) * len(shape))
+    low = memory[0] + offset + sum(min((n - 1) * step, 0) for n, step in zip(shape, strides, strict=True))
+    high = low + sum(abs((n - 1) * step) for n, step in zip(shape, strides, strict=True)) + dtype.itemsize
+    if low < memory[1] or high > memory[2]:
+        raise CannotSave("its base no longer covers it")
+    _ARRAY.set(view, data=memory[0] + offset, base=base, dtype=dtype, flags=flags)
+    for axis, stride in enumerate(strides):
+        numbers_at(_ARRAY.get(view, "strides"), "n", len(strides))[axis] = stride
+    return view
+
+
+@rule("numpy.dtype", subclasses=True)
+def save_dtype(dtype: "Any") -> Recipe:
+    """Its reducer makes a copy, and libraries compare the built-in ones with `is`."""
+    return Recipe(numpy.dtype, dtype.char) if dtype.isbuiltin == 1 else reduced(dtype)
+
+
+@rule("numpy.void", subclasses=True)
+def save_record(record: "Any") -> Recipe:
+    """An element of a structured array is a view of it."""
+    base = record.base
+    if not isinstance(base, _ndarray) or not _keeps_its_layout(base):
+        return reduced(record)
+    offset = native.buffer_address(record) - _ARRAY.get(base, "data")
+    flags = _ARRAY.get(base, "flags") & _WRITEABLE
+    return Recipe(
+        _ndarray.__getitem__, Part(Recipe, new_view, _ndarray, base, offset, (), (), record.dtype, flags), ()
+    )
+
+
+@rule("numpy.flatiter")
+def save_flat_iterator(iterator: "Any") -> Recipe:
+    return Recipe(getattr, iterator.base, "flat").then(advance, iterator.index)
+
+
+def advance(iterator: "Any", steps: int) -> None:
+    for _ in range(steps):
+        next(iterator)
+
+
+@rule("numpy.broadcast")
+def save_broadcast(broadcast: "Any") -> Recipe:
+    return Recipe(numpy.broadcast, *(one.base for one in broadcast.iters)).then(advance, broadcast.index)
+
+
+@rule("numpy.ufunc")
+def save_ufunc(ufunc: "Any") -> Recipe:
+    if not ufunc.__name__.endswith(" (vectorized)"):
+        return reduced(ufunc)
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    return Recipe(new_ufunc, function, ufunc.nin, ufunc.nout, ufunc.identity)
+
+
+def new_ufunc(function: "Any", inputs: int, outputs: int, identity: object) -> object:
+    if identity is None:
+        return numpy.frompyfunc(function, inputs, outputs)
+    return numpy.frompyfunc(function, inputs, outputs, identity=identity)

@@ -1,0 +1,253 @@
+"""Open descriptors. Each comes back under its number, and none creates or truncates a file.
+
+A restore first reserves the numbers, so that nothing else takes one. Objects then claim theirs. What is left
+at the end is either a bare descriptor of the session's, or a library's own, which the library opens again.
+"""
+
+import os
+import posix
+import stat
+
+import _cellkeep_snapshot as native
+from _cellkeep_runtime import folders
+
+from _cellkeep import shield
+from _cellkeep.rules import CannotSave, Recipe, report_lost
+from _cellkeep.rules.parts import Part, place, require
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _cellkeep.snapshot.table import Call
+
+shield.protect(globals())
+
+_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_PATH
+STANDARD = range(3)
+
+# Of the save that is under way.
+_open: dict[int, os.stat_result] = {}
+_claimed: dict[int, Part | None] = {}
+_nameless: dict[tuple[int, int], Part] = {}
+# Of the restore: numbers that wait for their descriptors, and descriptors that only served to make others.
+_reserved: set[int] = set()
+_temporary: list[int] = []
+
+
+def _status(fd: int) -> os.stat_result | None:
+    try:
+        return posix.fstat(fd)
+    except OSError:
+        return None
+
+
+def _identity(status: os.stat_result | None) -> tuple[int, int] | None:
+    return None if status is None else (status.st_dev, status.st_ino)
+
+
+def begin(numbers: list[int]) -> "Call":
+    for table in _open, _claimed, _nameless:
+        table.clear()
+    handed_out = native.handed_out()
+    for fd, inode in list(handed_out.items()):
+        if (status := _status(fd)) is None or status.st_ino != inode:
+            del handed_out[fd]
+    found = {fd: _status(fd) for fd in sorted({*numbers, *handed_out}) if fd not in STANDARD}
+    _open.update((fd, status) for fd, status in found.items() if status is not None)
+    return reserve, list(_open)
+
+
+def reserve(numbers: list[int]) -> None:
+    _reserved.update(fd for fd in numbers if _status(fd) is None)
+    filler = posix.open(os.devnull, os.O_RDONLY)
+    for fd in _reserved - {filler}:
+        posix.dup2(filler, fd, inheritable=False)
+    if filler not in _reserved:
+        posix.close(filler)
+
+
+def _search(identity: object) -> str | None:
+    for root in folders():
+        for folder, _, names in os.walk(root):
+            for path in folder, *(f"{folder}/{name}" for name in names):
+                if _identity(posix.lstat(path)) == identity:
+                    return path
+    return None
+
+
+def _path(fd: int, status: os.stat_result) -> str:
+    """Where the file is now, whatever it was called when it was opened."""
+    try:
+        path: str | None = posix.readlink(f"/proc/self/fd/{fd}")
+        if path is not None and _identity(posix.stat(path)) == _identity(status):
+            return path
+    except OSError:
+        pass
+    if (path := _search(_identity(status))) is None:
+        raise CannotSave("its file cannot be found")
+    return path
+
+
+def _nameless_file(fd: int, flags: int) -> Recipe:
+    readable = posix.dup(fd) if flags & os.O_ACCMODE != os.O_WRONLY else f"/proc/self/fd/{fd}"
+    with open(readable, "rb", buffering=0) as file:
+        return Recipe(new_nameless_file, posix.pread(file.fileno(), posix.fstat(fd).st_size, 0))
+
+
+def new_nameless_file(contents: bytes) -> int:
+    _temporary.append(fd := posix.open(folders()[1], os.O_TMPFILE | os.O_RDWR, 0o600))
+    with open(fd, "wb", closefd=False) as file:
+        file.write(contents)
+    return fd
+
+
+def new_pipe(contents: bytes) -> tuple[int, int]:
+    _temporary.extend(ends := posix.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+    if posix.write(ends[1], contents) != len(contents):
+        raise CannotSave("a new pipe has no room for what it held")
+    return ends
+
+
+def _pipe(fd: int, status: os.stat_result) -> Recipe:
+    flags, is_widowed = native.descriptor_state(fd)
+    ends = {
+        native.descriptor_state(other)[0] & os.O_ACCMODE: other
+        for other, its in _open.items()
+        if _identity(its) == _identity(status)
+    }
+    if len(ends) < 2 and not is_widowed:
+        raise CannotSave("the other end of its pipe is in another process")
+    contents = native.peek_pipe(ends[os.O_RDONLY]) if os.O_RDONLY in ends else b""
+    pipe = _nameless.setdefault((status.st_dev, status.st_ino), Part(Recipe, new_pipe, contents))
+    return Recipe(pipe_end, pipe, flags & _KEPT_FLAGS)
+
+
+def pipe_end(ends: tuple[int, int], flags: int) -> int:
+    fd = posix.dup(ends[flags & os.O_ACCMODE])
+    posix.set_blocking(fd, not flags & os.O_NONBLOCK)
+    return fd
+
+
+def _shares_position(fd: int, other: int) -> bool:
+    """Duplicates share their flags too, and that can be tried without moving anything."""
+    blocking = posix.get_blocking(other)
+    posix.set_blocking(fd, not blocking)
+    shared = posix.get_blocking(other) != blocking
+    posix.set_blocking(fd, blocking)
+    return shared
+
+
+def _opening(fd: int) -> Recipe:
+    """A recipe for a new descriptor like this one, under any number."""
+    status = posix.fstat(fd)
+    flags = native.descriptor_state(fd)[0]
+    for stream in STANDARD[1:]:
+        if _identity(_status(native.spare_stream(stream))) == _identity(status):
+            return Recipe(standard_stream, stream)
+    if stat.S_ISFIFO(status.st_mode):
+        return _pipe(fd, status)
+    if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFCHR) or posix.isatty(fd):
+        raise CannotSave("a socket, terminal or the like belongs to the process that opened it")
+    for other, part in _claimed.items():
+        is_alike = part is not None and _identity(_open.get(other)) == _identity(status)
+        if is_alike and native.descriptor_state(other)[0] == flags and _shares_position(fd, other):
+            return Recipe(posix.dup, part)
+    is_file = stat.S_ISREG(status.st_mode) and not flags & os.O_PATH
+    position = posix.lseek(fd, 0, os.SEEK_CUR) if is_file else 0
+    if is_file and status.st_nlink == 0:
+        file = _nameless.setdefault((status.st_dev, status.st_ino), Part(_nameless_file, fd, flags))
+        return Recipe(reopen_nameless, file, flags & _KEPT_FLAGS, position)
+    return Recipe(reopen, place(_path(fd, status)), flags & _KEPT_FLAGS, position)
+
+
+def standard_stream(stream: int) -> int:
+    return posix.dup(native.spare_stream(stream))
+
+
+def reopen(path: str, flags: int, position: int) -> int:
+    try:
+        fd = posix.open(path, flags)
+    except PermissionError:
+        # Its mode was changed while it was open.
+        mode = posix.stat(path).st_mode
+        posix.chmod(path, 0o600)
+        try:
+            fd = posix.open(path, flags)
+        finally:
+            posix.chmod(path, stat.S_IMODE(mode))
+    if position:
+        posix.lseek(fd, position, os.SEEK_SET)
+    return fd
+
+
+def reopen_nameless(file: int, flags: int, position: int) -> int:
+    require(file)
+    try:
+        return reopen(f"/proc/self/fd/{file}", flags, position)
+    except OSError:
+        posix.lseek(file, position, os.SEEK_SET)
+        return posix.dup(file)
+
+
+def opening(fd: int) -> Part:
+    """Stands for a new descriptor like this one, which a step may use until the restore ends."""
+    return Part(Recipe, lend, Part(lambda recipe: recipe, _opening(fd)))
+
+
+def lend(fd: int) -> int:
+    require(fd)
+    _temporary.append(fd)
+    return fd
+
+
+def claim(fd: int) -> Part:
+    """Stands for this descriptor after a restore. It raises CannotSave if there can be none."""
+    if (part := _claimed.get(fd)) is None:
+        _claimed[fd] = None
+        part = _claimed[fd] = Part(Recipe, renumber, opening(fd), fd, posix.get_inheritable(fd))
+    return part
+
+
+def disregard(fd: int) -> None:
+    """Says that a rule has dealt with this descriptor."""
+    _claimed.setdefault(fd)
+
+
+def renumber(fd: int, number: int, inheritable: bool) -> int:
+    require(fd)
+    if number not in _reserved:
+        report_lost("", "descriptor", f"its descriptor is no longer number {number}")
+        return posix.dup(fd)
+    _reserved.discard(number)
+    return posix.dup2(fd, number, inheritable)
+
+
+def _unclaimed() -> Recipe:
+    handed_out = native.handed_out()
+    kept = []
+    for fd, status in _open.items():
+        if fd in _claimed:
+            continue
+        try:
+            if fd in handed_out or stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode):
+                kept.append(claim(fd))
+        except (CannotSave, OSError) as failure:
+            # The process at the other end of a pipe is named instead.
+            if not stat.S_ISFIFO(status.st_mode):
+                report_lost(f"[{fd}]", "descriptor", str(failure))
+    for stream in STANDARD[1:]:
+        if stream in handed_out and handed_out[stream] != posix.fstat(native.spare_stream(stream)).st_ino:
+            report_lost(f"[{stream}]", "descriptor", "a standard stream is no longer redirected")
+    _claimed.clear()
+    _nameless.clear()
+    return Recipe(list, kept)
+
+
+def end() -> "Call":
+    return release, Part(_unclaimed)
+
+
+def release(_: list[int]) -> None:
+    for fd in (*_reserved, *_temporary):
+        posix.close(fd)
+    _reserved.clear()
+    _temporary.clear()

@@ -1,0 +1,102 @@
+"""logging: the tree of loggers, their handlers, and the module's settings."""
+
+import logging
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import Recipe, keeper, never_patches, rule
+from _cellkeep.rules.parts import attributes, blank
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Call
+
+shield.protect(globals())
+
+_module = vars(logging)
+_Logger, _root = native.lookup("logging", "Logger"), native.lookup("logging", "root")
+_manager = _root.manager
+_LEVELS = {50: "CRITICAL", 40: "ERROR", 30: "WARNING", 20: "INFO", 10: "DEBUG", 0: "NOTSET"}
+_SETTINGS = ("level", "handlers", "filters", "propagate", "disabled")
+_USUAL = 0, [], [], True, False  # type: ignore[var-annotated]
+_settings_of = native.lookup("_operator", "attrgetter")(*_SETTINGS)
+_USUAL_SIZE = len(vars(_Logger("usual"))) + 1
+
+never_patches("logging", "root")
+
+
+@rule("logging.Logger", subclasses=True)
+def save_logger(logger: "Any") -> Recipe:
+    """The keeper has the settings of those in the tree."""
+    if _manager.loggerDict.get(logger.name) is logger:
+        return Recipe(find_logger, logger.name, type(logger))
+    return Recipe(blank, type(logger)).fields_of(logger)
+
+
+def find_logger(name: str, cls: type) -> object:
+    logger = _manager.getLogger(name)
+    logger.__class__ = cls
+    return logger
+
+
+@rule("logging.Manager")
+def save_manager(manager: object) -> Recipe:
+    return (
+        Recipe(getattr, _root, "manager")
+        if manager is _manager
+        else Recipe(blank, type(manager)).fields_of(manager)
+    )
+
+
+@rule("logging.Handler", subclasses=True)
+def save_handler(handler: "Any") -> Recipe:
+    recipe = Recipe(blank, type(handler)).fields_of(handler)
+    return recipe if vars(handler).get("_closed", True) else recipe.then(enlist_handler)
+
+
+def enlist_handler(handler: "Any") -> None:
+    _module["_addHandlerRef"](handler)
+    _module["_register_at_fork_reinit_lock"](handler)
+    if handler._name:
+        _module["_handlers"][handler._name] = handler
+
+
+def _is_silenced(logger: "Any") -> bool:
+    """As many libraries leave their own logger."""
+    level, handlers, *rest = _settings_of(logger)
+    return (level, [], *rest) == _USUAL and [type(one) for one in handlers] == [logging.NullHandler]
+
+
+@keeper("logging", "logging")
+def keep_logging(_: object) -> "Call | None":
+    loggers = {}
+    for name, logger in _manager.loggerDict.items():
+        if type(logger) is logging.PlaceHolder:
+            continue
+        is_usual = type(logger) is _Logger and len(vars(logger)) == _USUAL_SIZE
+        if not is_usual or (_settings_of(logger) != _USUAL and not _is_silenced(logger)):
+            loggers[name] = type(logger), attributes(logger, "name", "parent", "manager", "_cache")
+    if _settings_of(_root) != (logging.WARNING, *_USUAL[1:]):
+        loggers[""] = type(_root), attributes(_root, "name", "parent", "_cache")
+    settings = {}
+    if _module["_levelToName"] != _LEVELS:
+        settings |= {name: _module[name].copy() for name in ("_levelToName", "_nameToLevel")}
+    if _module["_warnings_showwarning"] is not None:
+        settings["_warnings_showwarning"] = _module["_warnings_showwarning"]
+    if not (loggers or settings or _manager.disable):
+        return None
+    return set_logging, loggers, settings, int(_manager.disable)
+
+
+def set_logging(loggers: "dict[str, Any]", settings: "dict[str, Any]", disable: int) -> None:
+    for name, (cls, fields) in loggers.items():
+        vars(find_logger(name, cls) if name else _root).update(fields)
+    for name, value in settings.items():
+        if type(value) is dict:
+            _module[name].update(value)
+        else:
+            _module[name] = value
+    logging.disable(disable)

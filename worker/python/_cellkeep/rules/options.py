@@ -1,0 +1,148 @@
+"""What the scientific libraries keep for the whole process. numpy 2 has the rest in context variables."""
+
+import sys
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import BEFORE_VARIABLES, Lost, keeper, never_patches
+from _cellkeep.rules.settings import keep_generator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Call
+
+shield.protect(globals())
+
+never_patches("matplotlib", "rcParams")
+never_patches("matplotlib._pylab_helpers")
+
+# What a library's options were when last read, and how they then differed from its defaults.
+_seen: "dict[str, tuple[object, dict[str, object]]]" = {}
+
+
+def _is_same(first: object, second: object) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except ValueError:
+        return False
+
+
+@keeper("numpy.random", "numpy.random.mtrand")
+def keep_numpy_random(mtrand: "Any") -> "Call":
+    state = mtrand._rand.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        return set_numpy_generator, mtrand, mtrand.get_bit_generator(), state
+    words = state["state"]["key"].tobytes()
+    return set_numpy_random, mtrand, words, state["state"]["pos"], state["has_gauss"], state["gauss"]
+
+
+def set_numpy_random(mtrand: "Any", words: bytes, *rest: object) -> None:
+    mtrand._rand.set_state(("MT19937", list(memoryview(words).cast("I")), *rest))
+
+
+def set_numpy_generator(mtrand: "Any", generator: object, state: object) -> None:
+    mtrand.set_bit_generator(generator)
+    mtrand._rand.set_state(state)
+
+
+@keeper("numpy's options", "numpy.core.arrayprint")
+def keep_numpy_options(arrayprint: "Any") -> "Call | None":
+    """Before 2.1."""
+    numpy = sys.modules["numpy"]
+    if "_format_options" not in vars(arrayprint):
+        return None
+    return set_numpy_options, numpy, numpy.get_printoptions(), numpy.geterr()
+
+
+def set_numpy_options(numpy: "Any", printing: dict[str, object], errors: dict[str, str]) -> None:
+    numpy.set_printoptions(**printing)
+    numpy.seterr(**errors)
+
+
+def _copy_tree(tree: "dict[str, Any]") -> "dict[str, Any]":
+    return {key: _copy_tree(value) if type(value) is dict else value for key, value in tree.items()}
+
+
+@keeper("pandas.options", "pandas._config.config", BEFORE_VARIABLES)
+def keep_pandas_options(config: "Any") -> "Call | None":
+    tree, changed = _seen.get("pandas", (None, {}))
+    if not _is_same(tree, config._global_config):
+        changed = {}
+        for key, option in config._registered_options.items():
+            branch, leaf = config._get_root(key)
+            if not _is_same(branch[leaf], option.defval):
+                changed[key] = branch[leaf]
+        _seen["pandas"] = _copy_tree(config._global_config), changed
+    return (set_pandas_options, config, changed) if changed else None
+
+
+def set_pandas_options(config: "Any", changed: dict[str, object]) -> None:
+    for key, value in changed.items():
+        if type(value) is not Lost:
+            branch, leaf = config._get_root(key)
+            branch[leaf] = value
+            if (callback := config._registered_options[key].cb) is not None:
+                callback(key)
+
+
+@keeper("matplotlib.rcParams", "matplotlib", BEFORE_VARIABLES)
+def keep_rc_params(matplotlib: "Any") -> "Call | None":
+    """Read as a plain dict: asking it for the backend would choose one."""
+    now, usual = matplotlib.rcParams, matplotlib.rcParamsOrig
+    values, changed = _seen.get("matplotlib", (None, {}))
+    if dict.__eq__(now, values) is not True:
+        changed = {key: value for key, value in dict.items(now) if not _is_same(value, dict.get(usual, key))}
+        if str(changed.get("backend")).lower() == str(dict.get(usual, "backend")).lower():
+            changed.pop("backend", None)
+        _seen["matplotlib"] = dict(dict.items(now)), changed
+    return (dict.update, now, changed) if changed else None
+
+
+@keeper("matplotlib's colours", "matplotlib")
+def keep_colormaps(matplotlib: "Any") -> "Call | None":
+    registry = matplotlib.colormaps
+    if len(registry._cmaps) == len(registry._builtin_cmaps):
+        return None
+    added = list(registry._cmaps.items())[len(registry._builtin_cmaps) :]
+    return add_colormaps, registry, dict(added)
+
+
+def add_colormaps(registry: "Any", added: dict[str, object]) -> None:
+    registry._cmaps.update(added)
+
+
+@keeper("pyplot's figures", "matplotlib._pylab_helpers")
+def keep_figures(helpers: "Any") -> "Call | None":
+    """The last is the current one."""
+    return (open_figures, list(helpers.Gcf.figs.values())) if helpers.Gcf.figs else None
+
+
+def open_figures(managers: "list[Any]") -> None:
+    # Choosing the backend later would close them.
+    native.lookup("matplotlib.pyplot")._get_backend_mod()
+    figures = native.lookup("matplotlib._pylab_helpers", "Gcf").figs
+    figures.update((manager.num, manager) for manager in managers if type(manager) is not Lost)
+
+
+@keeper("sklearn's configuration", "sklearn._config")
+def keep_sklearn_configuration(config: "Any") -> "Call | None":
+    now = getattr(config._threadlocal, "global_config", config._global_config)
+    changed = {key: value for key, value in now.items() if config._global_config[key] != value}
+    return (set_sklearn_configuration, config, changed) if changed else None
+
+
+def set_sklearn_configuration(config: "Any", changed: dict[str, object]) -> None:
+    config._get_threadlocal_config().update(changed)
+
+
+@keeper("mpmath's precision", "mpmath")
+def keep_precision(mpmath: "Any") -> "Call | None":
+    return None if mpmath.mp.prec == 53 else (setattr, mpmath.mp, "prec", mpmath.mp.prec)
+
+
+@keeper("sympy's random numbers", "sympy.core.random")
+def keep_sympy_random(random: "Any") -> "Call":
+    return keep_generator(random.rng)

@@ -1,0 +1,104 @@
+"""matplotlib and Pillow, whose reducers drop callbacks and formats, and load what was lazy."""
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import Recipe, by_fields, reduced, rule
+from _cellkeep.rules.layouts import Layout
+from _cellkeep.rules.parts import Part, require, with_fields
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+shield.protect(globals())
+
+_PIXELS = Layout("image:O read_only:i")
+
+by_fields("matplotlib.artist.Artist", "matplotlib.cbook.CallbackRegistry", "PIL.Image.Image", subclasses=True)
+
+
+@rule("matplotlib.axes._base._AxesBase", subclasses=True)
+def save_axes(axes: "Any") -> Recipe:
+    """Its class knows which axes it shares with."""
+    groups = {**axes._shared_axes, "twins": axes._twinned_axes}
+    siblings = {name: group.get_siblings(axes) for name, group in groups.items() if axes in group}
+    return with_fields(axes).then(join_siblings, siblings)
+
+
+def join_siblings(axes: "Any", siblings: dict[str, list[object]]) -> None:
+    for name, members in siblings.items():
+        axes._shared_axes.get(name, axes._twinned_axes).join(*members)
+
+
+@rule("matplotlib.transforms.TransformNode", subclasses=True)
+def save_transform(transform: "Any") -> Recipe:
+    """It knows its parents by their addresses."""
+    parents = [parent for reference in transform._parents.values() if (parent := reference()) is not None]
+    return with_fields(transform, "_parents").then(adopt_parents, parents)
+
+
+def adopt_parents(transform: object, parents: list[object]) -> None:
+    reference = native.lookup("_weakref", "ref")
+    known: dict[int, object] = {}
+    for parent in parents:
+        known[id(parent)] = reference(parent, Forget(known, id(parent)))
+    vars(transform)["_parents"] = known
+
+
+class Forget:
+    def __init__(self, known: dict[int, object], key: int) -> None:
+        self.known, self.key = known, key
+
+    def __call__(self, _: object) -> None:
+        self.known.pop(self.key, None)
+
+
+@rule("matplotlib.backends.backend_agg.FigureCanvasAgg", subclasses=True)
+def save_canvas(canvas: "Any") -> Recipe:
+    """It draws again when it needs its pixels."""
+    return with_fields(canvas, "renderer", _lastKey=None)
+
+
+@rule("builtins.ImagingCore")
+def save_pixels(core: "Any") -> Recipe:
+    image = native.lookup("PIL.Image", "Image")()
+    image.im, image._mode, image._size = core, core.mode, core.size
+    try:
+        palette = core.getpalettemode(), core.getpalette(core.getpalettemode(), core.getpalettemode())
+    except ValueError:
+        palette = None
+    return Recipe(new_pixels, core.mode, core.size, image.tobytes(), palette)
+
+
+def new_pixels(mode: str, size: tuple[int, int], data: bytes, palette: tuple[str, bytes] | None) -> object:
+    image = native.lookup("PIL.Image", "frombytes")(mode, size, data)
+    if palette is not None:
+        image.putpalette(palette[1], palette[0])
+        image.load()
+    return image.im
+
+
+@rule("builtins.PixelAccess")
+def save_pixel_access(access: object) -> Recipe:
+    state = _PIXELS.read(access)
+    return Recipe(type(state["image"]).pixel_access, state["image"], state["read_only"])
+
+
+@rule("PIL.ImageDraw.ImageDraw", subclasses=True)
+def save_drawing(drawing: "Any") -> Recipe:
+    return with_fields(drawing, draw=Part(Recipe, new_pen, drawing.im, drawing.mode != drawing.im.mode))
+
+
+def new_pen(pixels: object, blends: bool) -> object:
+    require(pixels)
+    return native.lookup("PIL.Image").core.draw(pixels, blends)
+
+
+@rule("PIL.ImageFont.FreeTypeFont")
+def save_font(font: "Any") -> Recipe:
+    """One that was read from a stream has its bytes, and the stream is spent."""
+    if "font_bytes" not in vars(font):
+        return reduced(font)
+    source = Part(Recipe, native.lookup("_io", "BytesIO"), font.font_bytes)
+    return Recipe(type(font), source, font.size, font.index, font.encoding, font.layout_engine)

@@ -1,0 +1,207 @@
+"""What modules of the standard library keep for the whole process."""
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import BEFORE_VARIABLES, LAST, keeper, never_patches, report_lost
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Call
+
+shield.protect(globals())
+
+_USUAL_FILTERS = [("default", None, DeprecationWarning, "__main__", 0)] + [
+    ("ignore", None, category, None, 0)
+    for category in (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+]
+_USUAL_DIALECTS = ["excel", "excel-tab", "unix"]
+_USUAL_FIELD_LIMIT = 128 * 1024
+# The Mersenne Twister's index and words.
+_TWISTER_SIZE = 625 * 4
+
+_filters: "list[Any]" = []
+_plain_filters: "list[Any]" = []
+
+never_patches("warnings", "onceregistry")
+never_patches("_py_warnings", "onceregistry")
+for _name in "inited", "types_map", "common_types", "suffix_map", "encodings_map":
+    never_patches("mimetypes", _name)
+
+
+def _twister(generator: object) -> memoryview:
+    """Read in place, as `getstate` alone would take longer than all the other keepers."""
+    if native.native_base(type(generator)).__basicsize__ - object.__basicsize__ - _TWISTER_SIZE not in range(
+        8
+    ):
+        raise native.CannotSave("this build lays its type out in a way that cellkeep does not know")
+    return native.memory_at(id(generator) + object.__basicsize__, _TWISTER_SIZE)
+
+
+@keeper("random", "random")
+def keep_random(random: "Any") -> "Call":
+    return keep_generator(random._inst)
+
+
+def keep_generator(generator: "Any") -> "Call":
+    return set_random, generator, bytes(_twister(generator)), generator.gauss_next
+
+
+def set_random(generator: "Any", state: bytes, gauss_next: float | None) -> None:
+    _twister(generator)[:] = state
+    generator.gauss_next = gauss_next
+
+
+def _shown_warnings() -> "Any":
+    return vars(native.lookup("__main__")).get("__warningregistry__", {})
+
+
+def _filters_version(warnings: "Any") -> int:
+    """A registry of shown warnings counts only while it holds this number, which only a warning gives out."""
+    registry: dict[Any, Any] = {}
+    warnings.filters.insert(0, ("ignore", None, Warning, None, 0))
+    try:
+        native.lookup("_warnings", "warn_explicit")("", Warning, "", 0, registry=registry)
+    finally:
+        del warnings.filters[0]
+    return int(registry["version"])
+
+
+def _plain(pattern: "Any") -> object:
+    return pattern if pattern is None or type(pattern) is str else (pattern.pattern, pattern.flags)
+
+
+def _compiled(pattern: object) -> object:
+    return native.lookup("re", "compile")(*pattern) if type(pattern) is tuple else pattern
+
+
+@keeper("warnings.filters", "warnings", LAST - 1)
+def keep_warnings(warnings: "Any") -> "Call | None":
+    shown = _shown_warnings()
+    if not shown and not warnings.onceregistry and warnings.filters == _USUAL_FILTERS:
+        return None
+    if _filters != warnings.filters:
+        _filters[:] = warnings.filters
+        _plain_filters[:] = [(a, _plain(text), c, _plain(module), n) for a, text, c, module, n in _filters]
+    version = _filters_version(warnings) if shown or warnings.onceregistry else None
+    return set_warnings, warnings, _plain_filters.copy(), warnings.onceregistry.copy(), version
+
+
+def set_warnings(warnings: "Any", filters: "list[Any]", once: "dict[Any, Any]", version: int | None) -> None:
+    warnings.resetwarnings()
+    warnings.filters += [
+        (action, _compiled(text), category, _compiled(module), line)
+        for action, text, category, module, line in filters
+        if isinstance(category, type | tuple)
+    ]
+    warnings.onceregistry.update(once)
+    for registry in warnings.onceregistry, _shown_warnings():
+        if "version" in registry:
+            registry["version"] = _filters_version(warnings) if registry["version"] == version else -1
+
+
+@keeper("csv dialects", "csv", BEFORE_VARIABLES)
+def keep_csv(csv: "Any") -> "Call | None":
+    names = csv.list_dialects()
+    if names == _USUAL_DIALECTS and csv.field_size_limit() == _USUAL_FIELD_LIMIT:
+        return None
+    return set_csv, csv, {name: csv.get_dialect(name) for name in names}, csv.field_size_limit()
+
+
+def set_csv(csv: "Any", dialects: dict[str, object], limit: int) -> None:
+    csv.field_size_limit(limit)
+    for name in csv.list_dialects():
+        csv.unregister_dialect(name)
+    for name, dialect in dialects.items():
+        csv.register_dialect(name, dialect)
+
+
+@keeper("locale", "locale", BEFORE_VARIABLES)
+def keep_locale(locale: "Any") -> "Call | None":
+    names = locale.setlocale(locale.LC_ALL)
+    is_usual = names.startswith("LC_CTYPE=C.UTF-8;") and f"{names};".count("=C;") == names.count(";")
+    return None if is_usual else (locale._setlocale, locale.LC_ALL, names)
+
+
+@keeper("mimetypes", "mimetypes")
+def keep_media_types(mimetypes: "Any") -> "Call | None":
+    return None if mimetypes._db is None else (set_media_types, mimetypes, mimetypes._db)
+
+
+def set_media_types(mimetypes: "Any", database: "Any") -> None:
+    mimetypes.inited, mimetypes._db = True, database
+    mimetypes.common_types, mimetypes.types_map = database.types_map
+    mimetypes.suffix_map, mimetypes.encodings_map = database.suffix_map, database.encodings_map
+
+
+@keeper("socket.getdefaulttimeout()", "socket", BEFORE_VARIABLES)
+def keep_socket_timeout(socket: "Any") -> "Call | None":
+    timeout = socket.getdefaulttimeout()
+    return None if timeout is None else (socket.setdefaulttimeout, timeout)
+
+
+@keeper("calendar.firstweekday()", "calendar")
+def keep_first_weekday(calendar: "Any") -> "Call | None":
+    day = int(calendar.c.firstweekday)
+    return (setattr, calendar.c, "firstweekday", day) if day else None
+
+
+@keeper("thread names", "threading")
+def keep_thread_count(threading: "Any") -> "Call | None":
+    upcoming = int(repr(threading._counter.__self__)[len("count(") : -1])
+    return None if upcoming == 1 else (set_thread_count, threading, upcoming)
+
+
+def set_thread_count(threading: "Any", upcoming: int) -> None:
+    threading._counter = native.lookup("itertools", "count")(upcoming).__next__
+
+
+@keeper("multiprocessing's start method", "multiprocessing.context")
+def keep_start_method(context: "Any") -> "Call | None":
+    method = context._default_context.get_start_method(allow_none=True)
+    return None if method is None else (context._default_context.set_start_method, method, True)
+
+
+@keeper("urllib's opener", "urllib.request")
+def keep_opener(request: "Any") -> "Call | None":
+    return None if request._opener is None else (request.install_opener, request._opener)
+
+
+@keeper("tracemalloc", "tracemalloc", LAST)
+def keep_tracemalloc(tracemalloc: "Any") -> "Call | None":
+    if not tracemalloc.is_tracing():
+        return None
+    report_lost("tracemalloc", "process state", "it goes on tracing, but has forgotten what it traced")
+    return tracemalloc.start, tracemalloc.get_traceback_limit()
+
+
+@keeper("singledispatch", "_cellkeep.taps")
+def keep_overloads(taps: "Any") -> "Call | None":
+    added = taps.overloads()
+    return (register_overloads, added) if added else None
+
+
+def register_overloads(added: "list[Any]") -> None:
+    for generic, cls, function in added:
+        generic.register(cls, function)
+
+
+@keeper("weakref.finalize", "weakref")
+def keep_finalizers(weakref: "Any") -> "Call | None":
+    if not weakref.finalize._registry:
+        return None
+    return len, native.lookup("_cellkeep.rules.values").finalizers_of_saved(weakref.finalize._registry)
+
+
+@keeper("decimal.DefaultContext", "decimal")
+def keep_default_context(decimal: "Any") -> "Call | None":
+    usual = decimal.DefaultContext
+    if (usual.prec, usual.rounding) == (28, decimal.ROUND_HALF_EVEN):
+        return None
+    return set_default_context, usual, usual.prec, usual.rounding
+
+
+def set_default_context(context: "Any", precision: int, rounding: str) -> None:
+    context.prec, context.rounding = precision, rounding

@@ -1,0 +1,153 @@
+"""Digests and compressors, whose state lies inside a C library, and the files that are built on them."""
+
+import posix
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import CannotSave, Recipe, rule
+from _cellkeep.rules.layouts import WORD, Layout, numbers_at
+from _cellkeep.rules.parts import Part, with_fields
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+shield.protect(globals())
+
+_IN_MID_STREAM = "its state in mid-stream is hidden inside a C library"
+_HASH = Layout("context:P", is_whole=False)
+# OpenSSL 3's EVP_MD_CTX points to its provider's state here.
+_PROVIDER_STATE = 7
+# The size of that state, which for these is one of OpenSSL's public structs, and the word that it starts with.
+_DIGESTS = {
+    "md5": (92, 0x67452301),
+    "sha1": (96, 0x67452301),
+    "sha224": (112, 0xC1059ED8),
+    "sha256": (112, 0x6A09E667),
+    "sha384": (216, 0xC1059ED8),
+    "sha512": (216, 0xF3BCC908),
+}
+_RAW_DEFLATE = -15
+_known_digests: dict[str, bool] = {}
+
+
+def _digest_state(digest: "Any") -> memoryview:
+    address = numbers_at(_HASH.get(digest, "context") + _PROVIDER_STATE * WORD, "P")[0]
+    return native.memory_at(address, _DIGESTS[digest.name][0])
+
+
+def _starts_as_expected(name: str) -> bool:
+    """Read through a pipe, where a wrong address is an error and not a crash."""
+    fresh = native.lookup("_hashlib", "new")(name, usedforsecurity=False)
+    reading, writing = posix.pipe()
+    try:
+        posix.write(writing, _digest_state(fresh))
+        return int.from_bytes(posix.read(reading, 4), "little") == _DIGESTS[name][1]
+    except (OSError, ValueError):
+        return False
+    finally:
+        posix.close(reading)
+        posix.close(writing)
+
+
+def _require_known(name: str) -> None:
+    if name not in _known_digests:
+        _known_digests[name] = name in _DIGESTS and _starts_as_expected(name)
+    if not _known_digests[name]:
+        raise CannotSave(_IN_MID_STREAM)
+
+
+@rule("_hashlib.HASH")
+def save_digest(digest: "Any") -> Recipe:
+    _require_known(digest.name)
+    return Recipe(new_digest, digest.name, bytes(_digest_state(digest)), digest.digest())
+
+
+def new_digest(name: str, state: bytes, expected: bytes) -> object:
+    _require_known(name)
+    digest = native.lookup("_hashlib", "new")(name, usedforsecurity=False)
+    _digest_state(digest)[:] = state
+    if digest.digest() != expected:
+        raise CannotSave("this build of OpenSSL keeps its state in another way")
+    return digest
+
+
+@rule("zlib.Compress")
+def save_compressor(compressor: "Any") -> Recipe:
+    try:
+        compressor.copy()
+    except ValueError:
+        return Recipe(native.lookup("zlib", "compressobj")).then(type(compressor).flush)
+    raise CannotSave(_IN_MID_STREAM)
+
+
+@rule("zlib.Decompress", "zlib._ZlibDecompressor", "_bz2.BZ2Decompressor", "_lzma.LZMADecompressor")
+def save_decompressor(decompressor: "Any") -> Recipe:
+    if not decompressor.eof:
+        raise CannotSave(_IN_MID_STREAM)
+    return Recipe(finished_decompressor, type(decompressor), decompressor.unused_data)
+
+
+def finished_decompressor(cls: type, unused: bytes) -> object:
+    module = native.lookup(cls.__module__.lstrip("_"))
+    decompressor = module.decompressobj() if cls.__name__ == "Decompress" else cls()
+    decompressor.decompress(module.compress(b"") + unused)
+    return decompressor
+
+
+@rule("_compression.DecompressReader", "compression._common._streams.DecompressReader", subclasses=True)
+def save_decompressing_reader(reader: "Any") -> Recipe:
+    recipe = with_fields(reader, _decompressor=None)
+    return recipe if reader.closed or vars(reader)["_decompressor"] is None else recipe.at_end(read_again)
+
+
+def read_again(reader: "Any") -> None:
+    position = reader._pos
+    reader._rewind()
+    while reader._pos < position:
+        if not reader.read(min(position - reader._pos, 1 << 20)):
+            raise CannotSave("its file no longer holds what it had read")
+
+
+def _continued(compressor: "Any", level: int | None) -> tuple[bytes, Part]:
+    """Raw deflate can go on with a new compressor, once what the old one held back is written."""
+    zlib = native.lookup("zlib")
+    fresh = Part(Recipe, zlib.compressobj, -1 if level is None else level, zlib.DEFLATED, _RAW_DEFLATE)
+    return compressor.copy().flush(zlib.Z_SYNC_FLUSH), fresh
+
+
+def write_held(file: object, name: str, held: bytes) -> None:
+    getattr(file, name).write(held)
+
+
+@rule("gzip.GzipFile", subclasses=True)
+def save_gzip(file: "Any") -> Recipe:
+    if file.fileobj is None or "compress" not in vars(file):
+        return with_fields(file, "compress")
+    held, fresh = _continued(file.compress, 9)
+    return with_fields(file, compress=fresh).at_end(write_held, "fileobj", held)
+
+
+@rule("zipfile._ZipWriteFile")
+def save_zip_writer(file: "Any") -> Recipe:
+    if file.closed:
+        return with_fields(file, _compressor=None)
+    if type(file._compressor).__name__ != "Compress":
+        return with_fields(file)
+    held, fresh = _continued(file._compressor, file._zipfile.compresslevel)
+    recipe = with_fields(file, _compressor=fresh, _compress_size=file._compress_size + len(held))
+    return recipe.at_end(write_held, "_fileobj", held)
+
+
+@rule("zipfile.ZipExtFile")
+def save_zip_reader(file: "Any") -> Recipe:
+    if file.closed or file._decompressor is None:
+        return with_fields(file, _decompressor=None)
+    return with_fields(file, _decompressor=None).at_end(seek_again, file.tell())
+
+
+def seek_again(file: "Any", position: int) -> None:
+    """A seek backwards makes it start over, with a new decompressor."""
+    file._readbuffer, file._offset, file._left = b"", 0, -1
+    file.seek(position)

@@ -1,0 +1,103 @@
+"""Notes what is handed to a library that never gives it back. `_cellkeep.imports` calls these as it loads."""
+
+import _weakref
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+shield.protect(globals())
+
+SQLITE_HOOKS = ("set_authorizer", "set_progress_handler", "set_trace_callback")
+_SQLITE_METHODS = ("create_function", "create_aggregate", "create_window_function", "create_collation")
+
+_generics: "dict[Any, int]" = {}
+_callbacks: "dict[Any, None]" = {}
+# From a connection's address, as it takes neither attributes nor weak references.
+uris: dict[int, str] = {}
+
+
+def tap_functools(functools: "Any") -> None:
+    original = functools.singledispatch
+
+    def singledispatch(func: object) -> object:
+        generic = original(func)
+        _generics[_weakref.ref(generic, _generics.pop)] = 1
+        return generic
+
+    functools.singledispatch = functools.update_wrapper(singledispatch, original)
+
+
+def overloads() -> list[tuple[object, type, object]]:
+    """The session's functions that are registered with a library's generic function."""
+    is_sessions = native.lookup("_cellkeep.snapshot.patches", "is_sessions")
+    found: list[tuple[object, type, object]] = []
+    for reference, known in list(_generics.items()):
+        generic = reference()
+        if len(generic.registry) != known and native.library_path(generic) is not None:
+            added = [
+                pair for pair in generic.registry.items() if is_sessions(pair[0]) or is_sessions(pair[1])
+            ]
+            found += [(generic, *pair) for pair in added]
+            _generics[reference] = 1 if added else len(generic.registry)
+    return found
+
+
+class Callback:
+    """A function as SQLite holds it, and so alive for just as long as it is registered."""
+
+    # While a save asks its own questions.
+    hooks_are_muted = False
+
+    def __init__(self, connection: object, method: str, arguments: "dict[Any, Any]", key: object) -> None:
+        self.connection, self.method, self.arguments = id(connection), method, arguments
+        self.function = arguments[key]
+        _callbacks[_weakref.ref(self, _callbacks.pop)] = None
+
+    def __call__(self, *arguments: object) -> object:
+        if self.hooks_are_muted and self.method in SQLITE_HOOKS:
+            return 0
+        return self.function(*arguments)
+
+
+def callbacks_of(connection: object) -> "list[tuple[str, dict[Any, Any]]]":
+    """Each call that registered one: the method, and its arguments by position or name."""
+    found = [reference() for reference in list(_callbacks)]
+    return [(one.method, one.arguments) for one in found if one and one.connection == id(connection)]
+
+
+def _noting(method: "Any") -> object:
+    def register(connection: object, /, *positional: object, **named: object) -> object:
+        given: dict[Any, Any] = dict(enumerate(positional)) | named
+        passed = {
+            key: Callback(connection, method.__name__, given, key) if callable(value) else value
+            for key, value in given.items()
+        }
+        return method(connection, *[passed.pop(index) for index in range(len(positional))], **passed)
+
+    register.__name__, register.__qualname__ = method.__name__, method.__qualname__
+    register.__doc__ = method.__doc__
+    vars(register)["original"] = method
+    return register
+
+
+def tap_sqlite(dbapi: "Any") -> None:
+    methods = native.class_namespace(dbapi.Connection)
+    for name in _SQLITE_METHODS + SQLITE_HOOKS:
+        if type(methods.get(name)) is type(str.join):
+            methods[name] = _noting(methods[name])
+    original = dbapi.connect
+
+    def connect(database: object, *arguments: object, **options: object) -> object:
+        connection = original(database, *arguments, **options)
+        uris.pop(id(connection), None)
+        if isinstance(database, str) and database.startswith("file:"):
+            uris[id(connection)] = database
+        return connection
+
+    connect.__module__, connect.__qualname__, connect.__doc__ = dbapi.__name__, "connect", original.__doc__
+    dbapi.connect = connect

@@ -1,0 +1,175 @@
+/*
+ * Which descriptors are open, and which of them the session may hold as bare numbers. Those are the ones that
+ * `os` handed out. The rest belong to an object or to a C library, which opens its own again after a restore.
+ */
+#include "worker/snapshot/native/native.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "worker/runtime/streams.h"
+
+#define BLOCK 64
+
+typedef PyObject *keyword_function(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+
+static struct {
+    uint64_t own; /* the worker's, in the first block */
+    PyObject *handed_out;
+    PyCFunction open, dup, dup2, memfd_create;
+} descriptors;
+
+static PyObject *note(PyObject *number)
+{
+    struct stat status;
+    if (number == NULL || fstat((int)PyLong_AsLong(number), &status) != 0)
+        return number;
+    AUTO_DECREF PyObject *inode = PyLong_FromUnsignedLongLong(status.st_ino);
+    if (inode == NULL || PyDict_SetItem(descriptors.handed_out, number, inode) < 0)
+        Py_CLEAR(number);
+    return number;
+}
+
+static keyword_function *with_keywords(PyCFunction function)
+{
+    return (keyword_function *)(void (*)(void))function;
+}
+
+static PyObject *noted_open(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
+{
+    return note(with_keywords(descriptors.open)(module, arguments, count, names));
+}
+
+static PyObject *noted_dup2(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
+{
+    return note(with_keywords(descriptors.dup2)(module, arguments, count, names));
+}
+
+static PyObject *noted_memfd(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
+{
+    return note(with_keywords(descriptors.memfd_create)(module, arguments, count, names));
+}
+
+static PyObject *noted_dup(PyObject *module, PyObject *argument)
+{
+    return note(descriptors.dup(module, argument));
+}
+
+/* The function objects stay the same, as `os.supports_dir_fd` and every `from os import` hold them. */
+bool descriptors_start(void)
+{
+    static const struct {
+        const char *name;
+        int convention;
+        PyCFunction noted, *original;
+    } hooks[] = {
+        {"open", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_open), &descriptors.open},
+        {"dup", METH_O, noted_dup, &descriptors.dup},
+        {"dup2", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_dup2), &descriptors.dup2},
+        {"memfd_create", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_memfd),
+         &descriptors.memfd_create},
+    };
+    AUTO_DECREF PyObject *posix = embed_lookup("posix", "__dict__");
+    if (posix == NULL || (descriptors.handed_out = PyDict_New()) == NULL)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
+        PyObject *function = PyDict_GetItemString(posix, hooks[i].name);
+        if (function == NULL) /* CPython was built against a C library without it */
+            continue;
+        if (!PyCFunction_Check(function) || PyCFunction_GET_FLAGS(function) != hooks[i].convention)
+            return PyErr_Format(PyExc_SystemError, "os.%s is not as expected", hooks[i].name) != NULL;
+        PyMethodDef *definition = ((PyCFunctionObject *)function)->m_ml;
+        *hooks[i].original = definition->ml_meth;
+        definition->ml_meth = hooks[i].noted;
+    }
+    return true;
+}
+
+/* A bit for each open descriptor from `first` on. One poll costs less than a look into /proc. */
+static uint64_t open_in_block(int first)
+{
+    struct pollfd block[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        block[i] = (struct pollfd){.fd = first + i};
+    bool polled = poll(block, BLOCK, 0) >= 0;
+    uint64_t found = 0;
+    for (int i = 0; i < BLOCK; i++)
+        if (polled ? (block[i].revents & POLLNVAL) == 0 : fcntl(first + i, F_GETFD) >= 0)
+            found |= UINT64_C(1) << i;
+    return found;
+}
+
+void descriptors_after_fork(void)
+{
+    descriptors.own = open_in_block(0);
+    PyDict_Clear(descriptors.handed_out);
+}
+
+/* The kernel gives out the lowest free number, so the search ends at the first block that has none. */
+static PyObject *open_descriptors(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    AUTO_DECREF PyObject *numbers = PyList_New(0);
+    uint64_t found = open_in_block(0) & ~descriptors.own;
+    for (int first = 0; numbers != NULL && found != 0; found = open_in_block(first += BLOCK)) {
+        for (; found != 0; found &= found - 1) {
+            AUTO_DECREF PyObject *number = PyLong_FromLong(first + __builtin_ctzll(found));
+            if (number == NULL || PyList_Append(numbers, number) < 0)
+                return NULL;
+        }
+    }
+    return Py_XNewRef(numbers);
+}
+
+static PyObject *handed_out(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_NewRef(descriptors.handed_out);
+}
+
+static PyObject *descriptor_state(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    struct pollfd watched = {.fd = PyObject_AsFileDescriptor(number)};
+    if (watched.fd < 0)
+        return NULL;
+    int flags = fcntl(watched.fd, F_GETFL);
+    if (flags < 0 || poll(&watched, 1, 0) < 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    return Py_BuildValue("(iN)", flags, PyBool_FromLong(watched.revents & (POLLHUP | POLLERR)));
+}
+
+static PyObject *peek_pipe(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    int fd = PyObject_AsFileDescriptor(number);
+    int size;
+    int ends[2];
+    if (fd < 0)
+        return NULL;
+    if (ioctl(fd, FIONREAD, &size) != 0 || pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    AUTO_CLOSE int reading = ends[0];
+    AUTO_CLOSE int writing = ends[1];
+    AUTO_DECREF PyObject *data = PyBytes_FromStringAndSize(NULL, size);
+    if (data != NULL && size > 0 &&
+        (tee(fd, writing, (size_t)size, SPLICE_F_NONBLOCK) != size ||
+         read(reading, PyBytes_AS_STRING(data), (size_t)size) != size))
+        return PyErr_Format(PyExc_OSError, "the pipe holds more than can be copied");
+    return Py_XNewRef(data);
+}
+
+static PyObject *spare_stream(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    int fd = PyObject_AsFileDescriptor(number);
+    if (fd > STDERR_FILENO)
+        return PyErr_Format(PyExc_ValueError, "%d is not a standard stream", fd);
+    return fd >= 0 ? PyLong_FromLong(streams_spare(fd)) : NULL;
+}
+
+PyMethodDef descriptors_functions[] = {
+    {"open_descriptors", open_descriptors, METH_NOARGS, NULL},
+    {"handed_out", handed_out, METH_NOARGS, NULL},
+    {"descriptor_state", descriptor_state, METH_O, NULL},
+    {"peek_pipe", peek_pipe, METH_O, NULL},
+    {"spare_stream", spare_stream, METH_O, NULL},
+    {0},
+};

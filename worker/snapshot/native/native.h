@@ -1,0 +1,14 @@
+/* What worker/python/_cellkeep/rules needs and Python does not offer. _cellkeep_snapshot.pyi describes it. */
+#ifndef WORKER_SNAPSHOT_NATIVE_NATIVE_H
+#define WORKER_SNAPSHOT_NATIVE_NATIVE_H
+
+#include "worker/embed.h"
+
+/* In the template: from now on, notes the descriptors that `os` hands out. Fails with an exception set. */
+MUST_CHECK bool descriptors_start(void);
+/* In a new worker: the descriptors that are open now are not the session's. */
+void descriptors_after_fork(void);
+
+extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[];
+
+#endif
