@@ -20,6 +20,8 @@
 
 /* Where cellkeep-worker finds its socket when it starts. */
 #define CONTROL_FD 3
+/* Its only argument, given if a session could otherwise change the program's own file. */
+#define CONTROL_RESTART_READ_ONLY "--restart-read-only"
 
 enum control_kind {
     CONTROL_SETUP = 1, /* struct control_setup */

@@ -1,5 +1,6 @@
 #include "policy/namespaces.h"
 
+#include <limits.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
@@ -29,6 +30,19 @@ bool namespaces_enter_user(struct error *error)
     if (!write_maps(self, SESSION_ID, uid, SESSION_ID, gid))
         return error_errno(error, ERROR_ISOLATION, "cannot map ids in a user namespace");
     return true;
+}
+
+void namespaces_restart_read_only(char *name, struct error *error)
+{
+    char program[PATH_MAX];
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    if (!namespaces_enter_user(error))
+        return;
+    if (realpath("/proc/self/exe", program) != NULL && unshare(CLONE_NEWNS) == 0 &&
+        mount(program, program, NULL, MS_BIND, NULL) == 0 &&
+        mount_setattr(AT_FDCWD, program, 0, &change, sizeof change) == 0)
+        execv(program, (char *[]){name, NULL});
+    error_format(error, ERROR_ISOLATION, errno, "cannot start %s from a read-only mount", name);
 }
 
 bool namespaces_prepare_template(bool privileged, struct error *error)

@@ -14,6 +14,11 @@
 #define SESSION_USER "sandbox"
 #define SESSION_HOST "cellkeep"
 
+/*
+ * /proc/self/exe leads out of any root, to the mount that the program was started from. This starts it again,
+ * with no arguments, from a read-only one. It returns only if it fails.
+ */
+void namespaces_restart_read_only(char *name, struct error *error);
 /* Makes the caller's next child pid 1 of a namespace. One who is not `privileged` gets a user namespace
  * first. */
 MUST_CHECK bool namespaces_prepare_template(bool privileged, struct error *error);

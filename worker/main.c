@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "policy/namespaces.h"
 #include "worker/template/keeper.h"
 #include "worker/template/template.h"
 
@@ -20,7 +21,7 @@ static bool receive_setup(struct control_setup *setup, struct error *error)
     return control_setup_unpack(setup, message.body, error);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
     struct stat status;
     if (fstat(CONTROL_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
@@ -31,8 +32,10 @@ int main(void)
     struct control_setup setup;
     char *scratch;
     struct error error;
-    if (receive_setup(&setup, &error) && keeper_fork_template(&setup, &scratch, &error) &&
-        template_serve(&setup, scratch, &error))
+    if (count > 1 && strcmp(arguments[1], CONTROL_RESTART_READ_ONLY) == 0)
+        namespaces_restart_read_only(arguments[0], &error);
+    else if (receive_setup(&setup, &error) && keeper_fork_template(&setup, &scratch, &error) &&
+             template_serve(&setup, scratch, &error))
         _exit(0);
     control_send_failure(CONTROL_FD, &error);
     _exit(1);

@@ -17,10 +17,21 @@
 /* Lets the request that took a spare go first. */
 #define REFILL_DELAY 0.001
 
+/* Landlock does not judge a change of mode, times or attributes, and a session may have our uid. */
+static bool is_program_exposed(const struct host *host)
+{
+    struct stat status;
+    return host->config->tier == TIER_NAMESPACES && host->uids.count == 0 &&
+           (stat(host->program, &status) != 0 || status.st_uid == geteuid() ||
+            faccessat(AT_FDCWD, host->program, W_OK, AT_EACCESS) == 0);
+}
+
 /* The keeper gets its socket, /dev/null and no environment. Its own session keeps a terminal's signals away.
  */
-static int spawn_keeper(const char *program, int socket, pid_t *keeper)
+static int spawn_keeper(const struct host *host, int socket, pid_t *keeper)
 {
+    char restart[] = CONTROL_RESTART_READ_ONLY;
+    char *arguments[] = {strrchr(host->program, '/') + 1, is_program_exposed(host) ? restart : NULL, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none, all;
@@ -37,8 +48,7 @@ static int spawn_keeper(const char *program, int socket, pid_t *keeper)
         posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0 &&
         posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
         posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_FD + 1) == 0)
-        status = posix_spawn(keeper, program, &actions, &attributes,
-                             (char *[]){strrchr(program, '/') + 1, NULL}, (char *[]){NULL});
+        status = posix_spawn(keeper, host->program, &actions, &attributes, arguments, (char *[]){NULL});
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return status;
@@ -143,7 +153,7 @@ static bool start_template(struct pool *pool, struct error *error)
         return error_no_memory(error);
     if (!send_setup(pool, error))
         return false;
-    errno = spawn_keeper(pool->host->program, theirs, &pool->remains->keeper);
+    errno = spawn_keeper(pool->host, theirs, &pool->remains->keeper);
     if (errno != 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot start %s", pool->host->program);
     /* The first template starts Python while the filter is being compiled. */
