@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from faults.ledger import Ledger
+
 from support.rpc import RpcError, Server
 from support.stores import audit, eventually, is_empty
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from faults.ledger import Ledger
+
 from support import CELLKEEP
 from support.rpc import RpcError, Server, Session
 from support.stores import audit, eventually, is_empty

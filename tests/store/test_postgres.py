@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support import CELLKEEP
 from support.postgres import PASSWORD, Postgres, free_port
 from support.rpc import RpcError, Server, Session

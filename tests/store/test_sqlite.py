@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support import CELLKEEP
 from support.rpc import RpcError, Server, Session
 from support.stores import audit, connect, count, eventually, is_empty
