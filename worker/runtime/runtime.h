@@ -28,5 +28,7 @@ const char *runtime_version(void);
 MUST_CHECK bool runtime_after_fork(struct error *error);
 /* Answers requests until the supervisor closes the channel. READY has been sent. */
 _Noreturn void runtime_serve(struct channel *channel);
+/* Once it serves. The number is high, and the descriptors above it are free. */
+int runtime_channel_fd(void);
 
 #endif

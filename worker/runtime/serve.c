@@ -43,6 +43,11 @@ static const struct operation_entry {
 
 static struct channel *served;
 
+int runtime_channel_fd(void)
+{
+    return served->fd;
+}
+
 static void leave_channel(void)
 {
     close_fd(&served->fd);

@@ -311,7 +311,11 @@ static PyObject *report_unsaved(PyObject *Py_UNUSED(module), PyObject *arguments
 
 static PyObject *is_saved(PyObject *Py_UNUSED(module), PyObject *object)
 {
-    return PyBool_FromLong(current != NULL && identity_find(&current->identity, object) != NULL);
+    int64_t position = -1;
+    if (current != NULL && !identity_trace(&current->identity, object, &position))
+        return NULL;
+    return PyBool_FromLong(position >= 0 ||
+                           (current != NULL && identity_find(&current->identity, object) != NULL));
 }
 
 PyMethodDef encoder_functions[] = {

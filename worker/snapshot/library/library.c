@@ -127,9 +127,20 @@ static bool is_main(PyObject *value)
     return main != NULL && (value == main || value == PyModule_GetDict(main));
 }
 
+/* A library may compare such a str with `is`, as argparse does SUPPRESS. Interned, it comes back itself. */
+static void intern_constant(PyObject *key, PyObject *text)
+{
+    if (PyUnicode_GET_LENGTH(key) == 0 || !Py_UNICODE_ISUPPER(PyUnicode_READ_CHAR(key, 0)))
+        return;
+    AUTO_DECREF PyObject *interned = Py_NewRef(text);
+    PyUnicode_InternInPlace(&interned);
+}
+
 /* Claims a value that has entered a baseline, and takes the baseline of what it holds. */
 static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
 {
+    if (PyUnicode_CheckExact(value) && PyUnicode_CheckExact(key))
+        intern_constant(key, value);
     if (is_plain_value(value) || !PyUnicode_CheckExact(key))
         return true;
     struct claim claim = {.key = key, .owner = owner};

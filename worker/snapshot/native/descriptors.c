@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "worker/runtime/runtime.h"
 #include "worker/runtime/streams.h"
 
 #define BLOCK 64
@@ -16,7 +17,6 @@
 typedef PyObject *keyword_function(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
 
 static struct {
-    uint64_t own; /* the worker's, in the first block */
     PyObject *handed_out;
     PyCFunction open, dup, dup2, memfd_create;
 } descriptors;
@@ -103,16 +103,31 @@ static uint64_t open_in_block(int first)
 
 void descriptors_after_fork(void)
 {
-    descriptors.own = open_in_block(0);
     PyDict_Clear(descriptors.handed_out);
+}
+
+static uint64_t sessions_in_block(int first)
+{
+    const int own[] = {STDIN_FILENO,
+                       STDOUT_FILENO,
+                       STDERR_FILENO,
+                       streams_spare(STDIN_FILENO),
+                       streams_spare(STDOUT_FILENO),
+                       streams_spare(STDERR_FILENO),
+                       runtime_channel_fd()};
+    uint64_t found = open_in_block(first);
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (own[i] >= first && own[i] < first + BLOCK)
+            found &= ~(UINT64_C(1) << (own[i] - first));
+    return found;
 }
 
 /* The kernel gives out the lowest free number, so the search ends at the first block that has none. */
 static PyObject *open_descriptors(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     AUTO_DECREF PyObject *numbers = PyList_New(0);
-    uint64_t found = open_in_block(0) & ~descriptors.own;
-    for (int first = 0; numbers != NULL && found != 0; found = open_in_block(first += BLOCK)) {
+    uint64_t found = sessions_in_block(0);
+    for (int first = 0; numbers != NULL && found != 0; found = sessions_in_block(first += BLOCK)) {
         for (; found != 0; found &= found - 1) {
             AUTO_DECREF PyObject *number = PyLong_FromLong(first + __builtin_ctzll(found));
             if (number == NULL || PyList_Append(numbers, number) < 0)

@@ -6,7 +6,7 @@
 
 /* In the template: from now on, notes the descriptors that `os` hands out. Fails with an exception set. */
 MUST_CHECK bool descriptors_start(void);
-/* In a new worker: the descriptors that are open now are not the session's. */
+/* In a new worker: forgets what the template opened. */
 void descriptors_after_fork(void);
 
 extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[];

@@ -95,6 +95,7 @@ RULE_SOURCES = _by_module(
         "callables": "functools",
         "contexts": "_contextvars",
         "databases": "sqlite3",
+        "digests": "_hashlib",
         "files": "_io _multibytecodec posix",
         "foreign": "_ctypes ctypes",
         "frames": "pandas",
@@ -103,10 +104,10 @@ RULE_SOURCES = _by_module(
         "loops": "_asyncio asyncio",
         "mappings": "mmap",
         "pictures": "matplotlib PIL",
-        "streams": "_bz2 _compression _hashlib _lzma compression gzip zipfile zlib",
-        "text": "_csv _json _sre re",
+        "streams": "_bz2 _compression _lzma compression gzip zipfile zlib",
+        "text": "_csv _elementtree _json _sre re",
         "threads": "_multiprocessing _queue _socket _thread concurrent multiprocessing subprocess threading",
-        "values": "_struct collections random weakref",
+        "values": "_struct codecs collections random weakref",
     }
 )
 

@@ -36,7 +36,7 @@ _CURSOR = Layout(
     "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P closed:i "
     "_locked:i ready:i _weak:P"
 )
-_STATEMENT = Layout("_handle:P is_change:i")
+_STATEMENT = Layout("_handle:P" + since(12, "", "_in_use:i") + "is_change:i")
 _ROW = Layout("data:O description:O")
 _counter_offsets: list[int] = []
 
@@ -275,7 +275,8 @@ def save_cursor(cursor: "Any") -> Recipe:
     state = _CURSOR.read(cursor)
     recipe = Recipe(blank, type(cursor)).fields_of(cursor)
     statement = _CURSOR.get(cursor, "statement")
-    if not statement or state["closed"] or not _CONNECTION.get(state["connection"], "handle"):
+    has_rows = statement and state["description"] and not state["closed"]
+    if not has_rows or not _CONNECTION.get(state["connection"], "handle"):
         return recipe.then(fill_cursor, state, [])
     if _STATEMENT.get(native.object_at(statement), "is_change"):
         raise CannotSave("it had rows left from a statement that changes the database")

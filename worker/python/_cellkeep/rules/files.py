@@ -107,6 +107,9 @@ def save_text(file: object) -> Recipe:
 def fill_text(file: "Any", state: "dict[str, Any]") -> None:
     require(*state.values())
     _io.TextIOWrapper.__init__(file, _io.BytesIO(), state["encoding"], state["errors"], state.get("readnl"))
+    # It points into its own copy of this str.
+    if "readnl" in state:
+        state["readnl"] = _TEXT.read(file)["readnl"]
     _TEXT.write(file, state)
 
 

@@ -65,9 +65,10 @@ def save_csv_reader(reader: "Any") -> Recipe:
     source = reader.handles.handle
     if getattr(source, "closed", False):
         return with_fields(reader, "_engine").then(close_csv_reader)
-    if not reader.handles.created_handles or not source.seekable():
-        raise CannotSave("it reads from a stream that it did not open, so it cannot start over")
-    return with_fields(reader, "_engine").at_end(resume_csv_reader)
+    # Only its header shows whether a stream that it was given was at its start.
+    if not source.seekable() or not (reader.handles.created_handles or reader.options["header"] is not None):
+        raise CannotSave("it cannot read its stream again from where it began")
+    return with_fields(reader, "_engine").at_end(resume_csv_reader, reader._engine._reader.header)
 
 
 class _Finished:
@@ -82,10 +83,13 @@ def close_csv_reader(reader: "Any") -> None:
     reader._engine = _Finished()
 
 
-def resume_csv_reader(reader: "Any") -> None:
+def resume_csv_reader(reader: "Any", header: object) -> None:
     reader.handles.handle.seek(0)
     parser = native.lookup("pandas.io.parsers.c_parser_wrapper", "CParserWrapper")
-    reader._engine = parser(reader.handles.handle, **reader.options)
+    engine = parser(reader.handles.handle, **reader.options)
+    if engine._reader.header != header:
+        raise CannotSave("its stream no longer starts with its header")
+    reader._engine = engine
     step = reader.chunksize or reader._currow
     for done in range(0, reader._currow, step or 1):
         reader._engine.read(min(step, reader._currow - done))

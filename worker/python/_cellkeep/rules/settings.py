@@ -79,23 +79,30 @@ def _compiled(pattern: object) -> object:
 
 @keeper("warnings.filters", "warnings", LAST - 1)
 def keep_warnings(warnings: "Any") -> "Call | None":
-    shown = _shown_warnings()
-    if not shown and not warnings.onceregistry and warnings.filters == _USUAL_FILTERS:
+    """Inside `catch_warnings` the module has a list of filters other than its own."""
+    own = native.lookup("warnings", "filters")
+    other = None if warnings.filters is own else warnings.filters
+    has_shown = bool(_shown_warnings() or warnings.onceregistry)
+    if not has_shown and other is None and own == _USUAL_FILTERS:
         return None
-    if _filters != warnings.filters:
-        _filters[:] = warnings.filters
-        _plain_filters[:] = [(a, _plain(text), c, _plain(module), n) for a, text, c, module, n in _filters]
-    version = _filters_version(warnings) if shown or warnings.onceregistry else None
-    return set_warnings, warnings, _plain_filters.copy(), warnings.onceregistry.copy(), version
+    if _filters != own:
+        _filters[:] = own
+        _plain_filters[:] = [(a, _plain(text), c, _plain(module), n) for a, text, c, module, n in own]
+    version = _filters_version(warnings) if has_shown else None
+    return set_warnings, warnings, _plain_filters.copy(), other, warnings.onceregistry.copy(), version
 
 
-def set_warnings(warnings: "Any", filters: "list[Any]", once: "dict[Any, Any]", version: int | None) -> None:
+def set_warnings(
+    warnings: "Any", filters: "list[Any]", other: object, once: "dict[Any, Any]", version: int | None
+) -> None:
     warnings.resetwarnings()
     warnings.filters += [
         (action, _compiled(text), category, _compiled(module), line)
         for action, text, category, module, line in filters
         if isinstance(category, type | tuple)
     ]
+    if other is not None:
+        warnings.filters = other
     warnings.onceregistry.update(once)
     for registry in warnings.onceregistry, _shown_warnings():
         if "version" in registry:

@@ -1,12 +1,9 @@
-"""Digests and compressors, whose state lies inside a C library, and the files that are built on them."""
-
-import posix
+"""Compressors, whose state lies inside a C library, and the files that are built on them."""
 
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, rule
-from _cellkeep.rules.layouts import WORD, Layout, numbers_at
 from _cellkeep.rules.parts import Part, with_fields
 
 TYPE_CHECKING = False
@@ -16,61 +13,7 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _IN_MID_STREAM = "its state in mid-stream is hidden inside a C library"
-_HASH = Layout("context:P", is_whole=False)
-# OpenSSL 3's EVP_MD_CTX points to its provider's state here.
-_PROVIDER_STATE = 7
-# The size of that state, which for these is one of OpenSSL's public structs, and the word that it starts with.
-_DIGESTS = {
-    "md5": (92, 0x67452301),
-    "sha1": (96, 0x67452301),
-    "sha224": (112, 0xC1059ED8),
-    "sha256": (112, 0x6A09E667),
-    "sha384": (216, 0xC1059ED8),
-    "sha512": (216, 0xF3BCC908),
-}
 _RAW_DEFLATE = -15
-_known_digests: dict[str, bool] = {}
-
-
-def _digest_state(digest: "Any") -> memoryview:
-    address = numbers_at(_HASH.get(digest, "context") + _PROVIDER_STATE * WORD, "P")[0]
-    return native.memory_at(address, _DIGESTS[digest.name][0])
-
-
-def _starts_as_expected(name: str) -> bool:
-    """Read through a pipe, where a wrong address is an error and not a crash."""
-    fresh = native.lookup("_hashlib", "new")(name, usedforsecurity=False)
-    reading, writing = posix.pipe()
-    try:
-        posix.write(writing, _digest_state(fresh))
-        return int.from_bytes(posix.read(reading, 4), "little") == _DIGESTS[name][1]
-    except (OSError, ValueError):
-        return False
-    finally:
-        posix.close(reading)
-        posix.close(writing)
-
-
-def _require_known(name: str) -> None:
-    if name not in _known_digests:
-        _known_digests[name] = name in _DIGESTS and _starts_as_expected(name)
-    if not _known_digests[name]:
-        raise CannotSave(_IN_MID_STREAM)
-
-
-@rule("_hashlib.HASH")
-def save_digest(digest: "Any") -> Recipe:
-    _require_known(digest.name)
-    return Recipe(new_digest, digest.name, bytes(_digest_state(digest)), digest.digest())
-
-
-def new_digest(name: str, state: bytes, expected: bytes) -> object:
-    _require_known(name)
-    digest = native.lookup("_hashlib", "new")(name, usedforsecurity=False)
-    _digest_state(digest)[:] = state
-    if digest.digest() != expected:
-        raise CannotSave("this build of OpenSSL keeps its state in another way")
-    return digest
 
 
 @rule("zlib.Compress")

@@ -1,11 +1,11 @@
-"""Regular expressions, CSV and JSON in mid-use."""
+"""Regular expressions, CSV, JSON and XML in mid-use."""
 
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, rule
-from _cellkeep.rules.layouts import Layout, numbers_at
-from _cellkeep.rules.parts import Part, with_fields
+from _cellkeep.rules.layouts import WORD, Layout, numbers_at
+from _cellkeep.rules.parts import Part, require, with_fields
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ _SCANNER = Layout(
 )
 _READER = Layout("source:O dialect:O _fields:P _state:i _field:P _room:n _length:n _quoted:i line_num:L")
 _WRITER = Layout("write:O dialect:O _record:P _room:n _length:n _fields:i _error:P")
+_WALK = Layout("stack:P depth:n _room:n root:O tag:O wants_text:i")
 _DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
 
 
@@ -112,3 +113,33 @@ def save_json_scanner(scanner: object) -> Recipe:
 
 def new_json_scanner(options: dict[str, object]) -> object:
     return native.lookup("_json", "make_scanner")(native.lookup("types", "SimpleNamespace")(**options))
+
+
+def _walk_stack(walk: object) -> "Any":
+    """For each open level, an element's address and the index of its next child."""
+    return numbers_at(_WALK.get(walk, "stack"), "n", 2 * _WALK.get(walk, "depth"))
+
+
+@rule("_elementtree._element_iterator")
+def save_walk(walk: object) -> Recipe:
+    stack = _walk_stack(walk)
+    levels = [(native.object_at(stack[at]), stack[at + 1]) for at in range(0, len(stack), 2)]
+    return Recipe(new_walk, len(levels)).then(fill_walk, _WALK.read(walk), levels)
+
+
+def new_walk(depth: int) -> object:
+    """One that is as deep in a tree of its own, and so has room for the levels."""
+    element = native.lookup("xml.etree.ElementTree", "Element")
+    walk = (parent := element("")).iter()
+    for _ in range(depth):
+        parent.append(parent := element(""))
+        next(walk)
+    return walk
+
+
+def fill_walk(walk: object, state: "dict[str, Any]", levels: list[tuple[object, int]]) -> None:
+    require(state.get("root"), *(element for element, _ in levels))
+    for level, (element, index) in enumerate(levels):
+        native.store_object(_WALK.get(walk, "stack") + 2 * level * WORD, element)
+        _walk_stack(walk)[2 * level + 1] = index
+    _WALK.write(walk, state)

@@ -16,7 +16,15 @@ shield.protect(globals())
 _UNPACKER = Layout("layout:O _buffer:P source:O" + " _other:P" * 8 + " index:n")
 
 # Their reducers copy them and drop their attributes, or refuse.
-by_fields("collections.Counter", "random.SystemRandom")
+by_fields("collections.Counter")
+by_fields(
+    *(f"codecs.Stream{kind}" for kind in ("Reader", "Writer", "ReaderWriter", "Recoder")), subclasses=True
+)
+
+
+@rule("random.SystemRandom", subclasses=True)
+def save_system_random(generator: object) -> Recipe:
+    return Recipe(blank, type(generator)).fields_of(generator)
 
 
 @rule("_struct.Struct", subclasses=True)
