@@ -63,7 +63,7 @@ def test_host_files(denied, host_file, code):
 
 
 def test_the_hosts_accounts_are_hidden(site, session):
-    code = "assert 'root:' in open('/etc/passwd').read()"
+    code = "assert 'daemon:' in open('/etc/passwd').read()"
     site.control(code)
     assert session.run(code)["status"] == "error"
 
