@@ -1,8 +1,10 @@
 #include "policy/kernel_file.h"
 
+#include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 bool kernel_file_write(int folder, const char *path, const char *format, ...)
 {
@@ -43,6 +45,12 @@ uint64_t kernel_file_number(const char *text, const char *key)
         text++;
     }
     return strtoull(text + length, NULL, 10);
+}
+
+int path_pin(const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
 }
 
 DIR *listing_open(int folder, const char *path)

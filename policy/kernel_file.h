@@ -15,6 +15,10 @@ MUST_CHECK bool kernel_file_reread(int fd, char *text, size_t size);
 /* The number after the line start `key`, or 0. An empty key gives the first number. */
 uint64_t kernel_file_number(const char *text, const char *key);
 
+/* An O_PATH descriptor, or -1. It follows no link, so a path that was resolved earlier cannot be led astray.
+ */
+MUST_CHECK int path_pin(const char *path);
+
 #define AUTO_CLOSEDIR __attribute__((cleanup(close_listing)))
 
 static inline void close_listing(DIR **listing)

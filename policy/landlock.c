@@ -1,9 +1,10 @@
 #include "policy/landlock.h"
 
-#include <fcntl.h>
 #include <linux/landlock.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+
+#include "policy/kernel_file.h"
 
 /* Newer than the headers of Debian 12. */
 #define ACCESS_TRUNCATE (1ULL << 14)
@@ -73,7 +74,7 @@ int landlock_deny_signals(struct error *error)
 
 bool landlock_grant(int ruleset, const char *path, enum landlock_grant grant, struct error *error)
 {
-    AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int fd = path_pin(path);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot open %s for Landlock", path);

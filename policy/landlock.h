@@ -26,7 +26,7 @@ int landlock_abi(void);
 /* Each returns a ruleset's descriptor, or -1. The first denies all that the kernel can, until granted. */
 MUST_CHECK int landlock_deny_all(struct error *error);
 MUST_CHECK int landlock_deny_signals(struct error *error);
-/* Grants access to `path`, a file or a folder, and to all beneath it. */
+/* Grants access to `path`, a file or a folder with no link on the way, and to all beneath it. */
 MUST_CHECK bool landlock_grant(int ruleset, const char *path, enum landlock_grant grant, struct error *error);
 /* Binds this thread and its descendants for good. It must have set no_new_privs. */
 MUST_CHECK bool landlock_enforce(int ruleset, struct error *error);

@@ -1,7 +1,6 @@
 #include "policy/root.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -12,7 +11,8 @@
 
 /*
  * While the root is being built it is the working directory, and the host's root is still "/". So `path`
- * names something of the host's, and `inside(path)` its place in the new root.
+ * names something of the host's, and `inside(path)` its place in the new root. A tenant may be changing
+ * a search path meanwhile, and a link there would lead back to the host's files, so each place is pinned.
  */
 
 #define MOST_LINKS 40
@@ -77,6 +77,20 @@ static bool make_own_entries(const char *python)
     return symlink(python, inside(ROOT_COMMANDS "/python")) == 0;
 }
 
+/* Makes in the new root a link to `target`, or an empty folder or file, as `kind` says. */
+static bool mirror_entry(const char *path, mode_t kind, const char *target)
+{
+    const char *name = strrchr(path, '/') + 1;
+    char above[PATH_MAX + 1];
+    snprintf(above, sizeof above, ".%.*s", (int)(name - path), path);
+    AUTO_CLOSE int folder = path_pin(above);
+    if (folder < 0)
+        return false;
+    if (S_ISLNK(kind))
+        return is_made(symlinkat(target, folder, name));
+    return is_made(S_ISDIR(kind) ? mkdirat(folder, name, 0755) : mknodat(folder, name, S_IFREG | 0644, 0));
+}
+
 /* Replaces the link at the end of `walked` by its target, at the start of `rest`. */
 static bool mirror_link(char walked[PATH_MAX], char rest[PATH_MAX], const char *after)
 {
@@ -85,7 +99,7 @@ static bool mirror_link(char walked[PATH_MAX], char rest[PATH_MAX], const char *
     if (length < 0)
         return false;
     target[length] = '\0';
-    if (!is_made(symlink(target, inside(walked))))
+    if (!mirror_entry(walked, S_IFLNK, target))
         return false;
     *(target[0] == '/' ? walked : strrchr(walked, '/')) = '\0';
     errno = ENAMETOOLONG;
@@ -120,20 +134,16 @@ static bool mirror_path(const char *path)
             if (++links > MOST_LINKS || !mirror_link(walked, rest, next != NULL ? next : ""))
                 return false;
             next = rest;
-        } else if (!is_made(S_ISDIR(status.st_mode) ? mkdir(inside(walked), 0755)
-                                                    : mknod(inside(walked), S_IFREG | 0644, 0))) {
+        } else if (!mirror_entry(walked, status.st_mode, NULL)) {
             return false;
         }
     }
     return true;
 }
 
-/* A detached, read-only copy of the mounts at `real`; or -1. A link swapped in since it was resolved is
- * refused. */
-static int clone_tree(const char *real, uint64_t attributes)
+/* A detached, read-only copy of the mounts at a pinned path; or -1. */
+static int clone_tree(int source, uint64_t attributes)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-    AUTO_CLOSE int source = (int)syscall(SYS_openat2, AT_FDCWD, real, &how, sizeof how);
     if (source < 0)
         return -1;
     AUTO_CLOSE int tree =
@@ -147,7 +157,32 @@ static int clone_tree(const char *real, uint64_t attributes)
 
 static bool attach(int tree, const char *real)
 {
-    return tree >= 0 && move_mount(tree, "", AT_FDCWD, inside(real), MOVE_MOUNT_F_EMPTY_PATH) == 0;
+    AUTO_CLOSE int spot = tree >= 0 ? path_pin(inside(real)) : -1;
+    return spot >= 0 &&
+           move_mount(tree, "", spot, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
+}
+
+static bool attach_copy(const char *real, uint64_t attributes)
+{
+    AUTO_CLOSE int source = path_pin(real);
+    AUTO_CLOSE int tree = clone_tree(source, attributes);
+    return attach(tree, real);
+}
+
+/* Puts an empty folder in the place of `real`. It can be filled until it is sealed. */
+static bool cover(const char *real)
+{
+    AUTO_CLOSE int spot = path_pin(inside(real));
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", spot);
+    return spot >= 0 && mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") == 0;
+}
+
+static bool seal(const char *real)
+{
+    AUTO_CLOSE int top = path_pin(inside(real));
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    return top >= 0 && mount_setattr(top, "", AT_EMPTY_PATH, &change, sizeof change) == 0;
 }
 
 /* Shows the owner's files as the session's own. Not every file system can. */
@@ -161,50 +196,57 @@ static bool lend(int tree, const struct stat *status, uid_t uid)
 
 /* For a closed folder that cannot be lent: its entries go, one by one, into an open folder of the same name.
  */
-static bool attach_entries(const char *real)
+static bool attach_entries(int folder, const char *real)
 {
-    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, real);
-    if (listing == NULL || mount("tmpfs", inside(real), "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") != 0)
+    AUTO_CLOSEDIR DIR *listing = listing_open(folder, ".");
+    if (listing == NULL || !cover(real))
         return false;
     for (const char *name; (name = listing_next(listing)) != NULL;) {
         char path[PATH_MAX], target[PATH_MAX] = "";
         snprintf(path, sizeof path, "%s/%s", real, name);
-        if (readlink(path, target, sizeof target - 1) > 0) {
-            if (symlink(target, inside(path)) != 0)
+        if (readlinkat(folder, name, target, sizeof target - 1) > 0) {
+            if (!mirror_entry(path, S_IFLNK, target))
                 return false;
             continue;
         }
-        AUTO_CLOSE int tree = clone_tree(path, MOUNT_ATTR_NODEV);
-        if (!mirror_path(path) || !attach(tree, path))
+        if (!mirror_path(path) || !attach_copy(path, MOUNT_ATTR_NODEV))
             return false;
     }
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
-    return mount_setattr(AT_FDCWD, inside(real), 0, &change, sizeof change) == 0;
+    return seal(real);
+}
+
+static bool is_source(const char *path)
+{
+    return view_is_within(path, VIEW_HOST_SOURCES);
 }
 
 static bool is_shown(const struct builder *builder, const char *real)
 {
     for (size_t i = 0; i < builder->shown.count; i++)
-        if (view_is_within(real, builder->shown.items[i]))
+        if (view_is_within(real, builder->shown.items[i]) &&
+            is_source(real) == is_source(builder->shown.items[i]))
             return true;
     return false;
 }
 
 static bool place(struct builder *builder, const char *real, enum view_origin origin)
 {
+    AUTO_CLOSE int source = path_pin(real);
     struct stat status;
-    if (stat(real, &status) != 0)
+    if (source < 0 || fstat(source, &status) != 0)
         return false;
     mode_t open_to_all = S_ISDIR(status.st_mode) ? S_IROTH | S_IXOTH : S_IROTH;
     bool is_closed = builder->uid != 0 && (status.st_mode & open_to_all) != open_to_all;
     bool wants_lending = is_closed || (builder->uid != 0 && origin == VIEW_SEARCHED);
     if (is_shown(builder, real) && !wants_lending)
         return true;
-    AUTO_CLOSE int tree = clone_tree(real, MOUNT_ATTR_NODEV);
-    if (tree >= 0 && wants_lending && lend(tree, &status, builder->uid))
+    AUTO_CLOSE int tree = clone_tree(source, MOUNT_ATTR_NODEV);
+    if (tree < 0)
+        return false;
+    if (wants_lending && lend(tree, &status, builder->uid))
         builder->root->is_shareable = false;
-    else if (tree >= 0 && is_closed)
-        return S_ISDIR(status.st_mode) ? attach_entries(real) : (errno = EACCES, false);
+    else if (is_closed)
+        return S_ISDIR(status.st_mode) ? attach_entries(source, real) : (errno = EACCES, false);
     return attach(tree, real);
 }
 
@@ -220,28 +262,36 @@ static bool show(void *context, const char *path, const char *real, enum view_or
 static bool show_devices(void)
 {
     for (size_t i = 0; i < COUNT_OF(view_devices); i++) {
-        AUTO_CLOSE int device = clone_tree(view_devices[i], MOUNT_ATTR_NOEXEC);
-        if (device < 0 || mknod(inside(view_devices[i]), S_IFREG | 0644, 0) != 0 ||
-            !attach(device, view_devices[i]))
+        if (!mirror_entry(view_devices[i], S_IFREG, NULL) || !attach_copy(view_devices[i], MOUNT_ATTR_NOEXEC))
             return false;
     }
     return true;
 }
 
-static bool cover(const char *real)
+static bool show_unless_source(void *context, const char *path, const char *real, enum view_origin origin,
+                               struct error *error)
 {
-    return mount("tmpfs", inside(real), "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV, "mode=0555") == 0;
+    return is_source(path) || is_source(real) || show(context, path, real, origin, error);
 }
 
-/* Container images keep the application, secrets and all, in /usr/src. It stays only if something there is
- * wanted. */
-static bool hide_host_sources(const struct builder *builder)
+static bool show_if_source(void *context, const char *path, const char *real, enum view_origin origin,
+                           struct error *error)
 {
-    for (size_t i = 0; i < builder->shown.count; i++)
-        if (view_is_within(builder->shown.items[i], VIEW_HOST_SOURCES))
-            return true;
-    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, inside(VIEW_HOST_SOURCES));
-    return (listing == NULL ? errno == ENOENT : listing_next(listing) == NULL) || cover(VIEW_HOST_SOURCES);
+    return !(is_source(path) || is_source(real)) || show(context, path, real, origin, error);
+}
+
+/* Container images keep the application, secrets and all, in /usr/src. Only what is named there is shown. */
+static bool show_view(struct builder *builder, const struct view *view, struct error *error)
+{
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, VIEW_HOST_SOURCES);
+    if (listing == NULL ? errno == ENOENT || errno == ENOTDIR : listing_next(listing) == NULL)
+        return view_walk(view, show, builder, error);
+    if (!view_walk(view, show_unless_source, builder, error))
+        return false;
+    if (!cover(VIEW_HOST_SOURCES))
+        return error_errno(error, ERROR_ISOLATION, "cannot hide " VIEW_HOST_SOURCES);
+    return view_walk(view, show_if_source, builder, error) &&
+           (seal(VIEW_HOST_SOURCES) || error_errno(error, ERROR_ISOLATION, "cannot seal " VIEW_HOST_SOURCES));
 }
 
 static bool shows_writable(void)
@@ -277,12 +327,10 @@ static bool build(struct builder *builder, const struct view *view, const char *
     /* Without privilege, the kernel mounts a session's /proc only where a whole one is mounted already. */
     if (builder->uid == 0 && mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot mount /proc");
-    if (!view_walk(view, show, builder, error))
+    if (!show_view(builder, view, error))
         return false;
-    if (view->store != NULL && is_shown(builder, view->store) && !cover(view->store))
+    if (view->store != NULL && is_shown(builder, view->store) && !(cover(view->store) && seal(view->store)))
         return error_errno(error, ERROR_ISOLATION, "cannot hide the store %s", view->store);
-    if (!hide_host_sources(builder))
-        return error_errno(error, ERROR_ISOLATION, "cannot hide " VIEW_HOST_SOURCES);
     builder->root->shows_writable = shows_writable();
     return pivot() || error_errno(error, ERROR_ISOLATION, "cannot enter a session's root");
 }
