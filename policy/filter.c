@@ -13,26 +13,23 @@
 
 /* Like libseccomp itself, these return 0 or a negated errno. */
 
-static struct scmp_arg_cmp comparison(const struct filter_condition *condition, size_t choice)
-{
-    if (condition->count == 0)
-        return (struct scmp_arg_cmp){0};
-    return (struct scmp_arg_cmp){condition->argument, SCMP_CMP_MASKED_EQ, condition->mask,
-                                 condition->values[choice]};
-}
-
 static int add_call(scmp_filter_ctx filter, const struct filter_rule *rule, int call)
 {
     uint32_t action = rule->is_brokered ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW;
     if (rule->refusal != 0)
         action = SCMP_ACT_ERRNO((uint32_t)rule->refusal);
-    unsigned conditions = (rule->when.count > 0 ? 1U : 0U) + (rule->and_when.count > 0 ? 1U : 0U);
+    const struct filter_condition *conditions[] = {&rule->when, &rule->and_when, &rule->and_also};
+    unsigned used = 0;
+    size_t combinations = 1;
+    while (used < COUNT_OF(conditions) && conditions[used]->count > 0)
+        combinations *= conditions[used++]->count;
     int status = 0;
-    for (size_t i = 0; status == 0 && (i == 0 || i < rule->when.count); i++) {
-        for (size_t j = 0; status == 0 && (j == 0 || j < rule->and_when.count); j++) {
-            struct scmp_arg_cmp both[] = {comparison(&rule->when, i), comparison(&rule->and_when, j)};
-            status = seccomp_rule_add_array(filter, action, call, conditions, both);
-        }
+    for (size_t combination = 0; status == 0 && combination < combinations; combination++) {
+        struct scmp_arg_cmp all[COUNT_OF(conditions)] = {0};
+        for (size_t i = 0, rest = combination; i < used; rest /= conditions[i++]->count)
+            all[i] = (struct scmp_arg_cmp){conditions[i]->argument, SCMP_CMP_MASKED_EQ, conditions[i]->mask,
+                                           conditions[i]->values[rest % conditions[i]->count]};
+        status = seccomp_rule_add_array(filter, action, call, used, all);
     }
     return status;
 }

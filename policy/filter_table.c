@@ -121,11 +121,16 @@ const struct filter_rule filter_rules[] = {
 
     /* Sockets. Every other family is left out: AF_VSOCK, for one, ignores network namespaces. */
     {.calls = "accept accept4 listen shutdown getsockname getpeername getsockopt setsockopt sendto recvfrom "
-              "sendmsg recvmsg sendmmsg recvmmsg bind connect"},
+              "sendmsg recvmsg sendmmsg recvmmsg connect"},
+    /* Even one end of a pair could take an abstract name that a host's program needs. */
+    {.calls = "bind", .needs = FILTER_UNIX_SCOPED},
+    {.calls = "bind", .unless = FILTER_UNIX_SCOPED, .refusal = EACCES},
+    /* With protocol 0, the other types would mean SCTP and DCCP. */
     {.calls = "socket",
      .needs = FILTER_NAMESPACES,
      .when = ONE_OF(0, AF_INET, AF_INET6),
-     .and_when = ONE_OF(2, 0, IPPROTO_TCP, IPPROTO_UDP)},
+     .and_when = MASKED(1, SOCKET_TYPE_BITS, SOCK_STREAM, SOCK_DGRAM),
+     .and_also = ONE_OF(2, 0, IPPROTO_TCP, IPPROTO_UDP)},
     {.calls = "socket", .unless = FILTER_NAMESPACES, .refusal = EACCES, .when = ONE_OF(0, AF_INET, AF_INET6)},
     {.calls = "socket", .refusal = EAFNOSUPPORT, .when = ONE_OF(0, AF_NETLINK, AF_PACKET, AF_ALG, AF_VSOCK)},
     {.calls = "socket socketpair", .needs = FILTER_UNIX_SCOPED, .when = ONE_OF(0, AF_UNIX)},

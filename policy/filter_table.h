@@ -18,7 +18,7 @@ struct filter_rule {
     unsigned unless;   /* and none of these */
     int refusal;       /* the errno; 0 to allow */
     bool is_brokered;  /* init decides, and makes the call itself */
-    struct filter_condition when, and_when;
+    struct filter_condition when, and_when, and_also;
 };
 
 extern const struct filter_rule filter_rules[];
