@@ -4,6 +4,7 @@
 #include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
@@ -55,6 +56,28 @@ static bool check_can_fork(const struct template *template, struct error *error)
                              "a preload left %s open; import that module in the session instead", target);
     }
     return true;
+}
+
+/* A fork keeps a shared mapping shared. One that is read-only counts too, if a session could change that. */
+static bool check_shares_no_memory(struct error *error)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (maps == NULL)
+        return error_errno(error, ERROR_ISOLATION, "cannot read /proc/self/maps");
+    AUTO_FREE char *line = NULL;
+    bool is_shared = false;
+    for (size_t capacity = 0; !is_shared && getline(&line, &capacity, maps) > 0;) {
+        char *first, *end, access[5];
+        is_shared = sscanf(line, "%p-%p %4s", (void **)&first, (void **)&end, access) == 3 &&
+                    access[3] == 's' && mprotect(first, (size_t)(end - first), PROT_READ | PROT_WRITE) == 0;
+    }
+    bool is_read = is_shared || feof(maps);
+    fclose(maps);
+    if (is_shared)
+        return error_set(error, ERROR_USAGE,
+                         "a preload left shared memory that every session could write; import that module in "
+                         "the session instead");
+    return is_read || error_errno(error, ERROR_ISOLATION, "cannot read /proc/self/maps");
 }
 
 /* A virtualenv's `python` may be a link to another installation than the one that this program embeds. */
@@ -129,8 +152,9 @@ static bool start(struct template *template, struct error *error)
         return error_set(error, ERROR_ISOLATION, "the template cannot use Landlock as the supervisor can");
     return (setup->tier == TIER_NAMESPACES ? start_in_namespaces(template, error)
                                            : start_on_host(template, error)) &&
-           check_can_fork(template, error) && gather_view(&template->view, setup, error) &&
-           receive_filter(&template->filter, error) && announce(error);
+           check_can_fork(template, error) && (setup->preloads.count == 0 || check_shares_no_memory(error)) &&
+           gather_view(&template->view, setup, error) && receive_filter(&template->filter, error) &&
+           announce(error);
 }
 
 static bool prepare_root(struct template *template, const struct control_spawn *spawn, struct error *error)
