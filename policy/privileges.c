@@ -13,6 +13,7 @@
 
 #define THREAD_STACK (8 * MIB)
 #define OPEN_FILES 4096
+#define QUEUED_SIGNALS 1024
 /* Room for the user's other processes to grow, where they count against the same rlimit. */
 #define SHARED_UID_SLACK 1024
 
@@ -88,13 +89,22 @@ static bool limit_processes(enum tier tier, const struct limits *limits, struct 
 bool privileges_limit(enum tier tier, const struct control_spawn *spawn, struct error *error)
 {
     /* A core limit of 1, unlike 0, also keeps the kernel from piping a dump to the host's crash handler. */
-    if (!lower(RLIMIT_CORE, 1, error) || !lower(RLIMIT_NOFILE, OPEN_FILES, error) ||
+    if (!lower(RLIMIT_CORE, 1, error) || !lower(RLIMIT_SIGPENDING, QUEUED_SIGNALS, error) ||
         !lower(RLIMIT_RTPRIO, 0, error) || !lower(RLIMIT_NICE, 0, error))
         return false;
     if (tier != TIER_NAMESPACES && !lower(RLIMIT_FSIZE, spawn->limits.disk, error))
         return false;
     return !spawn->needs_rlimits ||
            (limit_memory(&spawn->limits, error) && limit_processes(tier, &spawn->limits, error));
+}
+
+bool privileges_limit_descriptors(struct error *error)
+{
+    struct rlimit inherited;
+    if (getrlimit(RLIMIT_NOFILE, &inherited) != 0)
+        return error_errno(error, ERROR_ISOLATION, "cannot read the limit on descriptors");
+    rlim_t half = inherited.rlim_max / 2;
+    return lower(RLIMIT_NOFILE, half < OPEN_FILES ? half : OPEN_FILES, error);
 }
 
 bool privileges_close_others(const int *kept, size_t count, struct error *error)

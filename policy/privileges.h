@@ -16,6 +16,11 @@ MUST_CHECK bool privileges_become(uid_t uid, uid_t real_uid, struct error *error
 MUST_CHECK bool privileges_drop(struct error *error);
 /* Sets the rlimits of a session. In the namespaces tier, call it inside the session's user namespace. */
 MUST_CHECK bool privileges_limit(enum tier tier, const struct control_spawn *spawn, struct error *error);
+/*
+ * For the worker alone, once it has sent its last descriptor. The kernel counts those in flight by user,
+ * against the sender's limit: were init's no higher, one session could keep every other from starting.
+ */
+MUST_CHECK bool privileges_limit_descriptors(struct error *error);
 /* Closes every descriptor above 2 that is not in `kept`. */
 MUST_CHECK bool privileges_close_others(const int *kept, size_t count, struct error *error);
 

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "policy/privileges.h"
 #include "policy/wire.h"
 #include "worker/runtime/runtime.h"
 #include "worker/template/broker.h"
@@ -37,6 +38,7 @@ static bool prepare_worker(struct init *init, struct error *error)
 {
     struct confinement *confinement = &init->confinement;
     if (!confine_worker(confinement, error) || !hand_over_listener(init, error) ||
+        !privileges_limit_descriptors(error) ||
         (confinement->folder != NULL &&
          !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
         !runtime_after_fork(error))
