@@ -10,6 +10,7 @@
 #include "worker/folders.h"
 
 #define MOST_UNNAMED_FILES 256
+#define STAT_SIZE 1024
 
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
@@ -28,14 +29,38 @@ struct counter {
     size_t seen_count;
 };
 
+/* Reads a `stat` file and returns the bracket before its fields, or NULL. The name may hold brackets too. */
+static char *read_stat(int folder, char text[STAT_SIZE])
+{
+    char *rest = kernel_file_read(folder, "stat", text, STAT_SIZE) ? strrchr(text, ')') : NULL;
+    return rest != NULL && strlen(rest) >= 4 ? rest : NULL;
+}
+
+static bool is_awake(const char *fields)
+{
+    return fields != NULL && (fields[2] == 'R' || fields[2] == 'S');
+}
+
+/* A process's state is that of its first thread, which may stop or exit before the rest. */
+static bool has_thread_awake(int process)
+{
+    AUTO_CLOSEDIR DIR *threads = listing_open(process, "task");
+    for (const char *name; (name = listing_next(threads)) != NULL;) {
+        char text[STAT_SIZE];
+        AUTO_CLOSE int thread = openat(dirfd(threads), name, O_PATH | O_CLOEXEC);
+        if (is_awake(read_stat(thread, text)))
+            return true;
+    }
+    return false;
+}
+
 static void count_time(struct census *census, int process, bool is_worker)
 {
-    char text[1024];
-    /* The name before the fields is the process's own choice, brackets included. */
-    char *rest = kernel_file_read(process, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
-    if (rest == NULL || strlen(rest) < 4)
+    char text[STAT_SIZE];
+    char *rest = read_stat(process, text);
+    if (rest == NULL)
         return;
-    census->is_stirring |= rest[2] == 'R' || rest[2] == 'S';
+    census->is_stirring |= is_awake(rest);
     rest += 3;
     uint64_t fields[STAT_THREADS + 1] = {0};
     for (size_t i = STAT_STATE + 1; i < COUNT_OF(fields); i++)
@@ -44,22 +69,23 @@ static void count_time(struct census *census, int process, bool is_worker)
         fields[STAT_CUTIME] + fields[STAT_CSTIME] + (is_worker ? 0 : fields[STAT_UTIME] + fields[STAT_STIME]);
     census->cpu += (double)ticks / (double)sysconf(_SC_CLK_TCK);
     census->tasks += fields[STAT_THREADS];
+    if (!census->is_stirring && fields[STAT_THREADS] > 1)
+        census->is_stirring = has_thread_awake(process);
 }
 
 /* False if this thread has exited, and so no longer shows its process's memory. */
 static bool count_pages(struct census *census, int thread, bool is_exact)
 {
     char text[4096];
-    if (is_exact && kernel_file_read(thread, "smaps_rollup", text, sizeof text) && text[0] != '\0') {
-        census->memory +=
-            KIB * (kernel_file_number(text, "Pss_Anon:") + kernel_file_number(text, "Pss_Shmem:") +
-                   kernel_file_number(text, "SwapPss:"));
-        return true;
-    }
     if (!kernel_file_read(thread, "status", text, sizeof text) || strstr(text, "\nRssAnon:") == NULL)
         return false;
-    census->memory += KIB * (kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:") +
-                             kernel_file_number(text, "VmSwap:") + kernel_file_number(text, "VmPTE:"));
+    uint64_t tables = kernel_file_number(text, "VmPTE:");
+    uint64_t pages = kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:") +
+                     kernel_file_number(text, "VmSwap:");
+    if (is_exact && kernel_file_read(thread, "smaps_rollup", text, sizeof text) && text[0] != '\0')
+        pages = kernel_file_number(text, "Pss_Anon:") + kernel_file_number(text, "Pss_Shmem:") +
+                kernel_file_number(text, "SwapPss:");
+    census->memory += KIB * (pages + tables);
     return true;
 }
 

@@ -8,7 +8,7 @@
 
 struct census {
     uint64_t tasks;
-    uint64_t memory;        /* anonymous pages and memfds */
+    uint64_t memory;        /* anonymous pages, page tables and memfds */
     uint64_t removed_bytes; /* of files that are open and no longer in the workspace */
     double cpu;             /* seconds, of the living and the reaped, less the worker's own */
     bool is_stirring;
