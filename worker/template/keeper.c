@@ -54,7 +54,7 @@ static void kill_children(pid_t spared)
 }
 
 /* True once the template has ended. Any other child is an orphan of a session whose init was killed. */
-static bool reap(pid_t template, int children, int *status)
+static bool reap(pid_t template, int children, const char *scratch, int *status)
 {
     struct signalfd_siginfo unused;
     (void)!read(children, &unused, sizeof unused);
@@ -62,11 +62,13 @@ static bool reap(pid_t template, int children, int *status)
         if (ended == template)
             return true;
     kill_children(template);
+    if (scratch != NULL)
+        scratch_sweep(scratch);
     return false;
 }
 
 /* True if the template has ended, and false if the supervisor has gone. */
-static bool watch(pid_t template, int output, struct last_words *words, int *status)
+static bool watch(pid_t template, int output, const char *scratch, struct last_words *words, int *status)
 {
     enum {
         SUPERVISOR,
@@ -90,7 +92,7 @@ static bool watch(pid_t template, int output, struct last_words *words, int *sta
            watched[SUPERVISOR].revents == 0) {
         if (watched[OUTPUT].revents != 0 && !read_last_words(output, words))
             watched[OUTPUT].fd = -1;
-        else if (watched[OUTPUT].revents == 0 && reap(template, watched[CHILDREN].fd, status))
+        else if (watched[OUTPUT].revents == 0 && reap(template, watched[CHILDREN].fd, scratch, status))
             return true;
     }
     return false;
@@ -101,7 +103,7 @@ static _Noreturn void keep(pid_t template, int output, const char *scratch)
     struct last_words words = {.size = 0};
     int status = 0;
     /* As pid 1 of a namespace, the template takes every session with it, frozen or not. */
-    if (!watch(template, output, &words, &status)) {
+    if (!watch(template, output, scratch, &words, &status)) {
         kill(template, SIGKILL);
         waitpid(template, &status, 0);
     }

@@ -1,12 +1,17 @@
 #include "worker/template/scratch.h"
 
+#include <limits.h>
+#include <poll.h>
 #include <stdio.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 #include "policy/kernel_file.h"
 
 /* Each level holds a descriptor. */
 #define MOST_DEPTH 256
+/* A name is this, its maker's pid in six hexadecimal digits, and ten random ones. */
+#define PREFIX "cellkeep-"
 
 char *scratch_create_named(const char *parent, const char *name, struct error *error)
 {
@@ -25,7 +30,8 @@ char *scratch_create_named(const char *parent, const char *name, struct error *e
 char *scratch_create(const char *parent, struct error *error)
 {
     char name[32];
-    snprintf(name, sizeof name, "cellkeep-%08x%08x", arc4random(), arc4random());
+    snprintf(name, sizeof name, PREFIX "%06x%02x%08x", (unsigned)getpid(), arc4random_uniform(0x100),
+             arc4random());
     return scratch_create_named(parent, name, error);
 }
 
@@ -108,5 +114,25 @@ void scratch_remove(const char *folder)
         AUTO_CLOSEDIR DIR *listing = listing_open(top, ".");
         for (const char *name; (name = listing_next(listing)) != NULL;)
             has_progressed |= unlinkat(top, name, 0) == 0 || dissolve(top, name);
+    }
+}
+
+static bool has_maker_ended(const char *name)
+{
+    char digits[7];
+    if (sscanf(name, PREFIX "%6s", digits) != 1)
+        return false;
+    AUTO_CLOSE int maker = pidfd_open((pid_t)strtol(digits, NULL, 16), 0);
+    return maker < 0 ? errno == ESRCH : poll(&(struct pollfd){.fd = maker, .events = POLLIN}, 1, 0) > 0;
+}
+
+void scratch_sweep(const char *parent)
+{
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, parent);
+    for (const char *name; (name = listing_next(listing)) != NULL;) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", parent, name);
+        if (has_maker_ended(name))
+            scratch_remove(path);
     }
 }

@@ -16,5 +16,7 @@ MUST_CHECK char *scratch_create_named(const char *parent, const char *name, stru
 /* These two trust nothing in the folder: they follow no link, and cope with any mode and depth. */
 struct scratch_usage scratch_measure(const char *folder);
 void scratch_remove(const char *folder);
+/* Removes each folder that scratch_create made in `parent` for a process that has since ended. */
+void scratch_sweep(const char *parent);
 
 #endif
