@@ -24,7 +24,7 @@ struct tenant {
     char *profile_name; /* as the file gave it, or NULL */
     const struct profile *profile;
     bool is_operator; /* may raise limits and search any path, as the one who started cellkeep */
-    struct string_list search_roots; /* where any other tenant may search */
+    struct string_list search_roots; /* where any other may search; real paths once serving */
     /* How a server knows it. */
     struct string_list token_hashes; /* SHA-256, in lower-case hex */
     uid_t *uids;

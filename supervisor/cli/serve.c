@@ -114,6 +114,22 @@ static bool serve_clients(struct runner *runner, void *context, struct error *er
     return served;
 }
 
+/* Once only: a tenant that can write above its root could later put a link there, to anywhere. */
+static bool resolve_search_roots(struct config *config, struct error *error)
+{
+    for (struct tenant *tenant = config->tenants; tenant < config->tenants + config->tenant_count; tenant++) {
+        for (size_t i = 0; i < tenant->search_roots.count; i++) {
+            char **root = &tenant->search_roots.items[i];
+            char *real = realpath(*root, NULL);
+            if (real == NULL)
+                return error_errno(error, ERROR_USAGE, "cannot use the search root %s", *root);
+            free(*root);
+            *root = real;
+        }
+    }
+    return true;
+}
+
 static bool listen_and_serve(struct invocation *invocation, struct error *error)
 {
     struct config *config = &invocation->config;
@@ -122,7 +138,8 @@ static bool listen_and_serve(struct invocation *invocation, struct error *error)
                          "say where to serve: --stdio, --socket PATH or --http HOST:PORT");
     if (config->has_tenants && invocation_value(invocation, &option_search_root) != NULL)
         return error_set(error, ERROR_USAGE, "with tenants, give each its own search_root in the file");
-    if (!invocation_values(invocation, &option_search_root, true, &config->tenants->search_roots, error))
+    if (!invocation_values(invocation, &option_search_root, true, &config->tenants->search_roots, error) ||
+        !resolve_search_roots(config, error))
         return false;
     config->require_cgroups =
         !config->allow_no_cgroups && invocation_value(invocation, &option_no_cgroups) == NULL;

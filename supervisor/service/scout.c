@@ -15,9 +15,8 @@
 
 static bool is_granted(const struct tenant *tenant, const char *real)
 {
-    char root[PATH_MAX];
     for (size_t i = 0; i < tenant->search_roots.count; i++)
-        if (realpath(tenant->search_roots.items[i], root) != NULL && view_is_within(real, root))
+        if (view_is_within(real, tenant->search_roots.items[i]))
             return true;
     return false;
 }
@@ -27,6 +26,10 @@ static bool locate(const struct tenant *tenant, const char *named, char real[PAT
 {
     if (named[0] != '/')
         return error_set(error, ERROR_BAD_PARAMS, "the search path '%.500s' must be absolute", named);
+    /* A way out and back in would succeed only through folders that exist, and so tell of them. */
+    if (!tenant->is_operator && strstr(named, "/../") != NULL)
+        return error_set(error, ERROR_FORBIDDEN, "the search path '%.500s' must not pass through '..'",
+                         named);
     struct stat status;
     if (realpath(named, real) == NULL || lstat(real, &status) < 0 ||
         !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))

@@ -286,6 +286,21 @@ def test_a_search_path_may_be_a_link(server, tree):
     assert (answer["origin"], answer["project"]) == (f"{root}/alias/n.py", f"{root}/alias")
 
 
+def test_a_root_grants_only_what_it_named_at_the_start(tree, tmp_path):
+    root = tree({"granted/m.py": "", "other/m.py": ""})
+    (root / "alias").symlink_to("granted")
+    config = tenant("granted", f"search_root = {root}/alias")
+    with Listener(tmp_path, config) as listener, listener.connect("granted") as peer:
+        assert resolve(peer, "m:f", root / "alias")["kind"] == "local"
+        for detour in "other", "missing":
+            with pytest.raises(RpcError, match="forbidden"):
+                resolve(peer, "m:f", f"{root}/{detour}/../granted")
+        (root / "alias").unlink()
+        (root / "alias").symlink_to("other")
+        with pytest.raises(RpcError, match="forbidden"):
+            resolve(peer, "m:f", root / "alias")
+
+
 def test_a_tenant_searches_only_under_its_roots(tree, tmp_path):
     root = tree({"granted/env/m.py": "f = int", "granted-not/m.py": "", "other/m.py": ""})
     (root / "granted/link").symlink_to("../other")
