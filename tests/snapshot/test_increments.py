@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from support import CELLKEEP
 from support.rpc import Server
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -26,6 +25,7 @@ def stored_by(session, code):
     return session.call("history")["generations"][-1]["bytes"]
 
 
+@pytest.mark.unsanitized
 def test_small_changes_beside_an_array_and_records(store):
     with Server(store, "--venv", sys.prefix) as server:
         session = server.open(limits={"timeout": 200})
@@ -82,7 +82,7 @@ def peak_of(process):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * KIB
 
 
-@pytest.mark.skipif(b"__asan_init" in CELLKEEP.read_bytes(), reason="the sanitizer holds freed memory back")
+@pytest.mark.unsanitized
 def test_saving_a_gibibyte_needs_little_more_memory(server):
     session = server.open(snapshot="manual", limits={"memory": 2 * GIB, "timeout": 200})
     session.value(RECORDS + "blob, text = bytearray(range(256)) * (2 << 20), '€' * (224 << 20)")

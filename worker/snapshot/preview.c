@@ -62,12 +62,8 @@ static void put_repr(struct buffer *out, PyTypeObject *type, PyObject *value)
 
 static void put_int(struct buffer *out, PyObject *value)
 {
-    int overflow;
-    long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    size_t size = overflow != 0 ? (size_t)_PyLong_NumBits(value) / 8 : 0;
-    if (overflow == 0)
-        buffer_printf(out, "%lld", number);
-    else if (size <= LARGEST_SHOWN_INT)
+    size_t size = (size_t)_PyLong_NumBits(value) / 8;
+    if (size <= LARGEST_SHOWN_INT)
         put_repr(out, &PyLong_Type, value);
     else
         buffer_printf(out, "<int of %zu bytes>", size);

@@ -121,13 +121,23 @@ static void note_reentry(struct decoder *decoder, PyObject *tuple)
         levels[depth - 1].is_reentered = true;
 }
 
+static inline bool append(PyObject *list, PyObject *item)
+{
+    Py_ssize_t size = PyList_GET_SIZE(list);
+    if (size >= ((PyListObject *)list)->allocated)
+        return PyList_Append(list, item) == 0;
+    Py_SET_SIZE(list, size + 1);
+    PyList_SET_ITEM(list, size, Py_NewRef(item));
+    return true;
+}
+
 static inline bool add_child(struct decoder *decoder, struct level *level, PyObject *child)
 {
     if (level->failed)
         return true;
     switch (level->op) {
     case OP_LIST:
-        return PyList_Append(level->object, child) == 0;
+        return append(level->object, child);
     case OP_TUPLE:
         if (level->is_reentered && !check_not_inside(decoder, level->object, child))
             return false;

@@ -66,6 +66,15 @@ bool scalar_put_any_text(struct writer *writer, PyObject *text)
 
 static PyObject *text_of(struct reader *reader, struct bytes encoded)
 {
+    uint8_t bits = 0;
+    for (size_t i = 0; i < encoded.size; i++)
+        bits |= encoded.data[i];
+    if (bits <= INT8_MAX && encoded.size > 1) {
+        PyObject *ascii = PyUnicode_New((Py_ssize_t)encoded.size, INT8_MAX);
+        if (ascii != NULL)
+            memcpy((PyASCIIObject *)ascii + 1, encoded.data, encoded.size);
+        return ascii;
+    }
     PyObject *text = PyUnicode_DecodeUTF8((const char *)encoded.data, (Py_ssize_t)encoded.size, NULL);
     if (text == NULL && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) {
         PyErr_Clear();

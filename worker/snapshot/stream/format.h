@@ -8,6 +8,8 @@
 #ifndef WORKER_SNAPSHOT_STREAM_FORMAT_H
 #define WORKER_SNAPSHOT_STREAM_FORMAT_H
 
+#include <endian.h>
+
 #include "policy/wire.h"
 
 #define FORMAT_VERSION 1
@@ -120,6 +122,13 @@ static inline uint8_t *format_put_number(uint8_t *at, uint64_t number, unsigned 
     for (unsigned i = 0; i < width; i++)
         at[i] = (uint8_t)(number >> 8 * (width - 1 - i));
     return at + width;
+}
+
+static inline uint64_t format_get_word(const uint8_t *at)
+{
+    uint64_t word;
+    memcpy(&word, at, sizeof word);
+    return be64toh(word);
 }
 
 static inline uint64_t format_get_number(const uint8_t *at, size_t width)

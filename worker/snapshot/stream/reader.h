@@ -7,6 +7,8 @@
 
 #include "worker/snapshot/stream/ledger.h"
 
+#define LONGEST_COMMON_TOKEN 32
+
 /* Gives the next piece, valid until the next call. An empty one is the end. */
 typedef bool reader_source(void *context, struct bytes *piece, struct error *error);
 
@@ -61,15 +63,42 @@ struct token {
 
 MUST_CHECK bool reader_any_token(struct reader *reader, struct token *token);
 
-/* Takes the most common items without a call. */
+/* How many bytes the item at `at` has, if it is of a kind that is worth reading without a call; else 0. */
+static inline size_t reader_common_token(const uint8_t *at, struct token *token)
+{
+    uint8_t tag = at[0];
+    token->op = 0;
+    if (tag >= TAG_FIXEXT1 && tag < TAG_FIXEXT8) {
+        unsigned width = 1U << (tag - TAG_FIXEXT1);
+        token->op = at[1];
+        token->value.type = WIRE_EXT;
+        token->value.unsigned_integer = format_get_word(at + 2) >> (64 - 8 * width);
+        return 2 + width;
+    }
+    if (tag >= TAG_FIXSTR && tag < TAG_NIL) {
+        token->value.type = WIRE_STR;
+        token->value.payload = bytes_of(at + 1, (size_t)(tag - TAG_FIXSTR));
+        return 1 + token->value.payload.size;
+    }
+    if (tag >= TAG_FLOAT64 && tag <= TAG_UINT32) {
+        unsigned width = tag == TAG_FLOAT64 ? sizeof(double) : 1U << (tag - TAG_UINT8);
+        token->value.type = tag == TAG_FLOAT64 ? WIRE_FLOAT : WIRE_INT;
+        token->value.unsigned_integer = format_get_word(at + 1) >> (64 - 8 * width);
+        return 1 + width;
+    }
+    token->value.type = WIRE_INT;
+    token->value.integer = tag;
+    return tag <= INT8_MAX;
+}
+
 MUST_CHECK static inline bool reader_token(struct reader *reader, struct token *token)
 {
-    if (reader->items_left == 0 || reader->items.size < 3 || reader->items.data[0] != TAG_FIXEXT1)
+    size_t size = reader->items_left > 0 && reader->items.size >= LONGEST_COMMON_TOKEN
+                      ? reader_common_token(reader->items.data, token)
+                      : 0;
+    if (size == 0)
         return reader_any_token(reader, token);
-    token->op = reader->items.data[1];
-    token->value.type = WIRE_EXT;
-    token->value.unsigned_integer = reader->items.data[2];
-    reader->items = bytes_of(reader->items.data + 3, reader->items.size - 3);
+    reader->items = bytes_of(reader->items.data + size, reader->items.size - size);
     reader->items_left--;
     return true;
 }

@@ -117,20 +117,16 @@ void writer_section(struct writer *writer, enum record_kind kind)
     open_record(writer, kind);
 }
 
-static uint64_t word_at(const uint8_t *at)
-{
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return word;
-}
-
 /* The chance of a cut grows with the item, so that chunks have the same size whatever they hold. */
 void writer_consider_cut(struct writer *writer, size_t item_size)
 {
-    const uint8_t *end = writer->cursor;
-    uint64_t mixed = word_at(end - 8) * 0x9e3779b97f4a7c15U + word_at(end - 16) * 0xc2b2ae3d27d4eb4fU +
-                     word_at(end - 24) * 0x165667b19e3779f9U + word_at(end - 32) * 0x27d4eb2f165667c5U;
-    if ((~mixed >> 32) < item_size * (UINT32_MAX / MEAN_SEARCH) || end >= writer->chunk + MOST_CHUNK)
+    /* Some way back, as reading bytes that have only just been written stalls the processor. */
+    const uint8_t *end = writer->cursor - 128;
+    uint64_t mixed =
+        format_get_word(end - 8) * 0x9e3779b97f4a7c15U + format_get_word(end - 16) * 0xc2b2ae3d27d4eb4fU +
+        format_get_word(end - 24) * 0x165667b19e3779f9U + format_get_word(end - 32) * 0x27d4eb2f165667c5U;
+    if ((~mixed >> 32) < item_size * (UINT32_MAX / MEAN_SEARCH) ||
+        writer->cursor >= writer->chunk + MOST_CHUNK)
         writer_cut(writer);
 }
 
@@ -173,7 +169,7 @@ static size_t find_piece_end(struct bytes data)
 {
     size_t most = bytes_head(data, MOST_PIECE).size;
     for (size_t end = LEAST_PIECE; end < most; end++)
-        if (~(word_at(data.data + end - 8) * 0x9e3779b97f4a7c15U) >> (64 - PIECE_BITS) == 0)
+        if (~(format_get_word(data.data + end - 8) * 0x9e3779b97f4a7c15U) >> (64 - PIECE_BITS) == 0)
             return end;
     return most;
 }

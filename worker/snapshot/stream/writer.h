@@ -7,8 +7,6 @@
 #ifndef WORKER_SNAPSHOT_STREAM_WRITER_H
 #define WORKER_SNAPSHOT_STREAM_WRITER_H
 
-#include <endian.h>
-
 #include "policy/channel.h"
 #include "worker/snapshot/stream/ledger.h"
 

@@ -37,7 +37,9 @@ def name_type(cls: type) -> "tuple[Call]":
 
 
 def find_type(name: str) -> type:
-    found = [cls for cls in _all_classes() if native.native_base(cls) is cls and name_of(cls) == name]
+    found: list[type] = [
+        cls for cls in _all_classes() if native.native_base(cls) is cls and name_of(cls) == name
+    ]
     if len(found) != 1:
         raise native.CannotSave(f"{len(found)} types are called {name}")
     return found[0]

@@ -159,7 +159,7 @@ def patch(owner: "Any", name: str, *value: object) -> None:
         elif name in vars(owner):
             type.__delattr__(owner, name)
         return
-    namespace = owner if owner is _modules else vars(owner)
+    namespace: dict[str, Any] = owner if owner is _modules else vars(owner)
     if value:
         (namespace[name],) = value
     else:

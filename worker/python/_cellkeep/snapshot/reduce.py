@@ -74,9 +74,9 @@ def _recipe(value: object, parts: "tuple[Any, ...]") -> Recipe:
 
 def reduced(value: object) -> Recipe:
     """The recipe that copyreg or `__reduce_ex__` gives."""
-    cls = type(value)
+    cls: Any = type(value)
     reducer = _registered(cls)
-    parts = reducer(value) if reducer is not None else cls.__reduce_ex__(value, _PROTOCOL)  # type: ignore[call-arg, arg-type]
+    parts = reducer(value) if reducer is not None else cls.__reduce_ex__(value, _PROTOCOL)
     return _named(value, parts) if isinstance(parts, str) else _recipe(value, parts)
 
 

@@ -1,0 +1,127 @@
+"""docs/snapshot-format.md is enough to read a snapshot, and snapshots of each format still restore."""
+
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+from support.rpc import RpcError
+from support.snapshots import (
+    ACTION,
+    VARIABLES,
+    export,
+    import_as,
+    record_spans,
+    roots,
+    sections,
+    take_bytes,
+    values,
+)
+
+KINDS = ["header", "files", "process", "graph", "variables", "lost", "end", "data"]
+LIST, TUPLE, DICT, INSTANCE, GLOBAL, BYTES, BIG_INT = 16, 17, 18, 21, 24, 32, 34
+
+# Each holds this session, exported by a cellkeep that embeds that version of Python.
+FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURE_SESSION = """
+import json, os, weakref
+os.mkdir("notes"); open("notes/a.txt", "w").write("kept")
+json.marker = "patched"
+class Base:
+    __slots__ = ("size", "__weakref__")
+    def double(self): return self.size * scale
+class Rows(list): pass
+def count(start):
+    while True:
+        yield (start := start + 1)
+item, scale, counter, rows = Base(), 2, count(10), Rows([{1, 2}, 2**70])
+item.size, weak, error, keys = 21, weakref.ref(item), KeyError("k"), iter({"a": 1, "b": 2})
+next(counter), next(keys)
+"""
+FIXTURE_CHECK = """
+[weak().double(), next(counter), repr(rows), repr(error), list(keys), json.marker, open("notes/a.txt").read()]
+"""
+
+
+class Hash(ctypes.Structure):
+    _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
+
+
+def checksum(data, seed):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_128bits_withSeed
+    function.restype = Hash
+    result = function(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(seed))
+    return (result.high << 64 | result.low).to_bytes(16)
+
+
+def minor_of(session):
+    return int(session.server.call("hello")["python"].split(".")[1])
+
+
+@pytest.fixture
+def snapshot(session):
+    session.value(
+        "import math, os\nos.chdir('/')\nclass Point: pass\npoint = Point()\npoint.x = -7\n"
+        "data = [1.5, 'two', (None, True), {b'k': -(2**70)}]\nblob = bytes(range(256)) * 4000\n"
+        "open('/workspace/file', 'wb').write(blob[:20_000])"
+    )
+    return export(session)
+
+
+def test_records_and_their_checksums(snapshot):
+    signature, *records = values(snapshot)
+    assert signature == ["cellkeep", 1]
+    for (kind, size, expected, body), (_, end) in zip(records, record_spans(snapshot), strict=True):
+        assert checksum(snapshot[end - size + 5 : end], KINDS.index(kind) << 32 | len(body)) == expected
+    digest = checksum(b"".join(record[2] for record in records[:-1]), 0)
+    assert records[-1][3] == [{"records": len(records) - 1, "checksum": digest}]
+
+
+def test_sections(session, snapshot):
+    found = sections(snapshot)
+    assert list(found) == ["header", "files", "process", "graph", "variables", "end"]
+    assert found["header"][0]["python"][:2] == [3, minor_of(session)]
+    assert found["variables"] == session.call("vars")["variables"]
+
+    files = iter(found["files"])
+    assert (
+        next(files).items()
+        >= {"type": "file", "folder": "workspace", "path": b"file", "size": 20_000}.items()
+    )
+    assert next(files) == [0, 20_000]
+    assert take_bytes(files, 20_000) == (bytes(range(256)) * 80)[:20_000]
+    assert list(files) == [[0, 0]]
+
+    (operation, _, children), *actions = roots(found["graph"])
+    assert operation == VARIABLES and {action[0] for action in actions + roots(found["process"])} == {ACTION}
+    math, _, _, point, data, blob = children[-11::2]
+    assert math == (GLOBAL, 1, ["math"])
+    assert (point[0], point[1], point[2][1:]) == (INSTANCE, 1, ["x", -7])
+    big = (BIG_INT, 9, (-(2**70)).to_bytes(9, signed=True))
+    assert data == (LIST, 4, [1.5, "two", (TUPLE, 2, [None, True]), (DICT, 1, [b"k", big])])
+    assert blob == (BYTES, 1_024_000, bytes(range(256)) * 4000)
+
+
+def test_the_pages_example(snapshot, tmp_path):
+    (tmp_path / "demo.snapshot").write_bytes(snapshot)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/snapshot-format.md").read_text(), re.DOTALL)[1]
+    listing = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert "point Point <Point x=-7>\n" in listing
+
+
+def test_format_1_restores_as_its_session_would_run(server, session):
+    import_as(server, "old", (FIXTURES / f"format-1-python-3.{minor_of(session)}.snapshot").read_bytes())
+    session.value(FIXTURE_SESSION)
+    result = server.call("run", session="old", code=FIXTURE_CHECK)
+    assert (result["value"], result["lost"]) == (session.value(FIXTURE_CHECK), [])
+
+
+def test_another_python_is_refused_by_name(server, session):
+    ours = minor_of(session)
+    other = 12 if ours == 11 else 11
+    with pytest.raises(RpcError, match=f"made by Python 3.{other}, and this cellkeep embeds Python 3.{ours}"):
+        import_as(server, "old", (FIXTURES / f"format-1-python-3.{other}.snapshot").read_bytes())
