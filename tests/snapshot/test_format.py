@@ -98,7 +98,10 @@ def test_sections(session, snapshot):
 
     (operation, _, children), *actions = roots(found["graph"])
     assert operation == VARIABLES and {action[0] for action in actions + roots(found["process"])} == {ACTION}
-    math, _, _, point, data, blob = children[-11::2]
+    named = {
+        name: value for name, value in zip(children[::2], children[1::2], strict=True) if type(name) is str
+    }
+    math, point, data, blob = map(named.get, ["math", "point", "data", "blob"])
     assert math == (GLOBAL, 1, ["math"])
     assert (point[0], point[1], point[2][1:]) == (INSTANCE, 1, ["x", -7])
     big = (BIG_INT, 9, (-(2**70)).to_bytes(9, signed=True))

@@ -1,6 +1,7 @@
 /* Writes what is not a plain container or a scalar: by name, by its fields, by a recipe, or as lost. */
 #include "worker/snapshot/graph/walk.h"
 
+#include "worker/snapshot/bridge.h"
 #include "worker/snapshot/library/library.h"
 
 /* Recipes may nest this deep, and far less where each makes up the next. */
@@ -51,17 +52,33 @@ bool encode_failure(struct encoder *encoder, PyObject *object, struct meeting me
     return encode_lost(encoder, object, meeting, type, reason);
 }
 
-static bool put_global(struct encoder *encoder, PyObject *object, struct meeting meeting)
+static bool put_names(struct writer *writer, enum op op, PyObject *object)
 {
     AUTO_DECREF PyObject *path = library_path(object);
-    struct mark *mark;
-    if (path == NULL || !walk_introduce(encoder, object, meeting, OP_GLOBAL, &mark))
+    if (path == NULL)
         return false;
-    writer_put_marker(encoder->writer, OP_GLOBAL, (uint64_t)PyTuple_GET_SIZE(path));
+    writer_put_marker(writer, op, (uint64_t)PyTuple_GET_SIZE(path));
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path); i++)
-        if (!scalar_put_text(encoder->writer, PyTuple_GET_ITEM(path, i)))
+        if (!scalar_put_text(writer, PyTuple_GET_ITEM(path, i)))
             return false;
-    return !PyModule_Check(object) || PyList_Append(encoder->packages, PyTuple_GET_ITEM(path, 0)) == 0;
+    return true;
+}
+
+bool encode_constant(struct writer *writer, PyObject *scalar)
+{
+    writer_put_marker(writer, OP_RECIPE, 1);
+    writer_put_marker(writer, OP_TUPLE, 3);
+    return put_names(writer, OP_GLOBAL, NATIVE("constant")) && scalar_put(writer, Py_TYPE(scalar), scalar) &&
+           put_names(writer, OP_TUPLE, scalar);
+}
+
+static bool put_global(struct encoder *encoder, PyObject *object, struct meeting meeting)
+{
+    struct mark *mark;
+    if (!walk_introduce(encoder, object, meeting, OP_GLOBAL, &mark) ||
+        !put_names(encoder->writer, OP_GLOBAL, object))
+        return false;
+    return !PyModule_Check(object) || PyList_Append(encoder->packages, object) == 0;
 }
 
 /* As OP_CONTENTS, or as the bytes or bytearray that a PickleBuffer becomes. */

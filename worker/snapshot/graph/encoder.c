@@ -58,7 +58,10 @@ static inline bool put_scalar(struct encoder *encoder, PyObject *scalar, bool sh
         }
         if ((mark = identity_name(&encoder->identity, scalar)) == NULL)
             return false;
-        writer_put_marker(writer, interned ? OP_INTERNED : OP_NAME, mark->id);
+        bool is_constant = type != &PyLong_Type && library_owns(scalar);
+        writer_put_marker(writer, interned && !is_constant ? OP_INTERNED : OP_NAME, mark->id);
+        if (is_constant)
+            return encode_constant(writer, scalar);
     }
     return scalar_put(writer, type, scalar);
 }

@@ -108,6 +108,8 @@ MUST_CHECK bool encode_buffer(struct encoder *encoder, PyObject *object, struct 
                               bool is_step);
 MUST_CHECK bool encode_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
                             PyObject *reason);
+/* A scalar that a library owns, after its id. It runs no Python. */
+MUST_CHECK bool encode_constant(struct writer *writer, PyObject *scalar);
 /* Writes the object as lost, for the reason that the current exception gives. */
 MUST_CHECK bool encode_failure(struct encoder *encoder, PyObject *object, struct meeting meeting);
 /* Adds the path of the value being written, and `suffix` unless it is NULL, to the losses. */

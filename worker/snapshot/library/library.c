@@ -3,6 +3,8 @@
 #include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/watch.h"
 
+#define LONGEST_SENTINEL 40
+
 /* A module, a class, or sys.modules. All its references are kept for good. */
 struct owner {
     PyObject *live;
@@ -27,9 +29,10 @@ enum {
 static struct {
     struct buffer owners;
     struct buffer claims;
-    struct watch watch;         /* of the owners' live namespaces */
-    struct table claim_numbers; /* from an object to its claim's number plus 1 */
-    struct table patch_values;  /* as of the last refresh, while an absorption lasts */
+    struct watch watch;            /* of the owners' live namespaces */
+    struct table claim_numbers;    /* from an object to its claim's number plus 1 */
+    struct table constant_numbers; /* likewise from a scalar: apart, as it is small and often asked */
+    struct table patch_values;     /* as of the last refresh, while an absorption lasts */
     uint64_t generation;
 
 } library;
@@ -87,10 +90,26 @@ static bool is_defined_in(PyObject *value, const struct owner *owner)
            PyUnicode_Compare(module, PyTuple_GET_ITEM(owner->path, 0)) == 0;
 }
 
+/* Code tests for argparse.SUPPRESS and numpy.nan with `is`. An interned str is the same one anyway. */
+static bool may_be_sentinel(PyObject *key, PyObject *value)
+{
+    if (PyFloat_CheckExact(value))
+        return !isfinite(PyFloat_AS_DOUBLE(value));
+    return PyUnicode_CheckExact(value) && !PyUnicode_CHECK_INTERNED(value) &&
+           PyUnicode_GET_LENGTH(value) <= LONGEST_SENTINEL &&
+           PyUnicode_Tailmatch(key, EMBED_NAME("__"), 0, PY_SSIZE_T_MAX, 1) == 0;
+}
+
+static struct table *numbers_for(PyObject *object)
+{
+    return PyUnicode_CheckExact(object) || PyFloat_CheckExact(object) ? &library.constant_numbers
+                                                                      : &library.claim_numbers;
+}
+
 /* Keeps the object alive, so that its address can never come to mean another. */
 static bool add_claim(PyObject *value, struct claim claim)
 {
-    uint64_t *number = table_slot(&library.claim_numbers, (uintptr_t)value);
+    uint64_t *number = table_slot(numbers_for(value), (uintptr_t)value);
     if (number != NULL && *number != 0) {
         struct claim *first = &ARRAY_ITEMS(&library.claims, struct claim)[*number - 1];
         if (first->owner != claim.owner && is_defined_in(value, owner_at(claim.owner)))
@@ -127,23 +146,14 @@ static bool is_main(PyObject *value)
     return main != NULL && (value == main || value == PyModule_GetDict(main));
 }
 
-/* A library may compare such a str with `is`, as argparse does SUPPRESS. Interned, it comes back itself. */
-static void intern_constant(PyObject *key, PyObject *text)
-{
-    if (PyUnicode_GET_LENGTH(key) == 0 || !Py_UNICODE_ISUPPER(PyUnicode_READ_CHAR(key, 0)))
-        return;
-    AUTO_DECREF PyObject *interned = Py_NewRef(text);
-    PyUnicode_InternInPlace(&interned);
-}
-
 /* Claims a value that has entered a baseline, and takes the baseline of what it holds. */
 static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
 {
-    if (PyUnicode_CheckExact(value) && PyUnicode_CheckExact(key))
-        intern_constant(key, value);
-    if (is_plain_value(value) || !PyUnicode_CheckExact(key))
+    if (!PyUnicode_CheckExact(key))
         return true;
     struct claim claim = {.key = key, .owner = owner};
+    if (is_plain_value(value))
+        return owner_at(owner)->is_ours || !may_be_sentinel(key, value) || add_claim(value, claim);
     if (owner == MODULES && PyModule_Check(value) && !is_main(value)) {
         AUTO_DECREF PyObject *path = owner_of(value) == NULL ? PyTuple_Pack(1, key) : NULL;
         return path != NULL ? add_owner(value, path) : !PyErr_Occurred();
@@ -326,7 +336,7 @@ uint64_t library_generation(void)
 
 static const struct claim *claim_of(PyObject *object)
 {
-    size_t number = table_get(&library.claim_numbers, (uintptr_t)object);
+    size_t number = table_get(numbers_for(object), (uintptr_t)object);
     return number > 0 ? &ARRAY_ITEMS(&library.claims, struct claim)[number - 1] : NULL;
 }
 
@@ -375,6 +385,21 @@ static PyObject *lookup(PyObject *Py_UNUSED(module), PyObject *path)
     return library_lookup(path);
 }
 
+/* The library's own object if it is still equal to the saved one, which otherwise stands. */
+static PyObject *constant(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *saved;
+    PyObject *names;
+    if (!PyArg_ParseTuple(arguments, "OO!", &saved, &PyTuple_Type, &names))
+        return NULL;
+    AUTO_DECREF PyObject *found = library_lookup(names);
+    AUTO_DECREF PyObject *theirs =
+        found != NULL && Py_IS_TYPE(found, Py_TYPE(saved)) ? PyObject_Repr(found) : NULL;
+    AUTO_DECREF PyObject *ours = theirs != NULL ? PyObject_Repr(saved) : NULL;
+    PyErr_Clear();
+    return Py_NewRef(ours != NULL && PyUnicode_Compare(ours, theirs) == 0 ? found : saved);
+}
+
 static PyObject *path(PyObject *Py_UNUSED(module), PyObject *object)
 {
     return library_owns(object) ? library_path(object) : Py_NewRef(Py_None);
@@ -408,9 +433,7 @@ static PyObject *classes_with(PyObject *Py_UNUSED(module), PyObject *name)
 }
 
 PyMethodDef library_functions[] = {
-    {"library_classes", classes_with, METH_O, NULL},
-    {"lookup", lookup, METH_VARARGS, NULL},
-    {"library_path", path, METH_O, NULL},
-    {"library_changes", changes, METH_NOARGS, NULL},
-    {0},
+    {"library_classes", classes_with, METH_O, NULL}, {"constant", constant, METH_VARARGS, NULL},
+    {"lookup", lookup, METH_VARARGS, NULL},          {"library_path", path, METH_O, NULL},
+    {"library_changes", changes, METH_NOARGS, NULL}, {0},
 };

@@ -145,10 +145,22 @@ static bool set_slot(PyObject *object, const char *name, PyObject *value)
     return false;
 }
 
+static bool set_dict(PyObject *object, PyObject *dict)
+{
+#if PY_VERSION_HEX >> 16 == 0x030d
+    /* Here the generic setter leaves the inline values in use beside the new dict. */
+    if (PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT) && PyDict_Check(dict)) {
+        _PyObject_SetManagedDict(object, dict);
+        return !PyErr_Occurred();
+    }
+#endif
+    return PyObject_GenericSetDict(object, dict, NULL) == 0;
+}
+
 bool fields_set(PyObject *object, PyObject *key, PyObject *value)
 {
     if (key == Py_None)
-        return PyObject_GenericSetDict(object, value, NULL) == 0;
+        return set_dict(object, value);
     if (PyBytes_Check(key))
         return set_slot(object, PyBytes_AS_STRING(key), value);
     PyObject *descriptor = PyUnicode_Check(key) ? _PyType_Lookup(Py_TYPE(object), key) : NULL;

@@ -243,12 +243,14 @@ static PyObject *make_sending(PyObject *Py_UNUSED(module), PyObject *arguments)
 PyObject *recipe_for_frame(PyObject *object)
 {
     _PyInterpreterFrame *frame = ((PyFrameObject *)object)->f_frame;
+    PyFrameObject *caller = ((PyFrameObject *)object)->f_back;
     Py_ssize_t count = CODE_OF(frame)->co_nlocalsplus;
     bool keeps_locals = frame->owner == FRAME_OWNED_BY_FRAME_OBJECT && slot_count(frame) >= count &&
                         !library_owns(frame->f_globals);
-    return Py_BuildValue("((OOOO)(OnN))", NATIVE("make_frame"), CODE_OF(frame), frame->f_globals,
+    return Py_BuildValue("((OOOO)(OnNO))", NATIVE("make_frame"), CODE_OF(frame), frame->f_globals,
                          frame->f_locals == frame->f_globals ? frame->f_locals : Py_None,
-                         NATIVE("fill_frame"), position_of(frame), slots_of(frame, keeps_locals ? count : 0));
+                         NATIVE("fill_frame"), position_of(frame), slots_of(frame, keeps_locals ? count : 0),
+                         caller != NULL ? (PyObject *)caller : Py_None);
 }
 
 static PyObject *make_frame(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -266,9 +268,13 @@ static PyObject *fill_frame(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyFrameObject *frame;
     Py_ssize_t position;
     PyObject *slots;
-    if (!PyArg_ParseTuple(arguments, "O!nO!", &PyFrame_Type, &frame, &position, &PyDict_Type, &slots) ||
+    PyObject *caller;
+    if (!PyArg_ParseTuple(arguments, "O!nO!O", &PyFrame_Type, &frame, &position, &PyDict_Type, &slots,
+                          &caller) ||
         !fill_slots(frame->f_frame, position, CODE_OF(frame->f_frame)->co_nlocalsplus, slots))
         return NULL;
+    if (PyFrame_Check(caller))
+        Py_XSETREF(frame->f_back, (PyFrameObject *)Py_NewRef(caller));
     Py_RETURN_NONE;
 }
 

@@ -116,7 +116,7 @@ def _review_imports() -> None:
     modules.review()
 
 
-def capture_rest(libraries: list[str]) -> "list[tuple[str, Call]]":
+def capture_rest(libraries: list[object]) -> "list[tuple[str, Call]]":
     """The actions that depend on what the variables hold, which includes these library modules."""
     return modules.submodules(libraries) + holdings.capture()
 

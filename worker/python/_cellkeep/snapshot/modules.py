@@ -145,10 +145,11 @@ def _submodules_of(package: str) -> str:
     )
 
 
-def submodules(names: list[str]) -> "list[tuple[str, Call]]":
+def submodules(libraries: list[object]) -> "list[tuple[str, Call]]":
     """`import a.b` binds only `a`, and leaves no trace if the template had both. The next may have less."""
     actions: list[tuple[str, Call]] = []
-    for package in names:
+    for library in libraries:
+        package = (native.library_path(library) or ("",))[0]
         if package not in _submodules:
             _submodules[package] = _submodules_of(package)
         if _submodules[package]:
