@@ -29,7 +29,8 @@ def children(pid):
 
 
 def cgroups_of(pid):
-    return set(Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+    """Cgroup v1 shows a process that is exiting in the root."""
+    return {line for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines() if not line.endswith(":/")}
 
 
 class Family:
