@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "policy/clock.h"
+#include "policy/view.h"
 #include "supervisor/cli/options.h"
 #include "supervisor/cli/print.h"
 #include "supervisor/cli/runner.h"
@@ -186,6 +187,28 @@ static bool choose_files(struct grade_call *call, const struct invocation *invoc
            (call->junit == NULL || check_output(job, call->junit, error));
 }
 
+static bool is_within(const char *real_path, const char *folder)
+{
+    AUTO_FREE char *real_folder = folder != NULL ? realpath(folder, NULL) : NULL;
+    return real_folder != NULL && view_is_within(real_path, real_folder);
+}
+
+/* The human-eval package keeps its problems among the installed packages, for one. */
+static void warn_if_exposed(const char *problems, const struct profile *profile)
+{
+    AUTO_FREE char *path = realpath(problems, NULL);
+    if (path == NULL)
+        return;
+    bool exposed = is_within(path, profile->venv) || strstr(path, "/site-packages/") != NULL ||
+                   strstr(path, "/dist-packages/") != NULL;
+    for (size_t i = 0; i < profile->ro_binds.count; i++)
+        exposed = exposed || is_within(path, profile->ro_binds.items[i]);
+    if (exposed)
+        print_note("warning: %s is among installed packages or in a --ro-bind folder, where solutions may be "
+                   "able to read its tests",
+                   problems);
+}
+
 static void show_progress(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -206,6 +229,7 @@ static bool grade_all(struct runner *runner, void *context, struct error *error)
                           .socket = call->socket,
                           .service = runner->service,
                           .tenant = config->tenants};
+    warn_if_exposed(call->job.problems_path, config->profiles);
     struct timeval interval = clock_interval(PROGRESS_SECONDS);
     struct event *progress =
         isatty(STDERR_FILENO) ? event_new(runner->loop, -1, EV_PERSIST, show_progress, call) : NULL;

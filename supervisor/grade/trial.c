@@ -144,7 +144,7 @@ static void checker_done(void *context, const struct outcome *outcome)
             error_set(
                 &fault, ERROR_BAD_PARAMS, "the problem failed before the solution ran: %.*s",
                 BYTES_FORMAT(bytes_head(wire_text(wire_get(outcome->reply, "detail")), LONGEST_DETAIL)));
-        else if (outcome->kind != OUTCOME_REFUSED)
+        else if (outcome->kind != OUTCOME_REFUSED && outcome->kind != OUTCOME_FAILED)
             error_prefix(&fault, "the checker failed");
         trial->done(trial->context, &fault);
         return;

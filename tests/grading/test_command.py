@@ -207,6 +207,17 @@ def test_wrong_call(job, options):
     assert sorted(os.listdir(job.folder)) == ["p.jsonl", "s.jsonl"]
 
 
+def test_solutions_cannot_read_the_problems_unless_shown_them(job):
+    job.folder.chmod(0o755)
+    job.samples.write_text(
+        lines([{"task_id": 1, "completion": f"    return len(open('{job.problems}').read(1))"}])
+    )
+    _, err = job.start().communicate()
+    assert "FileNotFoundError" in job.rows()[0]["result"] and "read its tests" not in err
+    _, err = job.start("--ro-bind", job.folder).communicate()
+    assert job.rows()[0]["passed"] and "read its tests" in err
+
+
 def test_min_pass(job):
     job.run("--min-pass", "66%")
     assert job.run("--min-pass", "0.67", status=1)["passed"] == 3
