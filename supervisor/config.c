@@ -55,6 +55,7 @@ void config_free(struct config *config)
     free(config->profiles);
     free(config->tenants);
     free(config->store);
+    free(config->unused_store);
     free(config->socket);
     free(config->http);
     string_list_free(&config->hosts);

@@ -40,8 +40,10 @@ struct tenant {
 };
 
 struct config {
-    char *store;  /* a folder or a postgresql:// URL; NULL if every session is temporary */
-    bool durable; /* each commit reaches the disk before its reply */
+    char *store;        /* a folder or a postgresql:// URL; NULL if every session is temporary */
+    char *unused_store; /* where a command that keeps nothing would have had it, so that it can be hidden; or
+                           NULL */
+    bool durable;       /* each commit reaches the disk before its reply */
     enum tier tier;
     bool require_cgroups;   /* refuse to serve with only rlimits and a watchdog */
     bool one_shot;          /* one command, then exit: keep no worker ready and import nothing ahead */

@@ -68,10 +68,10 @@ bool runner_do(struct invocation *invocation, bool with_store,
                bool (*work)(struct runner *runner, void *context, struct error *error), void *context,
                struct error *error)
 {
-    if (!with_store)
-        free(take_pointer(&invocation->config.store));
-    else if (!options_default_store(&invocation->config, error))
+    if (!options_default_store(&invocation->config, error) && (with_store || error->code == ERROR_NO_MEMORY))
         return false;
+    if (!with_store)
+        invocation->config.unused_store = take_pointer(&invocation->config.store);
 
     struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants};
     struct error later;
