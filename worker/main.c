@@ -6,6 +6,7 @@
  *       init      plain C; confines itself, forks the worker, reaps, and reports how the worker ended
  *         worker  the session's Python; untrusted from the moment that it reads its channel
  */
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -28,7 +29,11 @@ int main(int count, char **arguments)
         fputs("cellkeep-worker is started by cellkeep; try `cellkeep --help`\n", stderr);
         return 2;
     }
+    /* Sessions inherit both of these, whatever the supervisor was started with. */
     umask(022);
+    int policy = sched_getscheduler(0);
+    if (policy == SCHED_FIFO || policy == SCHED_RR)
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     struct control_setup setup;
     char *scratch;
     struct error error;

@@ -16,6 +16,7 @@
 
 #define WORKER_PROGRAM "cellkeep-worker"
 #define BURIAL_INTERVAL 0.005
+#define BURIALS_A_TURN 2
 /* A process in the middle of a call on a stalled file system cannot be waited for without end. */
 #define MOST_CLOSING_SECONDS 10
 
@@ -55,35 +56,40 @@ static bool clear_away(struct host *host, struct remains *remains)
     return true;
 }
 
-static void clear_graveyard(struct host *host)
+/* True if it stopped early, to let the loop turn. */
+static bool clear_graveyard(struct host *host)
 {
-    for (struct remains *remains = LIST_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
-        next = LIST_NEXT(remains, entry);
+    unsigned cleared = 0;
+    for (struct remains *remains = TAILQ_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
+        if (cleared == BURIALS_A_TURN)
+            return true;
+        next = TAILQ_NEXT(remains, entry);
         if (clear_away(host, remains)) {
-            LIST_REMOVE(remains, entry);
+            TAILQ_REMOVE(&host->graveyard, remains, entry);
             free(remains);
+            cleared++;
         }
     }
+    return false;
 }
 
-static void call_sexton(struct host *host)
+static void call_sexton(struct host *host, double seconds)
 {
-    struct timeval interval = clock_interval(BURIAL_INTERVAL);
-    if (!LIST_EMPTY(&host->graveyard) && !evtimer_pending(host->sexton, NULL))
-        evtimer_add(host->sexton, &interval);
+    struct timeval delay = clock_interval(seconds);
+    if (!TAILQ_EMPTY(&host->graveyard) && !evtimer_pending(host->sexton, NULL))
+        evtimer_add(host->sexton, &delay);
 }
 
 static void on_sexton(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd, (void)what;
-    clear_graveyard(argument);
-    call_sexton(argument);
+    call_sexton(argument, clear_graveyard(argument) ? 0 : BURIAL_INTERVAL);
 }
 
 void host_bury(struct host *host, struct remains *remains)
 {
-    LIST_INSERT_HEAD(&host->graveyard, remains, entry);
-    call_sexton(host);
+    TAILQ_INSERT_TAIL(&host->graveyard, remains, entry);
+    call_sexton(host, BURIAL_INTERVAL);
 }
 
 bool host_filter(struct host *host, struct bytes *program, struct error *error)
@@ -123,20 +129,27 @@ static bool find_program(struct host *host, struct error *error)
     return host->program != NULL || error_no_memory(error);
 }
 
-/* A store that is made later could not be hidden from a template that is running by then. */
-static bool find_store(struct host *host, struct error *error)
+static void make_folders(char *path)
 {
-    const char *store = host->config->store;
-    if (store == NULL || strstr(store, "://") != NULL)
-        return true;
-    AUTO_FREE char *path = strdup(store);
-    if (path == NULL)
-        return error_no_memory(error);
     for (char *slash = path; *slash != '\0' && (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
         *slash = '\0';
         mkdir(path, 0700);
     }
     mkdir(path, 0700);
+}
+
+static bool find_store(struct host *host, struct error *error)
+{
+    const struct config *config = host->config;
+    const char *store = config->store != NULL ? config->store : config->unused_store;
+    if (store == NULL || strstr(store, "://") != NULL)
+        return true;
+    AUTO_FREE char *path = strdup(store);
+    if (path == NULL)
+        return error_no_memory(error);
+    /* A store that is made later could not be hidden from a template that is running by then. */
+    if (config->store != NULL)
+        make_folders(path);
     /* Any other failure is the store's to report. */
     host->store = realpath(path, NULL);
     return host->store != NULL || errno != ENOMEM || error_no_memory(error);
@@ -220,6 +233,7 @@ struct host *host_create(struct event_base *loop, const struct config *config, s
     }
     host->loop = loop;
     host->config = config;
+    TAILQ_INIT(&host->graveyard);
     if (!prepare(host, error)) {
         host_close(host);
         return NULL;
@@ -243,11 +257,11 @@ void host_close(struct host *host)
     if (host == NULL)
         return;
     double deadline = clock_now() + MOST_CLOSING_SECONDS;
-    for (clear_graveyard(host); !LIST_EMPTY(&host->graveyard) && clock_now() < deadline;
-         clear_graveyard(host))
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    for (struct remains *remains = LIST_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
-        next = LIST_NEXT(remains, entry);
+    while (!TAILQ_EMPTY(&host->graveyard) && clock_now() < deadline)
+        if (!clear_graveyard(host) && !TAILQ_EMPTY(&host->graveyard))
+            nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    for (struct remains *remains = TAILQ_FIRST(&host->graveyard), *next; remains != NULL; remains = next) {
+        next = TAILQ_NEXT(remains, entry);
         close_fd(&remains->link);
         free(remains);
     }

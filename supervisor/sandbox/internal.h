@@ -11,7 +11,7 @@
 
 /* What a sandbox or a template leaves, until its processes have ended. */
 struct remains {
-    LIST_ENTRY(remains) entry;
+    TAILQ_ENTRY(remains) entry;
     pid_t keeper; /* or 0 */
     int link;     /* or -1; init holds the other end until it has cleaned up */
     uid_t uid;    /* or 0 */
@@ -30,7 +30,7 @@ struct host {
     bool has_freezer;  /* otherwise init stops a session with signals */
     bool has_watchdog; /* init measures each session, as cgroups and mounts do not do it all */
     uint64_t last_serial;
-    LIST_HEAD(, remains) graveyard;
+    TAILQ_HEAD(, remains) graveyard;
     struct event *sexton;
 };
 

@@ -19,6 +19,8 @@
 #define FREEZE_LONGEST_DELAY 0.01
 /* Cgroup v1 kills one process and spares the rest, which might then wait for it until their time is up. */
 #define MEMORY_KILL_INTERVAL 0.05
+/* A dying template's sessions go before its socket does. */
+#define RELAUNCH_DELAY 0.02
 
 static void wake_after(struct sandbox *sandbox, double seconds)
 {
@@ -42,7 +44,7 @@ static void set_state(struct sandbox *sandbox, enum sandbox_state state)
 
 static void refuse(struct sandbox *sandbox, const struct error *error)
 {
-    if (sandbox->events == NULL && sandbox->state <= STATE_STARTING)
+    if (sandbox->events == NULL)
         sandbox->pool->spares_fail = true;
     sandbox->end = (struct sandbox_end){.cause = SANDBOX_NOT_STARTED, .error = *error};
     sandbox_kill(sandbox);
@@ -71,15 +73,14 @@ static void end_early(struct sandbox *sandbox, bool out_of_memory, int status)
         error_format(&error, ERROR_WORKER_FAILED, 0, "the worker %s %d before it was ready",
                      WIFSIGNALED(status) ? "was ended by signal" : "exited with status",
                      WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
-    if (out_of_memory || sandbox->events == NULL || sandbox->was_relaunched) {
+    if (out_of_memory || sandbox->events == NULL || sandbox->was_relaunched || clock_now() < pool->retry_at) {
         refuse(sandbox, &error);
         return;
     }
     sandbox->was_relaunched = true;
     sandbox_abandon(sandbox);
     set_state(sandbox, STATE_WAITING);
-    /* A dying template's sessions go before its socket does. */
-    wake_after(sandbox, 0.02);
+    wake_after(sandbox, RELAUNCH_DELAY);
     TAILQ_INSERT_TAIL(&pool->waiting, sandbox, entry);
 }
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
 from support import CELLKEEP, hosts
 from support.rpc import Server
 

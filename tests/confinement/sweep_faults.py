@@ -25,7 +25,7 @@ libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), capabilities)
 print(
     "ran", list(capabilities), os.getuid() == 0, len(set(os.getresuid())), len(os.getgroups()),
     [libc.prctl(option, 0, 0, 0, 0) for option in (21, 23, 39)], socket.gethostname(),
-    [resource.getrlimit(kind) for kind in (resource.RLIMIT_CORE, resource.RLIMIT_NOFILE, resource.RLIMIT_FSIZE)],
+    [resource.getrlimit(getattr(resource, "RLIMIT_" + kind)) for kind in ("CORE", "NOFILE", "FSIZE")],
     [fd for fd in range(1024) if attempt(os.get_inheritable, fd) in (True, False)][-1],
     [attempt(lambda: bool(open(path))) for path in ("/etc/hostname", "/proc/1/environ")],
     attempt(lambda: bool(open("/proc/self/comm", "w"))), attempt(os.kill, os.getppid(), 0),

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support import CELLKEEP, hosts
 from support.processes import descendants
 from support.rpc import RpcError
@@ -215,3 +216,17 @@ def test_hello_and_the_warning_tell_the_same_story(site, shared_server, layers):
     assert site.cellkeep("run", "-c", "1").stderr.count("warning: no cgroup") == ("cgroups" not in layers)
     if hosts.SCOPES and site.host is hosts.NATIVE:
         assert {"cgroups", "freezer"} <= set(layers)
+
+
+def test_cgroups_hold_where_clone3_is_hidden():
+    code = "import time; held = b'x' * (128 << 20); time.sleep(60)"
+    command = [CELLKEEP, "run", "--json", "--memory", "64M", "-c", code]
+
+    def enter():
+        hosts.NATIVE.enter()
+        hosts.refuse({"clone3": errno.ENOSYS})
+
+    assert (
+        json.loads(subprocess.run(command, capture_output=True, preexec_fn=enter).stdout)["status"]
+        == "memory"
+    )

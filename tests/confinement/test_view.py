@@ -6,6 +6,7 @@ import sys
 import sysconfig
 
 import pytest
+
 from support.rpc import RpcError
 
 
@@ -83,12 +84,16 @@ def test_the_store_is_hidden_in_a_shown_folder(site):
     with site.serve("--ro-bind", top, store=top / "state/store") as server:
         session = server.open("kept")
         assert session.value(f"open('{top}/data').read()") == "shown"
-        stored = [path for path in (top / "state/store").iterdir() if path.is_file()]
+        stored = sorted(path for path in (top / "state/store").iterdir() if path.is_file())
         assert stored
         for path in stored:
             for opened in path, path.parent, path.parent.parent:
                 opened.chmod(0o755)
             assert session.run(f"open('{path}', 'rb')")["status"] == "error"
+    # Nor is it shown by a command that does not use it.
+    options = ["--ro-bind", top, "--store", top / "state/store"]
+    assert site.cellkeep("run", "-c", f"open('{top}/data')", *options).returncode == 0
+    assert site.cellkeep("run", "-c", f"open('{stored[0]}')", *options).returncode == 1
 
 
 def test_sessions_never_see_search_paths(site):

@@ -15,9 +15,13 @@
 /* Clear of the numbers that programs pick for themselves, and below the usual limit of 1024. */
 #define CHANNEL_FD 500
 
-static bool join_cgroups(const struct control_spawn *spawn, const struct control_fds *fds,
+static bool join_cgroups(const struct confinement *confinement, const struct control_fds *fds,
                          struct error *error)
 {
+    const struct control_spawn *spawn = confinement->spawn;
+    if (confinement->template->lacks_clone3 &&
+        !kernel_file_write(fds->items[SPAWN_CGROUPS], "cgroup.procs", "0"))
+        return error_errno(error, ERROR_ISOLATION, "cannot join a session's cgroup");
     /* A lone thread that moves itself through `tasks` takes none of the kernel's global locks. */
     for (size_t i = SPAWN_CGROUPS + (spawn->has_unified_cgroup ? 1U : 0U); i < fds->count; i++)
         if (write(fds->items[i], "0", 1) != 1)
@@ -145,7 +149,7 @@ static bool confine_on_host(struct confinement *confinement, struct error *error
 bool confine_init(struct confinement *confinement, const struct control_fds *fds, struct error *error)
 {
     bool has_namespaces = confinement->template->setup->tier == TIER_NAMESPACES;
-    return join_cgroups(confinement->spawn, fds, error) && arrange_descriptors(confinement, fds, error) &&
+    return join_cgroups(confinement, fds, error) && arrange_descriptors(confinement, fds, error) &&
            (has_namespaces ? confine_in_namespaces(confinement, error) : confine_on_host(confinement, error));
 }
 

@@ -168,15 +168,21 @@ static bool prepare_root(struct template *template, const struct control_spawn *
            root_build(&template->root, &view, PYTHON_EXECUTABLE, spawn->uid, error);
 }
 
-/* As fork. Moving a process into a v2 cgroup later would wait for an RCU grace period. */
-static pid_t clone_init(uint64_t flags, const struct control_spawn *spawn, const struct control_fds *fds)
+/* As fork. Moving a process into a v2 cgroup later waits for an RCU grace period, so that is the last resort.
+ */
+static pid_t clone_init(struct template *template, uint64_t flags, const struct control_spawn *spawn,
+                        const struct control_fds *fds)
 {
-    struct clone_args arguments = {.flags = flags, .exit_signal = SIGCHLD};
-    if (!spawn->has_unified_cgroup)
-        return (pid_t)syscall(SYS_clone, arguments.flags | SIGCHLD, NULL, NULL, NULL, NULL);
-    arguments.flags |= CLONE_INTO_CGROUP;
-    arguments.cgroup = (unsigned)fds->items[SPAWN_CGROUPS];
-    return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+    if (spawn->has_unified_cgroup && !template->lacks_clone3) {
+        struct clone_args arguments = {.flags = flags | CLONE_INTO_CGROUP,
+                                       .exit_signal = SIGCHLD,
+                                       .cgroup = (unsigned)fds->items[SPAWN_CGROUPS]};
+        pid_t init = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+        template->lacks_clone3 = init < 0 && errno == ENOSYS;
+        if (!template->lacks_clone3)
+            return init;
+    }
+    return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
 }
 
 static bool fork_session(struct template *template, const struct control_spawn *spawn,
@@ -185,7 +191,7 @@ static bool fork_session(struct template *template, const struct control_spawn *
     bool has_namespaces = template->setup->tier == TIER_NAMESPACES;
     if (has_namespaces && !prepare_root(template, spawn, error))
         return false;
-    pid_t init = clone_init(has_namespaces ? CLONE_NEWPID : 0, spawn, fds);
+    pid_t init = clone_init(template, has_namespaces ? CLONE_NEWPID : 0, spawn, fds);
     if (init == 0)
         init_run(template, spawn, fds);
     return init > 0 ||

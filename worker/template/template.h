@@ -11,8 +11,9 @@ struct template
     const struct control_setup *setup;
     struct buffer filter;
     struct view view;
-    int host_mounts;  /* in the namespaces tier, the mount namespace that roots are built from */
-    struct root root; /* and the one that the template is in now */
+    int host_mounts;   /* in the namespaces tier, the mount namespace that roots are built from */
+    struct root root;  /* and the one that the template is in now */
+    bool lacks_clone3; /* an outer filter hides it, so each init joins its v2 cgroup by itself */
 };
 
 /* Starts Python and serves CONTROL_FD. True once the supervisor has closed it. */
