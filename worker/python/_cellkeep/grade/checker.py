@@ -127,7 +127,8 @@ def _compile_prompt(prompt: str, entry_point: str) -> "CodeType | None":
         head = head.rpartition("\n")[0]
     for source in prompt, f"{prompt.rstrip()} pass", head:
         try:
-            return compile(source, "<prompt>", "exec", _UNEVALUATED_ANNOTATIONS)
+            code: CodeType = compile(source, "<prompt>", "exec", _UNEVALUATED_ANNOTATIONS)
+            return code
         except (SyntaxError, ValueError):
             continue
     return None
