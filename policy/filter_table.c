@@ -51,9 +51,10 @@ const struct filter_rule filter_rules[] = {
                     F_GETPIPE_SZ, F_SETPIPE_SZ, F_ADD_SEALS, F_GET_SEALS)},
     /* Terminals and descriptor flags. Not TIOCSTI, line disciplines, or any driver's or file system's own. */
     {.calls = "ioctl",
-     .when = ONE_OF(1, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX, TCGETS, TCSETS, TCSETSW, TCSETSF,
-                    TERMIOS2_REQUESTS, TCSBRK, TCXONC, TCFLSH, TIOCGWINSZ, TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP,
-                    TIOCSCTTY, TIOCNOTTY, TIOCGSID, TIOCOUTQ, TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT)},
+     .when =
+         ONE_OF(1, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX, TCGETS, TCSETS, TCSETSW, TCSETSF, TERMIOS2_REQUESTS,
+                TCSBRK, TCSBRKP, TCXONC, TCFLSH, TIOCGWINSZ, TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCSCTTY,
+                TIOCNOTTY, TIOCGSID, TIOCOUTQ, TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT)},
     {.calls = "ioctl", .needs = FILTER_NAMESPACES, .when = ONE_OF(1, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFCONF)},
     /* Callers fall back to copying only after this answer. */
     {.calls = "ioctl", .refusal = EOPNOTSUPP, .when = ONE_OF(1, FICLONE, FICLONERANGE)},
