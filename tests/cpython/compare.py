@@ -63,6 +63,7 @@ def outside(module, timeout, library):
         ]
         command += ["--tmpfs", "/tmp", "--bind", folder, "/tmp/work", "--chdir", "/tmp/work"]
         command += ["--unshare-all", "--uid", "1000", "--gid", "1000", "--die-with-parent"]
+        command += ["env", "--default-signal"]
         command += [PYTHON, "-c", REGRTEST.format(module=module, timeout=timeout)]
         environment = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
         done = subprocess.run(
