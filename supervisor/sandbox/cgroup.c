@@ -129,10 +129,16 @@ bool cgroup_remove(struct cgroup *cgroup)
     for (size_t i = 0; i < CGROUP_FILE_COUNT; i++)
         close_fd(&cgroup->files[i]);
     struct path folder = path_of(cgroup, "");
-    for (size_t i = 0; i < cgroup->cgroups->count; i++)
-        if (unlinkat(cgroup->cgroups->hierarchies[i].folder, folder.text, AT_REMOVEDIR) != 0 &&
-            errno == EBUSY)
-            return false;
+    for (size_t i = 0; i < cgroup->cgroups->count; i++) {
+        const struct hierarchy *hierarchy = &cgroup->cgroups->hierarchies[i];
+        if (unlinkat(hierarchy->folder, folder.text, AT_REMOVEDIR) == 0 || errno != EBUSY)
+            continue;
+        /* If init was killed, its orphans could fork faster than the keeper finds them. Not faster than this.
+         */
+        if (hierarchy->is_unified)
+            (void)!kernel_file_write(hierarchy->folder, path_of(cgroup, "cgroup.kill").text, "1");
+        return false;
+    }
     cgroup->cgroups = NULL;
     return true;
 }

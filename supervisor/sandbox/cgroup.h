@@ -25,7 +25,7 @@ struct cgroup {
 MUST_CHECK bool cgroup_create(struct cgroup *cgroup, const struct cgroups *cgroups, uint64_t serial,
                               struct control_fds *fds, struct error *error);
 MUST_CHECK bool cgroup_limit(struct cgroup *cgroup, const struct limits *limits, struct error *error);
-/* False while a process is still in it: try again later. */
+/* False while a process is still in it, which v2 is then told to kill: try again later. */
 MUST_CHECK bool cgroup_remove(struct cgroup *cgroup);
 
 /* These three need the unified hierarchy. */
