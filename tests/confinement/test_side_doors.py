@@ -95,14 +95,14 @@ def test_one_session_cannot_use_up_what_the_kernel_counts_by_user(site):
 def test_page_tables_count_as_memory(open_session):
     code = """
 import mmap
-held = mmap.mmap(-1, 40 << 30, mmap.MAP_PRIVATE, mmap.PROT_READ)
+held = mmap.mmap(-1, 48 << 30, mmap.MAP_PRIVATE, mmap.PROT_READ)
 held.madvise(mmap.MADV_NOHUGEPAGE)
 sum(held[:: 2 << 20])
 """
     if resource.getpagesize() != 4096:
         pytest.skip("the stride is one table of 4 KiB pages")
     assert open_session(memory=256 * MIB).run(code)["status"] == "ok"
-    assert open_session(memory=48 * MIB).run(code)["status"] == "memory"
+    assert open_session(memory=64 * MIB).run(code)["status"] == "memory"
 
 
 def test_a_killed_init_leaves_no_folder(site):
