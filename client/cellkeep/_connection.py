@@ -145,6 +145,12 @@ class Connection:
             else:
                 self._end_turn(caller)
 
+    def unlock(self) -> None:
+        """In Python 3.14, KeyboardInterrupt can come between `with` taking a lock and guarding it."""
+        with contextlib.suppress(RuntimeError):  # this thread does not hold it, or no longer
+            while True:
+                self._lock.release()
+
     def _end_turn(self, caller: Caller) -> None:
         if caller.session is None or caller not in (line := self._turns.get(caller.session, deque())):
             return

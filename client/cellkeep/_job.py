@@ -40,6 +40,7 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     except BaseException:
         # Ctrl-C can come as a `with` block is entered or left, and must not leave the session's turn taken.
         for job in begun:
+            job.connection.unlock()
             job.leave()
         raise
     raise AssertionError("a blocking call was suspended")
