@@ -11,6 +11,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 from PIL import Image
+
 from support import CELLKEEP
 
 REVISIONS = {"legacy": "2025-11-25", "auto": "2026-07-28"}

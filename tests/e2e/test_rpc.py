@@ -10,6 +10,7 @@ import time
 
 import msgpack
 import pytest
+
 from support import CELLKEEP
 from support.rpc import RpcError, Server
 
