@@ -46,7 +46,7 @@ def save_single_manager(manager: "Any") -> Recipe:
     return Recipe(type(manager), manager.blocks[0], manager.axes[0])
 
 
-@rule("pandas.core.indexes.base.Index", subclasses=True)
+@rule("pandas.Index", "pandas.core.indexes.base.Index", subclasses=True)
 def save_index(index: "Any") -> Recipe:
     """Its cache holds hash tables, which it makes again when it needs them."""
     return with_fields(index, _cache={}).then(join_sharers)
