@@ -85,6 +85,9 @@ struct plan *plans_find(struct plans *plans, PyTypeObject *type)
     struct plan *plan = (struct plan *)table_get(&plans->by_type, (uintptr_t)type);
     if (plan != NULL)
         return plans->last = plan;
+    /* Some types get their MRO only when an attribute is first looked up. */
+    if (PyType_Ready(type) < 0)
+        return NULL;
     plan = calloc(1, sizeof *plan);
     if (plan == NULL || !table_set(&plans->by_type, (uintptr_t)type, (uintptr_t)plan)) {
         free(plan);

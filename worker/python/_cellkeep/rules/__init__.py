@@ -88,7 +88,7 @@ def _by_module(modules_of_files: dict[str, str]) -> dict[str, tuple[str, ...]]:
     return sources
 
 
-# From a top-level module to the files here that have rules for its classes: read when one of those is met.
+# From a top-level module, or one class, to the files here that have its rules: read when such a value is met.
 RULE_SOURCES = _by_module(
     {
         "arrays": "numpy",
@@ -100,14 +100,15 @@ RULE_SOURCES = _by_module(
         "foreign": "_ctypes ctypes",
         "frames": "pandas",
         "iterators": "itertools",
+        "libraries": "sympy tqdm",
         "logs": "logging",
         "loops": "_asyncio asyncio",
         "mappings": "mmap",
-        "pictures": "matplotlib PIL",
-        "streams": "_bz2 _compression _lzma compression gzip zipfile zlib",
+        "pictures": "builtins.ImagingCore builtins.PixelAccess matplotlib PIL",
+        "streams": "_bz2 _compression _lzma bz2 compression gzip lzma zipfile zlib",
         "text": "_csv _elementtree _json _sre re",
         "threads": "_multiprocessing _queue _socket _thread concurrent multiprocessing subprocess threading",
-        "values": "_struct codecs collections random weakref",
+        "values": "_struct builtins.odict_iterator codecs collections random weakref",
     }
 )
 
@@ -118,8 +119,7 @@ KEEPER_SOURCES = _by_module(
         "logs": "logging",
         "loops": "asyncio",
         "options": "mpmath numpy",
-        "pictures": "PIL.Image",
         "process": "os",
-        "settings": "functools locale mimetypes random socket threading warnings weakref",
+        "settings": "fileinput functools locale mimetypes random socket threading warnings weakref",
     }
 )

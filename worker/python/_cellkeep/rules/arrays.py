@@ -20,6 +20,7 @@ shield.protect(globals())
 _ndarray: "Any" = native.lookup("numpy", "ndarray")
 # PyArrayObject, which is a part of numpy's ABI.
 _ARRAY = Layout("data:P _dimensions:i _shape:P strides:P base:O dtype:O flags:i", is_whole=False)
+_NDITER = Layout("state:P started:B", is_whole=False)
 _OWNS_DATA, _WRITEABLE, _WRITES_BACK = 0x4, 0x400, 0x2000
 _ONE_BYTE = bytes(1)
 
@@ -193,6 +194,35 @@ def advance(iterator: "Any", steps: int) -> None:
 @rule("numpy.broadcast")
 def save_broadcast(broadcast: "Any") -> Recipe:
     return Recipe(numpy.broadcast, *(one.base for one in broadcast.iters)).then(advance, broadcast.index)
+
+
+def _course(iterator: "Any") -> list[object]:
+    return [(view.shape, view.strides, view.dtype, view.flags.writeable) for view in iterator.itviews]
+
+
+@rule("numpy.nditer")
+def save_nditer(iterator: "Any") -> Recipe:
+    """It does not give its options back, so they are found by trying which lead the same way."""
+    if not _NDITER.get(iterator, "state"):
+        return Recipe(numpy.nditer, 0).then(numpy.nditer.close)
+    if iterator.finished:
+        return Recipe(numpy.nditer, 0).then(list)
+    operands, course = iterator.operands, _course(iterator)
+    if iterator.has_index or iterator[0].ndim:
+        raise CannotSave("it tracks a flat index or hands out whole rows")
+    flags = ["refs_ok", "multi_index"] if iterator.has_multi_index else ["refs_ok"]
+    modes = [["readwrite" if view.flags.writeable else "readonly"] for view in iterator.itviews]
+    for order in "KCF":
+        arguments = operands, flags, modes, None, order
+        if _course(numpy.nditer(*arguments)) == course:
+            started = _NDITER.get(iterator, "started")
+            return Recipe(numpy.nditer, *arguments).then(resume_nditer, iterator.iterindex, started)
+    raise CannotSave("the options that it was made with cannot be told")
+
+
+def resume_nditer(iterator: "Any", index: int, started: int) -> None:
+    iterator.iterindex = index
+    _NDITER.set(iterator, started=started)
 
 
 @rule("numpy.ufunc")

@@ -89,6 +89,10 @@ def _exists(path: str) -> bool:
 
 def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
     """Each database's path or image, and the image that an open transaction sees of the main one."""
+    if connection.in_transaction:
+        # A full-text index holds its changes back until something like this.
+        _rows(connection, "savepoint cellkeep")
+        _rows(connection, "release cellkeep")
     listed = {name: path for _, name, path in _rows(connection, "pragma database_list")}
     found = {
         name: place(path) if _exists(path) else _image(connection, name) for name, path in listed.items()

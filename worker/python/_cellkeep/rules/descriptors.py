@@ -58,7 +58,7 @@ def begin(numbers: list[int]) -> "Call":
 
 def reserve(numbers: list[int]) -> None:
     _reserved.update(fd for fd in numbers if _status(fd) is None)
-    filler = posix.open(os.devnull, os.O_RDONLY)
+    filler = posix.open(os.devnull, os.O_PATH)
     for fd in _reserved - {filler}:
         posix.dup2(filler, fd, inheritable=False)
     if filler not in _reserved:
@@ -149,7 +149,12 @@ def _opening(fd: int) -> Recipe:
         raise CannotSave("a socket, terminal or the like belongs to the process that opened it")
     for other, part in _claimed.items():
         is_alike = part is not None and _identity(_open.get(other)) == _identity(status)
-        if is_alike and native.descriptor_state(other)[0] == flags and _shares_position(fd, other):
+        if (
+            is_alike
+            and not flags & os.O_PATH
+            and native.descriptor_state(other)[0] == flags
+            and _shares_position(fd, other)
+        ):
             return Recipe(posix.dup, part)
     is_file = stat.S_ISREG(status.st_mode) and not flags & os.O_PATH
     position = posix.lseek(fd, 0, os.SEEK_CUR) if is_file else 0
@@ -223,7 +228,7 @@ def renumber(fd: int, number: int, inheritable: bool) -> int:
 
 def _unclaimed() -> Recipe:
     handed_out = native.handed_out()
-    kept = []
+    kept: list[object] = []
     for fd, status in _open.items():
         if fd in _claimed:
             continue
@@ -231,6 +236,7 @@ def _unclaimed() -> Recipe:
             if fd in handed_out or stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode):
                 kept.append(claim(fd))
         except (CannotSave, OSError) as failure:
+            kept.append(fd)
             # The process at the other end of a pipe is named instead.
             if not stat.S_ISFIFO(status.st_mode):
                 report_lost(f"[{fd}]", "descriptor", str(failure))
@@ -246,8 +252,9 @@ def end() -> "Call":
     return release, Part(_unclaimed)
 
 
-def release(_: list[int]) -> None:
-    for fd in (*_reserved, *_temporary):
+def release(kept: list[object]) -> None:
+    """A bare number that was lost stays taken, so that using it fails and cannot reach another file."""
+    for fd in (*_reserved.difference(kept), *_temporary):
         posix.close(fd)
     _reserved.clear()
     _temporary.clear()

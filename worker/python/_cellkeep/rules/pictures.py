@@ -31,6 +31,12 @@ def join_siblings(axes: "Any", siblings: dict[str, list[object]]) -> None:
         axes._shared_axes.get(name, axes._twinned_axes).join(*members)
 
 
+@rule("matplotlib.contour.ContourSet", subclasses=True)
+def save_contours(contours: object) -> Recipe:
+    """Its generator has done its work."""
+    return with_fields(contours, "_contour_generator")
+
+
 @rule("matplotlib.transforms.TransformNode", subclasses=True)
 def save_transform(transform: "Any") -> Recipe:
     """It knows its parents by their addresses."""

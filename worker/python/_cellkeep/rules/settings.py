@@ -176,6 +176,21 @@ def keep_opener(request: "Any") -> "Call | None":
     return None if request._opener is None else (request.install_opener, request._opener)
 
 
+@keeper("fileinput", "fileinput")
+def keep_file_input(fileinput: "Any") -> "Call | None":
+    return None if fileinput._state is None else (setattr, fileinput, "_state", fileinput._state)
+
+
+@keeper("ElementTree's prefixes", "xml.etree.ElementTree")
+def keep_prefixes(tree: "Any") -> "Call":
+    return set_prefixes, tree, tree._namespace_map.copy()
+
+
+def set_prefixes(tree: "Any", prefixes: dict[str, str]) -> None:
+    tree._namespace_map.clear()
+    tree._namespace_map.update(prefixes)
+
+
 @keeper("tracemalloc", "tracemalloc", LAST)
 def keep_tracemalloc(tracemalloc: "Any") -> "Call | None":
     if not tracemalloc.is_tracing():

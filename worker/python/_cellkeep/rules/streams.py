@@ -4,7 +4,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, rule
-from _cellkeep.rules.parts import Part, with_fields
+from _cellkeep.rules.parts import Part, from_copy, with_fields
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ shield.protect(globals())
 
 _IN_MID_STREAM = "its state in mid-stream is hidden inside a C library"
 _RAW_DEFLATE = -15
+_XZ_FOOTER = b"YZ"
 
 
 @rule("zlib.Compress")
@@ -70,6 +71,18 @@ def save_gzip(file: "Any") -> Recipe:
         return with_fields(file, "compress")
     held, fresh = _continued(file.compress, 9)
     return with_fields(file, compress=fresh).at_end(write_held, "fileobj", held)
+
+
+@rule("bz2.BZ2File", "lzma.LZMAFile", subclasses=True)
+def save_multi_stream_file(file: "Any") -> Recipe:
+    """These formats allow one stream after another, so the old one is ended and a new one begun."""
+    compressor = getattr(file, "_compressor", None)
+    if compressor is None:
+        return with_fields(file)
+    held = from_copy(compressor.flush)
+    if type(compressor).__name__ == "LZMACompressor" and not held.endswith(_XZ_FOOTER):
+        raise CannotSave(_IN_MID_STREAM)
+    return with_fields(file, _compressor=Part(Recipe, type(compressor))).at_end(write_held, "_fp", held)
 
 
 @rule("zipfile._ZipWriteFile")

@@ -20,6 +20,9 @@ shield.protect(globals())
 
 RUNNING_THREAD = "a running thread cannot be saved"
 RUNNING_PROCESS = "a running process cannot be saved"
+# These hold nothing, and their libraries start them again when they need them.
+_EXECUTORS_LOOP = "concurrent.futures.thread", "_worker"
+_RESTARTED_THREADS = "QueueFeederThread", "tqdm_monitor"
 
 
 @rule("_thread.lock")
@@ -100,20 +103,16 @@ def save_thread(thread: "Any") -> Recipe:
     return Recipe(blank, type(thread)).fields_of(thread)
 
 
-def _is_idle_worker(ident: int) -> bool:
-    frame = sys._current_frames().get(ident)
-    return frame is None or (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
-        "concurrent.futures.thread",
-        "_worker",
-    )
-
-
 def name_running_threads() -> None:
-    """An executor's idle thread holds nothing, and the executor starts another."""
     known = getattr(sys.modules.get("threading"), "_active", {})
-    for ident in sys._current_frames().keys() - {_thread.get_ident()}:
-        if not _is_idle_worker(ident):
-            name = known[ident].name if ident in known else ident
+    # Its own frame would hold the dict that holds that frame.
+    frames = sys._current_frames()
+    del frames[_thread.get_ident()]
+    for ident, frame in frames.items():
+        thread = known.get(ident)
+        name = getattr(thread, "name", ident)
+        is_idle_worker = (frame.f_globals.get("__name__"), frame.f_code.co_name) == _EXECUTORS_LOOP
+        if not is_idle_worker and name not in _RESTARTED_THREADS:
             report_lost(f"thread {name}", "threading.Thread", RUNNING_THREAD)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 shield.protect(globals())
 
+_ORDERED_ITERATOR = Layout("kind:i mapping:O size:n version:L key:O _result:P")
 _UNPACKER = Layout("layout:O _buffer:P source:O" + " _other:P" * 8 + " index:n")
 
 # Their reducers copy them and drop their attributes, or refuse.
@@ -48,6 +49,22 @@ def save_unpacker(unpacker: object) -> Recipe:
 
 def resume_unpacker(unpacker: object, index: int) -> None:
     _UNPACKER.set(unpacker, index=index)
+
+
+@rule("builtins.odict_iterator")
+def save_ordered_iterator(iterator: object) -> Recipe:
+    """Its reducer would copy what is left."""
+    state = _ORDERED_ITERATOR.read(iterator)
+    if "mapping" in state and "key" in state:
+        iterator.__reduce__()  # raises if the mapping has changed under it
+    return Recipe(iter, native.lookup("_collections", "OrderedDict")().items()).at_end(resume_ordered, state)
+
+
+def resume_ordered(iterator: object, state: "dict[str, Any]") -> None:
+    if "mapping" in state:
+        fresh = native.lookup("_collections", "OrderedDict").__iter__(state["mapping"])
+        state["version"] = _ORDERED_ITERATOR.get(fresh, "version")
+    _ORDERED_ITERATOR.write(iterator, state)
 
 
 @rule("weakref.finalize", subclasses=True)

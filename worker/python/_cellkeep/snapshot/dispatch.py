@@ -70,7 +70,7 @@ def _find_rule(cls: type) -> "tuple[Rule | None, bool] | None":
         package = name.partition(".")[0]
         if ancestor is not object:
             _read_sources("snapshot", _CORE_SOURCES.get(package, ()))
-            _read_sources("rules", RULE_SOURCES.get(package, ()))
+            _read_sources("rules", RULE_SOURCES.get(package) or RULE_SOURCES.get(name, ()))
         found = _operators_rules.get(name) or table.rules.get(name)
         if found is not None and (ancestor is cls or found[1]):
             return found[0], found[2]

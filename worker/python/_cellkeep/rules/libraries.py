@@ -1,0 +1,31 @@
+"""Other libraries' objects whose reducers change them, or that lean on their class's own state."""
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.rules import Recipe, reduced, rule
+from _cellkeep.rules.parts import attributes, blank
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+shield.protect(globals())
+
+
+@rule("sympy.core.basic.Basic", subclasses=True)
+def save_expression(expression: "Any") -> Recipe:
+    """Its reducer would evaluate it. Atoms are left to theirs, which finds the ones that sympy keeps."""
+    if not expression._args or native.native_base(type(expression)) is not object:
+        return reduced(expression)
+    return Recipe(blank, type(expression)).then(native.set_fields, attributes(expression) | {b"_mhash": None})
+
+
+@rule("tqdm.std.tqdm", subclasses=True)
+def save_progress_bar(bar: object) -> Recipe:
+    return Recipe(new_progress_bar, type(bar)).fields_of(bar)
+
+
+def new_progress_bar(cls: "Any") -> object:
+    cls.get_lock()
+    return blank(cls)
