@@ -16,7 +16,7 @@ test-python-%: FORCE
 		python=$$own/bin/python$*; \
 		if [ -x $$python ]; then :; \
 		elif command -v micromamba >/dev/null; then \
-			micromamba create -q -y -p $$own --override-channels -c conda-forge python=$* python-gil || exit; \
+			micromamba create -q -y -p $$own --override-channels -c conda-forge python=$* || exit; \
 		else \
 			echo "Put python$* on PATH with its headers and venv module (python$*-dev and python$*-venv on Debian" \
 				"or Ubuntu), or install micromamba, which fetches it from conda-forge." >&2; exit 1; \

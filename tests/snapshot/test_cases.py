@@ -1,8 +1,8 @@
 """The sessions in tests/cases/sessions*.jsonl must print what one uninterrupted CPython does.
 
-A case has `cells` and each one's `stdout`, and `needs` the libraries that it names. Nothing may be reported as
-lost but the names in its `lost`. With `"allow": "lost"` it may differ once it has reported a loss, and with
-`"allow": "different"` it may differ anyway.
+A case has `cells` and each one's `stdout`, and `needs` the libraries that it names. Nothing may be reported
+as lost but the names in its `lost`. With `"allow": "lost"` it may differ once it has reported a loss, and
+with `"allow": "different"` it may differ anyway.
 """
 
 import importlib.util

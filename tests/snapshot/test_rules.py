@@ -110,7 +110,7 @@ def test_what_is_unchanged_is_not_stored_again(with_libraries):
 @pytest.mark.parametrize("layout", ["", ".T", ".transpose(1, 0, 2)"])
 def test_a_large_array_is_never_copied(with_libraries, layout):
     """128 MiB, where a second copy on either way would show in the peak."""
-    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10"
+    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024"
     with_libraries.run("import numpy, resource")
     empty = with_libraries.value(peak)
     with_libraries.run(f"big = numpy.ones_like(numpy.empty((256, 256, 256)){layout}); part = big[1:]")

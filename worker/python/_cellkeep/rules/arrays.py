@@ -39,7 +39,7 @@ def _span(array: "Any") -> tuple[int, int]:
 
 
 def _memory_of(base: "Any") -> tuple[int, int, int] | None:
-    """The address that offsets count from, and the bounds. None for memory that a restore does not rebuild."""
+    """The address that offsets count from, and the bounds. None for memory that is not saved."""
     if type(base).__name__ == "DummyArray":
         base = base.base
     if isinstance(base, _ndarray):

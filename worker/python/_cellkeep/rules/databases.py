@@ -29,8 +29,10 @@ _FLAG_PRAGMAS = (
 # These cannot be set inside a transaction, or would undo a temporary table.
 _EARLY_PRAGMAS = "temp_store synchronous cache_size journal_mode locking_mode foreign_keys"
 _CONNECTION = Layout(
-    "handle:P _state:P detect_types:i _level:P" + since(12, "autocommit:i") + "check_same_thread:i _ready:i "
-    "thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O" + " _other:P" * 13
+    "handle:P _state:P detect_types:i _level:P" + since(12, "autocommit:i") + "check_same_thread:i "
+    "_ready:i thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O"
+    + " _other:P"
+    * 13
 )
 _CURSOR = Layout(
     "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P closed:i "
@@ -66,7 +68,7 @@ def _find_counters() -> list[int]:
         )
         probe.execute("insert into t(rowid) values (8), (9), (10), (11), (12), (987654321)")
         words = list(_counters(probe))
-        pairs = list(zip(words, words[1:], strict=False))
+        pairs = [tuple(words[at : at + 2]) for at in range(len(words))]
         if 987654321 in words and (6, 13) in pairs:
             _counter_offsets.extend((words.index(987654321), pairs.index((6, 13)), pairs.index((6, 13)) + 1))
         probe.close()

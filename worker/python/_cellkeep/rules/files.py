@@ -1,4 +1,4 @@
-"""File objects. Each layer keeps what it had buffered, so saving flushes nothing and a restore reads nothing."""
+"""File objects. Each layer keeps what it had buffered, so a save flushes nothing."""
 
 import _io
 import gc
@@ -21,8 +21,9 @@ shield.protect(globals())
 
 _STREAMS = ("__stdin__", "__stdout__", "__stderr__")
 _BUFFERED = Layout(
-    "raw:O ok:i detached:i _readable:i _writable:i _finalizing:B fast_closed_checks:i abs_pos:q buffer:P pos:q "
-    "raw_pos:q read_end:q write_pos:q write_end:q _lock:P _owner:L buffer_size:n _mask:n _dict:P _weak:P"
+    "raw:O ok:i detached:i _readable:i _writable:i _finalizing:B fast_closed_checks:i abs_pos:q "
+    "buffer:P pos:q raw_pos:q read_end:q write_pos:q write_end:q _lock:P _owner:L buffer_size:n _mask:n "
+    "_dict:P _weak:P"
 )
 _TEXT = Layout(
     "ok:i detached:i chunk_size:n buffer:O encoding:O encoder:O decoder:O readnl:O errors:O _writenl:P "

@@ -1,4 +1,4 @@
-"""pandas. Frames share memory as they did, so they must also know who they share it with, to copy on write."""
+"""pandas. Frames share memory as they did, so they must also know with whom, to copy on write."""
 
 import _cellkeep_snapshot as native
 

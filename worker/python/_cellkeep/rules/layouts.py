@@ -1,8 +1,8 @@
 """The members of C objects that offer no other way to their state.
 
-A layout lists the members that follow the object's head, each as a name and a code: `O` for an object, or else
-one of `struct`'s. A member whose name starts with `_` is only stepped over. A type that turns out to have
-another size is refused before anything is read from it.
+A layout lists the members that follow the object's head, each as a name and a code: `O` for an object, or
+else one of `struct`'s. A member whose name starts with `_` is only stepped over. A type that turns out to
+have another size is refused before anything is read from it.
 """
 
 import sys

@@ -16,7 +16,7 @@ shield.protect(globals())
 @rule("sympy.core.basic.Basic", subclasses=True)
 def save_expression(expression: "Any") -> Recipe:
     """Its reducer would evaluate it. Atoms are left to theirs, which finds the ones that sympy keeps."""
-    if not expression._args or native.native_base(type(expression)) is not object:
+    if not (expression._args or expression.is_Poly) or native.native_base(type(expression)) is not object:
         return reduced(expression)
     return Recipe(blank, type(expression)).then(native.set_fields, attributes(expression) | {b"_mhash": None})
 

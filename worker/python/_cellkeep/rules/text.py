@@ -16,8 +16,8 @@ shield.protect(globals())
 _MATCH = Layout("_size:n string:O _spans:P pattern:O pos:n endpos:n lastindex:n groups:n marks:P")
 _SCANNER = Layout(
     "pattern:O _cursor:P beginning:P start:P _end:P string:O _buffer:P _owner:P _length:n _item_size:n "
-    "_read_only:i _dimensions:i _format:P _shape:P _strides:P _offsets:P _internal:P pos:n endpos:n _is_bytes:i "
-    "_char_size:i _match_all:i must_advance:i",
+    "_read_only:i _dimensions:i _format:P _shape:P _strides:P _offsets:P _internal:P pos:n endpos:n "
+    "_is_bytes:i _char_size:i _match_all:i must_advance:i",
     is_whole=False,
 )
 _READER = Layout("source:O dialect:O _fields:P _state:i _field:P _room:n _length:n _quoted:i line_num:L")
