@@ -4,7 +4,6 @@ import asyncio
 import gc
 import itertools
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ import pytest
 
 import cellkeep
 from support import ROOT
+from support.listening import wait_until
 
 STALL = "started()\nimport time\ntime.sleep(600)"
 
@@ -177,11 +177,11 @@ def test_a_peer_that_speaks_something_else_is_dropped(impostor):
 
 def test_a_forgotten_supervisor_exits(store):
     supervisor = cellkeep.Supervisor(store)
-    process = os.pidfd_open(supervisor.pid)
+    process = f"/proc/{supervisor.pid}"
+    assert os.path.exists(process)
     del supervisor
     gc.collect()
-    assert select.select([process], [], [], 60)[0]
-    os.close(process)
+    wait_until(lambda: not os.path.exists(process))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
