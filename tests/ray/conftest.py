@@ -23,7 +23,6 @@ def offline():
     # Short, as Ray's sockets lie in it.
     with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as folder:
         os.environ.update(CELLKEEP=str(CELLKEEP), PYTHONPATH=str(ROOT / "client"), RAY_TMPDIR=folder)
-        os.environ["RAY_raylet_start_wait_time_s"] = "200"  # for a busy machine
         yield dict(os.environ)
     assert unroutable_attempts() == 0
 
