@@ -213,7 +213,7 @@ def save_nditer(iterator: "Any") -> Recipe:
     flags = ["refs_ok", "multi_index"] if iterator.has_multi_index else ["refs_ok"]
     modes = [["readwrite" if view.flags.writeable else "readonly"] for view in iterator.itviews]
     for order in "KCF":
-        arguments = operands, flags, modes, None, order
+        arguments: Any = operands, flags, modes, None, order
         if _course(numpy.nditer(*arguments)) == course:
             started = _NDITER.get(iterator, "started")
             return Recipe(numpy.nditer, *arguments).then(resume_nditer, iterator.iterindex, started)

@@ -130,12 +130,11 @@ def save_multibyte_coder(coder: "Any") -> Recipe:
 
 @rule("_io.StringIO", subclasses=True)
 def save_string_file(file: "Any") -> Recipe:
+    base = native.native_base(type(file))
     recipe = Recipe(blank, type(file))
-    if _io.StringIO.closed.__get__(file):
-        return recipe.then(_io.StringIO.__init__).then(_io.StringIO.close).fields_of(file)
-    return recipe.then(_io.StringIO.__setstate__, (*_io.StringIO.__getstate__(file)[:3], None)).fields_of(
-        file
-    )
+    if base.closed.__get__(file):
+        return recipe.then(base.__init__).then(base.close).fields_of(file)
+    return recipe.then(base.__setstate__, (*base.__getstate__(file)[:3], None)).fields_of(file)
 
 
 @rule("_io.BytesIO", subclasses=True)

@@ -81,7 +81,7 @@ def keep_logging(_: object) -> "Call | None":
             loggers[name] = type(logger), attributes(logger, "name", "parent", "manager", "_cache")
     if _settings_of(_root) != (logging.WARNING, *_USUAL[1:]):
         loggers[""] = type(_root), attributes(_root, "name", "parent", "_cache")
-    settings = {}
+    settings: dict[str, Any] = {}
     if _module["_levelToName"] != _LEVELS:
         settings |= {name: _module[name].copy() for name in ("_levelToName", "_nameToLevel")}
     if _module["_warnings_showwarning"] is not None:

@@ -34,6 +34,7 @@ def save_map(mapping: mmap.mmap) -> Recipe:
     if (state["size"], state["position"]) != (mmap.mmap.__len__(mapping), mmap.mmap.tell(mapping)):
         raise CannotSave("this build lays its type out in a way that cellkeep does not know")
     is_private, has_file = _kernels_view(_MAP.get(mapping, "data"))
+    is_private |= "access=ACCESS_COPY" in mmap.mmap.__repr__(mapping)
     if has_file and state["fd"] < 0:
         raise CannotSave("it has not kept its file's descriptor")
     with memoryview(mapping) as view:

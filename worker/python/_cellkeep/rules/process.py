@@ -1,6 +1,6 @@
 """The state that every process has. Each save runs all of this, and the first waits for its import."""
 
-import _signal
+import _signal  # type: ignore[import-not-found]
 import _thread
 import gc
 import os

@@ -54,7 +54,7 @@ def save_condition(condition: "Any") -> Recipe:
 
 
 @rule("_thread._local", subclasses=True)
-def save_local(local: object) -> Recipe:
+def save_local(local: "Any") -> Recipe:
     """It keeps its constructor's arguments for each new thread."""
     parts = gc.get_referents(local)
     arguments = next(part for part in reversed(parts) if type(part) is tuple)
@@ -68,7 +68,7 @@ def new_local(cls: "Any", arguments: tuple[object, ...], keywords: dict[str, obj
     return _thread._local.__new__(cls, *arguments, **keywords)
 
 
-def fill_local(local: object, values: dict[str, object]) -> None:
+def fill_local(local: "Any", values: dict[str, object]) -> None:
     _thread._local.__getattribute__(local, "__dict__").update(values)
 
 
