@@ -120,6 +120,7 @@ KEEPER_SOURCES = _by_module(
         "loops": "asyncio",
         "options": "mpmath numpy",
         "process": "os",
-        "settings": "fileinput functools locale mimetypes random socket threading warnings weakref",
+        "settings": "calendar csv decimal fileinput functools locale mimetypes multiprocessing random socket "
+        "threading tracemalloc urllib.request warnings weakref xml.etree.ElementTree",
     }
 )

@@ -29,14 +29,12 @@ _FLAG_PRAGMAS = (
 # These cannot be set inside a transaction, or would undo a temporary table.
 _EARLY_PRAGMAS = "temp_store synchronous cache_size journal_mode locking_mode foreign_keys"
 _CONNECTION = Layout(
-    "handle:P _state:P detect_types:i _level:P" + since(12, "autocommit:i") + "check_same_thread:i "
-    "_ready:i thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O"
-    + " _other:P"
-    * 13
+    f"handle:P _state:P detect_types:i _level:P {since(12, 'autocommit:i')} check_same_thread:i _ready:i "
+    f"thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O {' _other:P' * 13}"
 )
 _CURSOR = Layout(
-    "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P closed:i "
-    "_locked:i ready:i _weak:P"
+    "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P "
+    "closed:i _locked:i ready:i _weak:P"
 )
 _STATEMENT = Layout("_handle:P" + since(12, "", "_in_use:i") + "is_change:i")
 _ROW = Layout("data:O description:O")
