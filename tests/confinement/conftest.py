@@ -19,6 +19,8 @@ class Site:
         self.host = host
         self.tier = host.tier
         self.folder = folder
+        # Long enough for an emulated machine.
+        self.options = ["--isolation", host.tier, "--timeout", "240"]
 
     def new_folder(self):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
@@ -28,14 +30,14 @@ class Site:
 
     def serve(self, *options, store=None, **popen):
         store = store or self.new_folder() / "store"
-        return Server(store, "--isolation", self.tier, *options, preexec_fn=self.host.enter, **popen)
+        return Server(store, *self.options, *options, preexec_fn=self.host.enter, **popen)
 
     def start(self, *command, **popen):
         """Runs an unconfined program here."""
         return subprocess.run(command, preexec_fn=self.host.enter, capture_output=True, text=True, **popen)
 
     def cellkeep(self, *arguments, **popen):
-        return self.start(CELLKEEP, *arguments, "--isolation", self.tier, **popen)
+        return self.start(CELLKEEP, *arguments, *self.options, **popen)
 
     def control(self, code, **inputs):
         """Asserts that `code` succeeds here when nothing confines it."""
@@ -65,7 +67,7 @@ def open_session(shared_server):
     with contextlib.ExitStack() as cleanup:
 
         def open_one(**limits):
-            session = shared_server.open(temporary=True, limits={"timeout": 240} | limits)
+            session = shared_server.open(temporary=True, limits=limits)
             cleanup.callback(session.call, "close")
             return session
 

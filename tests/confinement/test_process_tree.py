@@ -195,7 +195,7 @@ def test_a_host_that_cannot_confine_runs_nothing(call):
 
 
 def test_doctor(site):
-    report = json.loads(site.cellkeep("doctor", "--json").stdout)
+    report = json.loads(site.start(CELLKEEP, "doctor", "--json", "--isolation", site.tier).stdout)
     assert (report["ok"], report["tier"], report["recommended"]) == (True, site.tier, site.tier), report
     assert all(check["remedy"] for check in report["checks"] if not check["ok"])
 
