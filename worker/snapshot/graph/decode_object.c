@@ -115,10 +115,10 @@ static PyObject *call(PyObject *const *items, size_t count)
 /* Calls `step[0](object, *step[1:])`. */
 static bool call_on(PyObject *object, PyObject *const *step, size_t count)
 {
-    AUTO_FREE PyObject **items = (PyObject **)malloc((count + 1) * sizeof *items);
+    AUTO_FREE PyObject **items = (PyObject **)malloc((count + 1) * sizeof(PyObject *));
     if (items == NULL)
         return PyErr_NoMemory() != NULL;
-    memcpy((void *)(items + 1), (const void *)step, count * sizeof *items);
+    memcpy((void *)(items + 1), (const void *)step, count * sizeof(PyObject *));
     items[0] = step[0];
     items[1] = object;
     AUTO_DECREF PyObject *result = call(items, count + 1);

@@ -257,7 +257,7 @@ static inline PyObject *read_leaf(struct decoder *decoder, const struct token *t
 
 static inline bool read_value(struct decoder *decoder)
 {
-    struct token token;
+    struct token token = {0};
     struct label label = {.id = NO_ID};
     if (!reader_token(decoder->reader, &token))
         return false;

@@ -163,7 +163,7 @@ PyObject *hashed_members(PyObject *dict)
         if (!PyErr_Occurred() && value != NULL && PyList_Append(members, key) == 0)
             PyList_Append(members, value);
     }
-    return PyErr_Occurred() ? NULL : Py_NewRef(members);
+    return PyErr_Occurred() ? NULL : Py_XNewRef(members);
 }
 
 static void forget_hash(PyObject *key, unsigned depth)

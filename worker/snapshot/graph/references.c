@@ -11,7 +11,7 @@ bool references_keep_id(struct references *references, uint64_t id, PyObject *ob
         *added = NULL;
     }
     PyObject ***page = &ARRAY_ITEMS(&references->pages, PyObject **)[id / IDS_IN_PAGE];
-    if (*page == NULL && (*page = (PyObject **)calloc(IDS_IN_PAGE, sizeof **page)) == NULL)
+    if (*page == NULL && (*page = (PyObject **)calloc(IDS_IN_PAGE, sizeof(PyObject *))) == NULL)
         return PyErr_NoMemory() != NULL;
     Py_XSETREF((*page)[id % IDS_IN_PAGE], Py_NewRef(object));
     return true;
