@@ -4,7 +4,7 @@
 #include "supervisor/cli/execute.h"
 #include "supervisor/cli/print.h"
 #include "supervisor/cli/runner.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 
 static const struct command_option option_path = {
     .name = "--path", .value = "DIR", .help = "a folder or zip file to search, in order", .repeats = true};

@@ -5,7 +5,7 @@
 #include "supervisor/cli/help.h"
 #include "supervisor/cli/options.h"
 #include "supervisor/cli/print.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 
 /* In the order of the help. */
 /* clang-format off */

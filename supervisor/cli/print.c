@@ -8,7 +8,7 @@
 
 #include "policy/utf8.h"
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 
 enum {
     MOST_COLUMNS = 8,

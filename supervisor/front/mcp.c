@@ -8,9 +8,9 @@
 #include <sys/queue.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
 #include "supervisor/front/mcp_tools.h"
 #include "supervisor/front/stream.h"
+#include "supervisor/json/json.h"
 
 #define STATELESS_REVISION "2026-07-28"
 #define REVISION_KEY "io.modelcontextprotocol/protocolVersion"

@@ -4,9 +4,9 @@
 
 #include "policy/utf8.h"
 #include "policy/wire.h"
-#include "supervisor/front/base64.h"
-#include "supervisor/front/json.h"
 #include "supervisor/front/result.h"
+#include "supervisor/json/base64.h"
+#include "supervisor/json/json.h"
 
 #define FIELD_TEXT(map, key) BYTES_FORMAT(wire_data(wire_get(map, key)))
 

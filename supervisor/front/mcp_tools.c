@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/base64.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/base64.h"
+#include "supervisor/json/json.h"
 
 #define LARGEST_IMAGE (4 * MIB)
 

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "supervisor/front/base64.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/base64.h"
+#include "supervisor/json/json.h"
 #include "supervisor/service/shape.h"
 
 #define DEFAULT_TIMEOUT 10

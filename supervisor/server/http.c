@@ -6,7 +6,7 @@
 #include <event2/buffer.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 #include "supervisor/server/http_guard.h"
 #include "supervisor/server/http_peer.h"
 #include "supervisor/server/run_code.h"

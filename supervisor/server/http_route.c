@@ -2,7 +2,7 @@
 
 #include "policy/utf8.h"
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 
 #define GET EVHTTP_REQ_GET
 #define POST EVHTTP_REQ_POST

@@ -9,7 +9,7 @@
 #include <sys/queue.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/base64.h"
+#include "supervisor/json/base64.h"
 #include "supervisor/server/fusion.h"
 
 #define RUNS_PER_CORE 2

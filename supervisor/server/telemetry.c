@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 
 /* Even when each byte is escaped, a line stays within what a pipe takes in one write. */
 #define LONGEST_TENANT_TEXT 200

@@ -2,12 +2,12 @@
 #include <math.h>
 
 #include "policy/clock.h"
-#include "supervisor/grade/cores.h"
-#include "supervisor/grade/trial.h"
 #include "supervisor/service/account.h"
 #include "supervisor/service/admission.h"
 #include "supervisor/service/methods.h"
 #include "supervisor/service/request.h"
+#include "supervisor/trial/cores.h"
+#include "supervisor/trial/trial.h"
 
 #define DEFAULT_CPU 3.0
 /* What the tests may use beyond the candidate's limit, for their imports and their own sums. */

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 #include "supervisor/server/http.h"
 #include "tests/fuzz/rig.h"
 

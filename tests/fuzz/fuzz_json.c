@@ -2,7 +2,7 @@
 #include <jansson.h>
 
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,7 +1,7 @@
 /* An MCP client's lines, and workers' answers on their way to the model. */
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
 #include "supervisor/front/mcp.h"
+#include "supervisor/json/json.h"
 #include "tests/fuzz/rig.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

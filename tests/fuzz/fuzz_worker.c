@@ -3,7 +3,7 @@
  * a worker says, each request gets one reply, and the store stays readable.
  */
 #include "policy/wire.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/json.h"
 #include "tests/fuzz/rig.h"
 
 #define SESSION "\"session\":\"s\""

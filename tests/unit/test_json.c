@@ -1,6 +1,6 @@
 #include "policy/wire.h"
-#include "supervisor/front/base64.h"
-#include "supervisor/front/json.h"
+#include "supervisor/json/base64.h"
+#include "supervisor/json/json.h"
 #include "tests/unit/unit.h"
 
 #define SPAN(text)                                \

@@ -1,0 +1,342 @@
+/* `grade`: a samples file through the `grade` method. */
+#include <inttypes.h>
+#include <math.h>
+#include <sys/stat.h>
+
+#include "policy/clock.h"
+#include "policy/view.h"
+#include "supervisor/cli/grade/batch.h"
+#include "supervisor/cli/grade/report.h"
+#include "supervisor/cli/options.h"
+#include "supervisor/cli/print.h"
+#include "supervisor/cli/runner.h"
+#include "supervisor/cli/target.h"
+#include "supervisor/trial/cores.h"
+
+#define MOST_KS 32
+#define MOST_JOBS 65536
+#define PROGRESS_SECONDS 0.2
+#define CLEAR_LINE "\r\033[K"
+
+/* clang-format off */
+static const struct command_option
+    option_problems = {.name = "--problems", .value = "FILE", .help = "the problems and their tests"},
+    option_timeout = {.name = "--timeout", .value = "SECONDS", .help = "CPU time a sample (default 3)"},
+    option_memory = {.name = "--memory", .value = "SIZE", .help = "memory a sample, such as 512M (default 1G)"},
+    option_jobs = {.name = "--jobs", .value = "N", .help = "samples at once (default: twice the cores)"},
+    option_k = {.name = "--k", .value = "K,...", .help = "which pass@k to report (default 1,10,100)"},
+    option_output = {.name = "--output", .value = "FILE", .help = "the results (default SAMPLES_results.jsonl)"},
+    option_junit = {.name = "--junit", .value = "FILE", .help = "write a JUnit XML report too"},
+    option_min_pass = {.name = "--min-pass", .value = "RATE", .help = "exit with 1 if pass@1 is below, say, 0.8"},
+    option_one_process = {.name = "--one-process", .help = "run the tests beside the solution, which CAN CHEAT"},
+    option_grader_fd = {.name = "--grader-fd", .value = "N", .help = "ask this socket for the verdicts"};
+/* clang-format on */
+
+/* The workers' own modules, and those that solutions and tests import most. */
+/* clang-format off */
+static const char *const ahead[] = {"_cellkeep.grade.candidate", "_cellkeep.grade.checker", "_cellkeep.script",
+                                    "math", "string", "copy", "heapq", "bisect"};
+/* clang-format on */
+
+struct grade_call {
+    struct job job;
+    struct buffer results_path, options, environment;
+    const char *junit;
+    uint64_t ks[MOST_KS];
+    size_t k_count;
+    double least_rate;
+    int socket;
+    double started;
+};
+
+static bool parse_ks(struct grade_call *call, const char *text, struct error *error)
+{
+    for (const char *at = text;;) {
+        char *end;
+        errno = 0;
+        long long k = strtoll(at, &end, 10);
+        if (k < 1 || errno != 0 || (*end != ',' && *end != '\0') || call->k_count == MOST_KS)
+            return error_set(error, ERROR_USAGE,
+                             "--k takes up to %d numbers from 1 up, such as 1,10, not '%s'", MOST_KS, text);
+        size_t place = 0;
+        while (place < call->k_count && call->ks[place] != (uint64_t)k)
+            place++;
+        call->ks[place] = (uint64_t)k;
+        call->k_count += place == call->k_count;
+        if (*end == '\0')
+            return true;
+        at = end + 1;
+    }
+}
+
+static bool parse_rate(const char *text, double *rate, struct error *error)
+{
+    char *end;
+    *rate = strtod(text, &end);
+    bool is_percentage = strcmp(end, "%") == 0;
+    *rate /= is_percentage ? 100 : 1;
+    return (end != text && (*end == '\0' || is_percentage) && *rate >= 0 && *rate <= 1) ||
+           error_set(error, ERROR_USAGE, "--min-pass takes a rate from 0 to 1, or such as 80%%, not '%s'",
+                     text);
+}
+
+/* Chooses who grades, and how many at once. */
+static bool choose_grader(struct grade_call *call, struct invocation *invocation, struct error *error)
+{
+    struct config *config = &invocation->config;
+    const char *jobs = invocation_value(invocation, &option_jobs);
+    const char *socket = invocation_value(invocation, &option_grader_fd);
+    int64_t number = cores_grade_jobs(config);
+    if (jobs != NULL &&
+        (!options_parse_count("--jobs", jobs, &number, error) || number < 1 || number > MOST_JOBS))
+        return error_set(error, ERROR_USAGE, "--jobs must be from 1 to %d, not '%s'", MOST_JOBS, jobs);
+    config->grade_jobs = (unsigned)number;
+    if (socket != NULL) {
+        struct stat status;
+        if (!options_parse_count("--grader-fd", socket, &number, error) || number > INT32_MAX ||
+            fstat((int)number, &status) != 0 || !S_ISSOCK(status.st_mode))
+            return error_set(error, ERROR_USAGE, "--grader-fd must name an inherited socket, not '%s'",
+                             socket);
+        call->socket = (int)number;
+        return true;
+    }
+    /* Forks of a template that holds only what grading needs cost less than those of a server's. */
+    for (size_t i = 0; i < COUNT_OF(ahead); i++)
+        if (!string_list_add(&config->profiles->preloads, bytes_of_string(ahead[i]), error))
+            return false;
+    return true;
+}
+
+static void pack_list(struct buffer *out, const struct string_list *list)
+{
+    wire_put_array(out, list->count);
+    for (size_t i = 0; i < list->count; i++)
+        wire_put_string(out, list->items[i]);
+}
+
+static bool choose_options(struct grade_call *call, const struct invocation *invocation, struct error *error)
+{
+    const struct profile *profile = invocation->config.profiles;
+    struct limits asked = profile->limits;
+    const char *timeout = invocation_value(invocation, &option_timeout);
+    const char *memory = invocation_value(invocation, &option_memory);
+    if ((timeout != NULL && !limits_parse(&asked, "timeout", timeout, error)) ||
+        (memory != NULL && !limits_parse(&asked, "memory", memory, error))) {
+        error->code = ERROR_USAGE;
+        return false;
+    }
+    wire_put_map(&call->options, 1U + (timeout != NULL) + (memory != NULL));
+    wire_field_bool(&call->options, "one_process", invocation_value(invocation, &option_one_process) != NULL);
+    if (timeout != NULL)
+        wire_field_float(&call->options, "timeout", asked.timeout);
+    if (memory != NULL)
+        wire_field_int(&call->options, "memory", (int64_t)asked.memory);
+
+    wire_put_string(&call->environment, CELLKEEP_VERSION);
+    wire_put_string(&call->environment, profile->venv);
+    limits_pack(&call->environment, &profile->limits);
+    pack_list(&call->environment, &profile->ro_binds);
+    pack_list(&call->environment, &profile->environment);
+    call->job.options = buffer_bytes(&call->options);
+    call->job.environment = buffer_bytes(&call->environment);
+    return (!call->options.failed && !call->environment.failed) || error_no_memory(error);
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+    return strcmp(a, b) == 0 || (stat(a, &first) == 0 && stat(b, &second) == 0 &&
+                                 first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+/* Now, and not after an hour's grading. */
+static bool check_output(const struct job *job, const char *path, struct error *error)
+{
+    struct stat status;
+    if (strcmp(path, "-") == 0 || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
+        return error_set(error, ERROR_USAGE, "a report needs a regular file, and '%s' is not one", path);
+    if (is_same_file(path, job->samples_path) || is_same_file(path, job->problems_path))
+        return error_set(error, ERROR_USAGE, "a report would overwrite the input %s", path);
+    struct target target = {.fd = -1};
+    bool can_write = target_open(&target, path, error);
+    target_free(&target);
+    return can_write;
+}
+
+static bool choose_files(struct grade_call *call, const struct invocation *invocation, struct error *error)
+{
+    struct job *job = &call->job;
+    const char *output = invocation_value(invocation, &option_output);
+    job->samples_path = invocation->operands[0];
+    job->problems_path = invocation_value(invocation, &option_problems);
+    call->junit = invocation_value(invocation, &option_junit);
+    if (job->problems_path == NULL)
+        return error_set(error, ERROR_USAGE, "--problems FILE is missing");
+    if (strcmp(job->samples_path, "-") == 0 && output == NULL)
+        return error_set(error, ERROR_USAGE, "samples from standard input need --output FILE");
+    if (strcmp(job->samples_path, "-") != 0 && access(job->samples_path, R_OK) != 0)
+        return error_errno(error, ERROR_BAD_INPUT, "%s: cannot open it", job->samples_path);
+    buffer_printf(&call->results_path, "%s_results.jsonl", job->samples_path);
+    job->results_path = output != NULL ? output : buffer_string(&call->results_path);
+    if (job->results_path == NULL)
+        return error_no_memory(error);
+    if (call->junit != NULL && is_same_file(call->junit, job->results_path))
+        return error_set(error, ERROR_USAGE, "--junit would overwrite the results");
+    return check_output(job, job->results_path, error) &&
+           (call->junit == NULL || check_output(job, call->junit, error));
+}
+
+static bool is_within(const char *real_path, const char *folder)
+{
+    AUTO_FREE char *real_folder = folder != NULL ? realpath(folder, NULL) : NULL;
+    return real_folder != NULL && view_is_within(real_path, real_folder);
+}
+
+/* The human-eval package keeps its problems among the installed packages, for one. */
+static void warn_if_exposed(const char *problems, const struct profile *profile)
+{
+    AUTO_FREE char *path = realpath(problems, NULL);
+    if (path == NULL)
+        return;
+    bool exposed = is_within(path, profile->venv) || strstr(path, "/site-packages/") != NULL ||
+                   strstr(path, "/dist-packages/") != NULL;
+    for (size_t i = 0; i < profile->ro_binds.count; i++)
+        exposed = exposed || is_within(path, profile->ro_binds.items[i]);
+    if (exposed)
+        print_note("warning: %s is among installed packages or in a --ro-bind folder, where solutions may be "
+                   "able to read its tests",
+                   problems);
+}
+
+static void show_progress(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    const struct grade_call *call = context;
+    const struct job *job = &call->job;
+    double rate = (double)(job->graded - job->resumed) / (clock_now() - call->started);
+    dprintf(STDERR_FILENO, CLEAR_LINE "%" PRIu64 "/%" PRIu64 " graded, %" PRIu64 " passed, %.0f a second",
+            job->graded, job->total, job->kinds[VERDICT_PASSED], rate);
+}
+
+static bool grade_all(struct runner *runner, void *context, struct error *error)
+{
+    struct grade_call *call = context;
+    const struct config *config = &runner->invocation->config;
+    struct batch batch = {.job = &call->job,
+                          .width = config->grade_jobs,
+                          .loop = runner->loop,
+                          .socket = call->socket,
+                          .service = runner->service,
+                          .tenant = config->tenants};
+    warn_if_exposed(call->job.problems_path, config->profiles);
+    struct timeval interval = clock_interval(PROGRESS_SECONDS);
+    struct event *progress =
+        isatty(STDERR_FILENO) ? event_new(runner->loop, -1, EV_PERSIST, show_progress, call) : NULL;
+    call->started = clock_now();
+    if (progress != NULL && event_add(progress, &interval) == 0)
+        dprintf(STDERR_FILENO, "%" PRIu64 "/%" PRIu64 " graded", call->job.graded, call->job.total);
+    bool graded =
+        batch_start(&batch, error) && (runner_wait(runner, &batch.done) || runner_interrupted(runner, error));
+    if (graded && batch.failed)
+        *error = batch.error;
+    graded = graded && !batch.failed;
+    batch_free(&batch);
+    if (progress != NULL) {
+        event_free(progress);
+        dprintf(STDERR_FILENO, CLEAR_LINE);
+    }
+    if (!graded && call->job.graded > 0)
+        print_note("%" PRIu64 " of %" PRIu64 " samples are graded; the same command resumes",
+                   call->job.graded, call->job.total);
+    return graded;
+}
+
+static bool print_summary(const struct grade_call *call, struct bytes summary, struct error *error)
+{
+    const struct job *job = &call->job;
+    AUTO_BUFFER struct buffer out = {0};
+    buffer_printf(&out, "%-13s %" PRIu64 "\n%-13s %" PRId64, "samples", job->total, "tasks",
+                  wire_int(wire_get(summary, "tasks"), 0));
+    int64_t unattempted = wire_int(wire_get(summary, "unattempted"), 0);
+    if (unattempted > 0)
+        buffer_printf(&out, ", leaving out %" PRId64 " with no sample", unattempted);
+    buffer_printf(&out, "\n");
+    if (job->resumed > 0)
+        buffer_printf(&out, "%-13s %" PRIu64 "\n", "resumed", job->resumed);
+    for (enum verdict_kind kind = VERDICT_PASSED; kind < VERDICT_KIND_COUNT; kind++)
+        if (kind == VERDICT_PASSED || job->kinds[kind] > 0)
+            buffer_printf(&out, "%-13s %" PRIu64 "\n", verdict_kind_name(kind), job->kinds[kind]);
+    for (size_t i = 0; i < call->k_count; i++) {
+        double rate = tasks_pass_at(&job->tasks, call->ks[i]);
+        if (!isnan(rate))
+            buffer_printf(&out, "pass@%-8" PRIu64 " %.4f\n", call->ks[i], rate);
+    }
+    buffer_printf(&out, "%-13s ", "results");
+    print_escape(&out, bytes_of_string(job->results_path));
+    buffer_printf(&out, "\n");
+    return print_buffer(STDOUT_FILENO, &out, error);
+}
+
+static bool report(struct grade_call *call, struct invocation *invocation, struct error *error)
+{
+    struct job *job = &call->job;
+    if (!report_results(job, error) || (call->junit != NULL && !report_junit(job, call->junit, error)))
+        return false;
+    job->finished = true;
+    AUTO_BUFFER struct buffer summary = {0};
+    report_summary(&summary, job, call->ks, call->k_count);
+    if (summary.failed)
+        return error_no_memory(error);
+    if (!(invocation->json ? print_json(invocation, buffer_bytes(&summary), error)
+                           : print_summary(call, buffer_bytes(&summary), error)))
+        return false;
+    if (invocation_value(invocation, &option_one_process) != NULL)
+        print_note("with --one-process the solutions could read the tests and forge these verdicts");
+    /* A mean of fractions can fall a rounding error short of the rate that it equals. */
+    double rate = tasks_pass_at(&job->tasks, 1);
+    if (rate < call->least_rate - 1e-12) {
+        print_note("pass@1 is %.4f, below --min-pass %g", rate, call->least_rate);
+        invocation->status = STATUS_EXCEPTION;
+    }
+    return true;
+}
+
+static bool grade(struct invocation *invocation, struct error *error)
+{
+    struct grade_call call = {.job.journal.fd = -1, .socket = -1};
+    const char *ks = invocation_value(invocation, &option_k);
+    const char *rate = invocation_value(invocation, &option_min_pass);
+    bool succeeded = parse_ks(&call, ks != NULL ? ks : "1,10,100", error) &&
+                     (rate == NULL || parse_rate(rate, &call.least_rate, error)) &&
+                     choose_options(&call, invocation, error) && choose_grader(&call, invocation, error) &&
+                     choose_files(&call, invocation, error) && job_open(&call.job, error) &&
+                     runner_do(invocation, false, grade_all, &call, error) &&
+                     report(&call, invocation, error);
+    job_free(&call.job);
+    buffer_free(&call.results_path);
+    buffer_free(&call.options);
+    buffer_free(&call.environment);
+    return succeeded;
+}
+
+const struct command command_grade = {
+    .name = "grade",
+    .synopsis = "SAMPLES --problems FILE",
+    .summary = "Grade model-written solutions, apart from their tests",
+    .details =
+        "Reads human-eval, MBPP and stdin/stdout problems, and samples with a task_id and a completion\n"
+        "or solution. Writes each sample again with `passed` and `result`, and prints pass@k. After an\n"
+        "interruption, the same command resumes.\n\n"
+        "Exit status: 0; 1 below --min-pass; 2 for a wrong call or file; 125 if cellkeep fails.\n\n"
+        "Example:\n"
+        "  cellkeep grade samples.jsonl --problems HumanEval.jsonl.gz --k 1,10\n",
+    .least_operands = 1,
+    .most_operands = 1,
+    .uses = USES_WORKERS,
+    .options = (const struct command_option *const[]){&option_problems, &option_timeout, &option_memory,
+                                                      &option_jobs, &option_k, &option_output, &option_junit,
+                                                      &option_min_pass, &option_one_process,
+                                                      &option_grader_fd, NULL},
+    .run = grade,
+};
