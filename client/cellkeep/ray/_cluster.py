@@ -11,6 +11,7 @@ import select
 import socket
 import tempfile
 import threading
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -137,6 +138,8 @@ class Cluster:
         serve_command(store, {**options, "executable": os.devnull})  # refuses a wrong option here and now
         self._store, self._resource, self._options = store, resource, options
         self._nodes: list[Node] = []
+        # Those of lost and refused nodes too: one that outlived Ray would never end.
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._surveying = threading.Lock()
         self._closed = threading.Event()
         self._watcher: threading.Thread | None = None
@@ -160,6 +163,7 @@ class Cluster:
             for info in found
             if info["Alive"] and info["Resources"].get(self._resource) and info["NodeID"] not in served
         ]
+        self._connections.update(node.connection for node in new)
         trouble = None
         for node in new:
             try:
@@ -167,7 +171,7 @@ class Cluster:
             except errors.Error as failure:
                 failure.args = (f"on the node {node.address}: {failure}",)
                 trouble = failure
-                node.connection.hang_up()
+                node.connection.retire("the supervisor could not start")
             else:
                 self._nodes = [*self.live(), node]
         return trouble
@@ -209,5 +213,5 @@ class Cluster:
     def close(self) -> None:
         self._closed.set()
         with self._surveying, contextlib.ExitStack() as closing:
-            for node in self._nodes:
-                closing.callback(node.connection.close)
+            for connection in self._connections:
+                closing.callback(connection.close)
