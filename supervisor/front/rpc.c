@@ -151,6 +151,8 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
     }
     if (call->id_size > 0 || error != NULL)
         send_reply(rpc, bytes_of(call->id, call->id_size), error, result);
+    if (stream_is_broken(rpc->stream))
+        request_abandon(call->request);
     call_free(call);
     if (rpc->backlog.size > 0 || stream_has_ended(rpc->stream))
         stream_wake(rpc->stream);

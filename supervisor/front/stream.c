@@ -234,6 +234,11 @@ bool stream_has_ended(const struct stream *stream)
     return stream->ended;
 }
 
+bool stream_is_broken(const struct stream *stream)
+{
+    return stream->broken;
+}
+
 void stream_end_input(struct stream *stream)
 {
     stream_set_reading(stream, false);

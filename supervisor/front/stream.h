@@ -42,6 +42,7 @@ void stream_write(struct stream *stream, struct bytes head, struct bytes body);
 size_t stream_unsent(const struct stream *stream);
 /* Gives up on the peer, as after a failed write. */
 void stream_break(struct stream *stream, const struct error *error);
+bool stream_is_broken(const struct stream *stream);
 /* Has `progress` called soon, as for a change that the stream cannot see. */
 void stream_wake(struct stream *stream);
 

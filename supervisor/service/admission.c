@@ -33,7 +33,7 @@ void admission_recount(struct session *session)
     service->memory += session->counted_memory;
     account->workers += session->counted_workers;
 
-    bool idle = serving == NULL && session->held;
+    bool idle = serving == NULL && (session->held || session->has_loss);
     if (idle && !session->idle) {
         session->idle_since = clock_now();
         TAILQ_INSERT_TAIL(&service->idle, session, idle_link);
@@ -142,8 +142,8 @@ static void eviction_ended(struct request *request, const struct error *error)
 
 bool admission_evict(struct session *session)
 {
-    static const struct method eviction = {"evict", method_close, METHOD_TAKES_TURN | METHOD_RELIEVES, NULL,
-                                           eviction_ended};
+    static const struct method eviction = {"evict", lifecycle_evict, METHOD_TAKES_TURN | METHOD_RELIEVES,
+                                           NULL, eviction_ended};
     if (!request_internal(session, &eviction))
         return false;
     session->account->evictions++;

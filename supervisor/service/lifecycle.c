@@ -1,10 +1,13 @@
 #include "supervisor/service/lifecycle.h"
 
 #include <math.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "policy/clock.h"
 #include "supervisor/service/admission.h"
+#include "supervisor/service/methods.h"
+#include "supervisor/service/request.h"
 #include "supervisor/service/session.h"
 
 #define SHORTEST_UPKEEP 0.05
@@ -30,6 +33,12 @@ static void expiry_done(struct store_job *job, const struct error *error)
     CONTAINER_OF(job, struct service, expiry)->expiring = false;
 }
 
+/* A temporary session need not: that it is gone says enough. */
+static bool must_tell_loss(const struct session *session)
+{
+    return session->has_loss && !session->settings.temporary;
+}
+
 static void on_upkeep(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -39,8 +48,7 @@ static void on_upkeep(evutil_socket_t fd, short what, void *context)
     for (struct session *session = TAILQ_FIRST(&service->idle);
          session != NULL && session->idle_since <= unused_since; session = next) {
         next = TAILQ_NEXT(session, idle_link);
-        /* One with a loss to tell stays, without a worker, until it has told it. */
-        if (!session->has_loss && !admission_evict(session))
+        if (!must_tell_loss(session) && !admission_evict(session))
             break;
     }
     if (service->config->session_ttl > 0 && service->store != NULL && !service->expiring) {
@@ -57,6 +65,21 @@ static void note_stop_failure(struct service *service, const struct session *ses
     error_prefix(&service->stop_error, "the session '%s' lost its unsaved changes", session->name);
 }
 
+void lifecycle_evict(struct request *request)
+{
+    struct session *session = request->session;
+    /* A session has one draft at a time. */
+    if (session->unsaved)
+        session_drop_import(session);
+    /* Its worker can have died since it was chosen. */
+    if (!must_tell_loss(session))
+        method_close(request);
+    else if (request_service(request)->stopping)
+        request_fail(request, &session->loss);
+    else
+        request_reply(request);
+}
+
 void lifecycle_note_unsaved(struct session *session, const struct error *error)
 {
     struct service *service = session->account->service;
@@ -65,12 +88,13 @@ void lifecycle_note_unsaved(struct session *session, const struct error *error)
         session_forget(session);
         return;
     }
-    if (!session->pinned)
+    /* A log that nobody reads must not stop the loop. */
+    if (!session->pinned && poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) == 1)
         fprintf(stderr, "cellkeep: cannot evict the session '%s' of '%s' (%s)\n", session->name,
                 session->account->tenant->name, error_code_name(error->code));
     session->pinned = true;
     /* With the worker went the changes, and its owner was not there to hear of it. */
-    if (session->held && session->worker == NULL) {
+    if (session->worker == NULL) {
         session->has_loss = true;
         session->loss = *error;
         error_prefix(
@@ -95,12 +119,10 @@ static void on_winding_down(evutil_socket_t fd, short what, void *context)
     struct session *session;
     while ((session = TAILQ_FIRST(&service->idle)) != NULL) {
         struct error error;
-        if (session->has_loss && !session->settings.temporary)
-            note_stop_failure(service, session, &session->loss);
         if (admission_evict(session))
             continue;
         error_no_memory(&error);
-        if (session->unsaved)
+        if (session->unsaved || must_tell_loss(session))
             note_stop_failure(service, session, &error);
         session_forget(session);
         session_end_turn(session);

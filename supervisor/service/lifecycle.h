@@ -11,5 +11,7 @@ void lifecycle_free(struct service *service);
 void lifecycle_review(struct service *service);
 /* A session could not be saved when it was evicted. */
 void lifecycle_note_unsaved(struct session *session, const struct error *error);
+/* The first step of an eviction. A session with a loss to tell stays, without a worker, until it has. */
+void lifecycle_evict(struct request *request);
 
 #endif

@@ -85,7 +85,15 @@ static void tell(const struct request *request, const struct error *error)
 static void finish(struct request *request, const struct error *error)
 {
     struct service *service = request_service(request);
+    struct session *session = request->session;
+    request->interrupt = NULL;
+    request->monitor = NULL;
     tell(request, error);
+    /* A loss that no client heard of is for the next request to tell. */
+    if (session != NULL && session->telling_loss) {
+        session->has_loss = request->events == NULL;
+        session->telling_loss = false;
+    }
     if (request->method != NULL && request->method->ended != NULL)
         request->method->ended(request, error);
     if (request->free_work != NULL)

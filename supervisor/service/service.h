@@ -76,7 +76,8 @@ void request_resume(struct request *request);
 void request_answer(struct request *request, uint32_t call, struct bytes failure, struct bytes value);
 /* Stops this request, waiting or under way, where that is possible. Its reply still comes. */
 void request_cancel(struct request *request);
-/* The caller has gone: cancels the request and delivers no more events. */
+/* The caller has gone: cancels the request and delivers no more events. From inside `reply`, it says that the
+ * reply reached nobody. */
 void request_abandon(struct request *request);
 
 #endif

@@ -94,14 +94,22 @@ bool session_check_loss(struct session *session, struct error *error)
     if (!session->has_loss)
         return true;
     session->has_loss = false;
+    session->telling_loss = true;
     *error = session->loss;
     return false;
+}
+
+void session_note_loss(struct session *session, const char *when, const struct error *cause)
+{
+    error_set(&session->loss, ERROR_WORKER_FAILED,
+              "%s, %s; the session is back at generation %" PRId64 ", and this request was not carried out",
+              when, cause->message, session->generation);
 }
 
 void session_end_turn(struct session *session)
 {
     admission_recount(session);
-    if (session->held || !TAILQ_EMPTY(&session->requests))
+    if (session->held || session->has_loss || !TAILQ_EMPTY(&session->requests))
         return;
     tdelete(session, &session->account->sessions, compare_names);
     free(session);
@@ -124,7 +132,8 @@ void session_end_worker(struct session *session)
 
 void session_drop_changes(struct session *session)
 {
-    session->dropped_changes = session->unsaved;
+    session->dropped_changes |= session->unsaved || session->has_loss;
+    session->has_loss = false;
     session_end_worker(session);
     buffer_free(&session->news);
 }

@@ -13,9 +13,11 @@ MUST_CHECK struct session *session_named(struct account *account, struct bytes n
 
 /* Fails, once, if its worker has died with changes that were not saved. */
 MUST_CHECK bool session_check_loss(struct session *session, struct error *error);
+/* Words the error that session_check_loss would give. */
+void session_note_loss(struct session *session, const char *when, const struct error *cause);
 /* Before each request: checks for such a loss, and ends an import that the request interrupts. */
 MUST_CHECK bool session_begin_turn(struct session *session, const struct method *method, struct error *error);
-/* After each request: frees the session if it has no other, and is not held. */
+/* After each request: frees the session if it has no other, is not held and has no loss to tell. */
 void session_end_turn(struct session *session);
 
 /* Makes it a temporary session, which needs no lease. */

@@ -109,6 +109,7 @@ struct session {
     struct buffer news;   /* a restore's {lost, warnings}, until a reply has told them */
     bool dropped_changes; /* by a rewind or import, which its reply will say */
     bool has_loss;        /* the worker died with unsaved changes, and nobody has been told */
+    bool telling_loss;    /* the request being served is to tell of that */
     struct error loss;
     struct draft *import; /* the pieces so far */
     bool provisional;     /* it exists only if that import succeeds */

@@ -133,6 +133,10 @@ static void on_done(void *context, const struct outcome *outcome)
         request->error = outcome->error;
         if (session->unsaved || outcome->reply.size > 0)
             error_prefix(&request->error, "the session is back at generation %" PRId64, session->generation);
+        if (session->unsaved) {
+            session->telling_loss = true;
+            session_note_loss(session, "during a request whose client had gone", &outcome->error);
+        }
         session_end_worker(session);
     } else if (outcome->reply.size > 0 && running->task.effect != TASK_READS) {
         session->unsaved = true;

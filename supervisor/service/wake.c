@@ -15,10 +15,7 @@ static void on_death(void *context, const struct error *cause)
     struct session *session = context;
     if (session->unsaved) {
         session->has_loss = true;
-        error_set(&session->loss, ERROR_WORKER_FAILED,
-                  "between requests, %s; the session is back at generation %" PRId64
-                  ", and this request was not carried out",
-                  cause->message, session->generation);
+        session_note_loss(session, "between requests", cause);
     }
     session_end_worker(session);
     admission_review(session->account->service);
