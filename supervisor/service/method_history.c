@@ -62,6 +62,7 @@ static bool copy_generation(struct request *request, struct store *store, struct
 
 static void open_copy(struct request *request)
 {
+    request->carried_out = true;
     request_move(request, request->work, method_open_wake);
 }
 
@@ -106,6 +107,7 @@ static bool add_generation(struct request *request, struct store *store, struct 
 
 static void rewound(struct request *request)
 {
+    request->carried_out = true;
     session_drop_changes(request->session);
     lease_reload(request, method_open_wake);
 }

@@ -116,6 +116,9 @@ void request_fail(struct request *request, const struct error *error)
 {
     /* `error` may lie in something that ending the request frees. */
     struct error copy = *error;
+    if (request->carried_out && request->session != NULL)
+        error_prefix(&copy, "the %s was carried out, but '%s' did not wake", request->method->name,
+                     request->session->name);
     if (copy.code == ERROR_LEASE_LOST && request->session != NULL)
         session_forget(request->session);
     finish(request, &copy);

@@ -149,6 +149,7 @@ struct request {
     struct store_generation stored; /* what the store's thread has read for it */
     struct buffer saved;            /* the reply to a save that it made on the way */
     bool created;                   /* its session did not exist before */
+    bool carried_out;               /* a fork or rewind is in the store, whatever follows */
 
     bool admitted;
     uint64_t reserved_memory;
