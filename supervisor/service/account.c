@@ -2,10 +2,14 @@
 
 #include <sys/random.h>
 
+/* An imported snapshot chooses its seed, and each seed takes a template that no budget counts. */
+#define MOST_OTHER_SEEDS 8
+
 bool account_init(struct account *account, struct store *store, struct error *error)
 {
     LIST_INIT(&account->pools);
     TAILQ_INIT(&account->waiting);
+    TAILQ_INIT(&account->waiting_for_description);
     TAILQ_INIT(&account->waiting_to_grade);
     if (store != NULL)
         return store_hash_seed(store, account->tenant->name, &account->hash_seed, error);
@@ -51,8 +55,16 @@ static struct shared_pool *create_pool(struct account *account, uint32_t hash_se
 struct shared_pool *account_use_pool(struct account *account, uint32_t hash_seed, struct error *error)
 {
     struct shared_pool *shared = LIST_FIRST(&account->pools);
-    while (shared != NULL && shared->hash_seed != hash_seed)
-        shared = LIST_NEXT(shared, link);
+    size_t others = 0;
+    for (; shared != NULL && shared->hash_seed != hash_seed; shared = LIST_NEXT(shared, link))
+        others += shared->hash_seed != account->hash_seed;
+    if (shared == NULL && hash_seed != account->hash_seed && others >= MOST_OTHER_SEEDS &&
+        !account->tenant->is_operator) {
+        error_set(error, ERROR_OVERLOADED,
+                  "sessions imported from %d other stores or tenants are open, which is the most; close some",
+                  MOST_OTHER_SEEDS);
+        return NULL;
+    }
     if (shared == NULL)
         shared = create_pool(account, hash_seed, error);
     if (shared != NULL)

@@ -33,6 +33,13 @@ void admission_recount(struct session *session)
     service->memory += session->counted_memory;
     account->workers += session->counted_workers;
 
+    account->temporaries -= session->counted_temporary;
+    account->imports -= session->counted_import;
+    session->counted_temporary = session->settings.temporary;
+    session->counted_import = session->import != NULL;
+    account->temporaries += session->counted_temporary;
+    account->imports += session->counted_import;
+
     bool idle = serving == NULL && (session->held || session->has_loss);
     if (idle && !session->idle) {
         session->idle_since = clock_now();

@@ -89,6 +89,15 @@ static void open_temporary(struct request *request, const struct settings *setti
                        "a temporary session cannot change its memory, processes, disk or files limit");
         return;
     }
+    const struct tenant *tenant = request->account->tenant;
+    uint64_t count = request->account->temporaries;
+    if (!session->held && tenant->max_workers != 0 && tenant->max_queued != 0 &&
+        count >= tenant->max_workers && count - tenant->max_workers >= tenant->max_queued) {
+        request_refuse(request, ERROR_OVERLOADED,
+                       "%llu temporary sessions are open (max_workers plus max_queued); close some",
+                       (unsigned long long)count);
+        return;
+    }
     session_hold_temporary(session, settings);
     reply_open(request);
 }

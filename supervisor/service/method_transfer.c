@@ -13,6 +13,8 @@
 
 #define EXPORT_PIECE_SIZE (4 * MIB)
 #define IMPORT_CHUNK_SIZE (256 * KIB)
+/* Each holds memory, and chunks that no quota counts yet. */
+#define MOST_UNFINISHED_IMPORTS 16
 
 static bool read_piece(struct request *request, struct store *store, struct error *error)
 {
@@ -180,7 +182,11 @@ void method_import(struct request *request)
     uint64_t received = session->import != NULL ? draft_size(session->import) : 0;
     if (!session_require_stored(request))
         return;
-    if (offset == 0)
+    if (session->import == NULL && offset == 0 && wire_bool(request_param(request, "more"), false) &&
+        !request->account->tenant->is_operator && request->account->imports >= MOST_UNFINISHED_IMPORTS)
+        request_refuse(request, ERROR_OVERLOADED, "%d imports are unfinished; finish or close one first",
+                       MOST_UNFINISHED_IMPORTS);
+    else if (offset == 0)
         lease_take(request, STORE_CREATE_ON_COMMIT, NULL, begin_import);
     else if (offset == received)
         add_chunks(request);

@@ -11,6 +11,9 @@
 
 /* What a front end may put around a result. */
 #define ENVELOPE_SIZE 64
+/* For a tenant whose queue has a limit. Requests outlive their connections, whose own limits are not enough.
+ */
+#define MOST_REQUEST_BYTES (512 * MIB)
 
 static struct request *create(struct account *account)
 {
@@ -101,6 +104,7 @@ static void finish(struct request *request, const struct error *error)
     leave(request);
 
     request->account->requests--;
+    request->account->request_bytes -= request->params.size;
     TAILQ_REMOVE(&service->requests, request, link);
     store_generation_free(&request->stored);
     buffer_free(&request->owned_params);
@@ -231,6 +235,10 @@ static bool check_room(const struct request *request, struct error *error)
         return error_set(error, ERROR_OVERLOADED,
                          "the queue is full: %llu requests are waiting (max_queued); try again later",
                          (unsigned long long)queued);
+    if (account->tenant->max_queued != 0 && account->request_bytes > MOST_REQUEST_BYTES)
+        return error_set(error, ERROR_OVERLOADED,
+                         "the queue is full: the tenant's requests hold over %d MiB; try again later",
+                         (int)(MOST_REQUEST_BYTES / MIB));
     return true;
 }
 
@@ -269,6 +277,7 @@ struct request *service_request(struct service *service, const struct tenant *te
     }
     request->owned_params = buffer_take(&copy);
     request->params = buffer_bytes(&request->owned_params);
+    request->account->request_bytes += request->params.size;
     request->streams = wire_bool(request_param(request, "stream"), false);
     request->events = events;
     request->context = context;

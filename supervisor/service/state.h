@@ -61,9 +61,13 @@ struct account {
     const struct tenant *tenant;
     uint32_t hash_seed;
     LIST_HEAD(, shared_pool) pools;
-    struct buffer description; /* {python, isolation}, once a worker has shown them */
-    void *sessions;            /* a tsearch tree, by name */
-    uint64_t requests;         /* not yet answered */
+    struct buffer description;     /* {python, isolation}, once a worker has shown them */
+    void *sessions;                /* a tsearch tree, by name */
+    uint64_t requests;             /* not yet answered */
+    uint64_t request_bytes;        /* of their params */
+    uint64_t temporaries, imports; /* sessions that cost memory here even without a worker */
+    bool describing;
+    struct request_list waiting_for_description;
 
     struct request_list waiting; /* to be admitted */
     uint64_t running;
@@ -120,6 +124,7 @@ struct session {
     double idle_since;
     uint64_t memory; /* of its frozen worker */
     uint64_t counted_memory, counted_workers;
+    bool counted_temporary, counted_import;
 };
 
 struct request {
