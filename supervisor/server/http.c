@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/random.h>
 
 #include <event2/buffer.h>
 
@@ -146,8 +147,14 @@ static bool serve_public(struct http_server *server, struct http_peer *peer, con
 {
     AUTO_BUFFER struct buffer buffer = {0};
     if (route->kind == ROUTE_READY) {
+        /* A name that the tenant could know, it could keep busy. */
+        uint64_t random;
+        char name[32];
+        if (getrandom(&random, sizeof random, 0) != sizeof random)
+            return error_errno(error, ERROR_INTERNAL, "cannot get random bytes");
+        snprintf(name, sizeof name, "probe-%016" PRIx64, random);
         wire_put_map(&buffer, 2);
-        wire_field_string(&buffer, "session", "readiness-probe");
+        wire_field_string(&buffer, "session", name);
         wire_field_int(&buffer, "generation", 0);
         return start_call(server, &(struct call){.peer = peer, .kind = ROUTE_READY}, server->config->tenants,
                           "vars", &buffer, error);
@@ -170,6 +177,8 @@ static bool serve(struct http_server *server, struct http_peer *peer, const stru
     AUTO_BUFFER struct buffer params = {0};
     if (body.size > 0 && body.data == NULL)
         return error_no_memory(error);
+    if (server->config->tenant_count > 1 && !http_peer_claim(peer, tenant, error))
+        return false;
     if (!route_params(route, evhttp_uri_get_path(uri), evhttp_uri_get_query(uri), body, &params, error))
         return false;
     evbuffer_drain(input, body.size);

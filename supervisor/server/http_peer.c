@@ -27,6 +27,7 @@ struct http_peer {
     bool owed; /* a reply, which has not all been taken */
 
     struct evhttp_request *request; /* while it is the handler's */
+    const void *owner;              /* of the reply that is owed, or NULL */
     bool in_pieces;
     const struct http_peer_events *events;
     void *context;
@@ -47,6 +48,7 @@ static void set_owed(struct http_peer *peer, bool owed)
     struct http_peers *peers = peer->peers;
     peers->owed = peers->owed - peer->owed + owed;
     peer->owed = owed;
+    peer->owner = NULL;
     if (peers->drained != NULL)
         *peers->drained = peers->owed == 0;
 }
@@ -73,7 +75,8 @@ static void start_patience(struct http_peer *peer)
         evtimer_add(peer->timer, &patience);
 }
 
-/* Under pressure the connection that holds the most goes, unless the server is working for it. */
+/* Under pressure the connection that holds the most goes. To spare those that wait for a reply would let one
+ * tenant shut out the rest. */
 static void hold(struct http_peer *peer, size_t size)
 {
     if (!peer->doomed)
@@ -83,7 +86,7 @@ static void hold(struct http_peer *peer, size_t size)
     struct http_peer *largest = peer;
     struct http_peer *other;
     TAILQ_FOREACH (other, &peer->peers->all, link)
-        if (other->request == NULL && other->held > largest->held)
+        if (other->held > largest->held)
             largest = other;
     doom(largest);
 }
@@ -210,6 +213,20 @@ static void on_request(struct evhttp_request *request, void *context)
     peer->in_pieces = false;
     evhttp_request_set_on_complete_cb(request, on_taken, peer);
     peers->handler(peers->context, peer, request);
+}
+
+bool http_peer_claim(struct http_peer *peer, const void *owner, struct error *error)
+{
+    size_t count = 0;
+    const struct http_peer *other;
+    TAILQ_FOREACH (other, &peer->peers->all, link)
+        count += other->owner == owner;
+    if (count >= MOST_PEERS / 2)
+        return error_set(error, ERROR_OVERLOADED,
+                         "the tenant has %d HTTP requests under way, which is its share; try again later",
+                         MOST_PEERS / 2);
+    peer->owner = owner;
+    return true;
 }
 
 void http_peer_watch(struct http_peer *peer, const struct http_peer_events *events, void *context)

@@ -32,6 +32,8 @@ void http_peers_free(struct http_peers *peers);
 
 /* Needed by a handler that does not answer at once. No event is delivered from inside a call. */
 void http_peer_watch(struct http_peer *peer, const struct http_peer_events *events, void *context);
+/* Counts the request as `owner`'s until its reply is taken. Fails if that has half of all connections. */
+MUST_CHECK bool http_peer_claim(struct http_peer *peer, const void *owner, struct error *error);
 void http_peer_add_header(struct http_peer *peer, const char *name, const char *value);
 /* Sends a piece of a 200 reply. False if the client is behind: then wait for `drained`. */
 bool http_peer_send_piece(struct http_peer *peer, const char *type, const struct buffer *piece);

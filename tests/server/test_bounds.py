@@ -1,0 +1,121 @@
+"""What one tenant can make the supervisor hold, and what that costs another."""
+
+import contextlib
+import resource
+import socket
+
+import msgpack
+import pytest
+
+from support.listening import tenant, token_of, wait_until
+from support.processes import descendants
+from support.rpc import RpcError, refusal
+
+PATIENT = "[server]\nclient_timeout = 0\ngrace = 0\nready_workers = 0\n[profile default]\ntimeout = 900\n"
+LARGE = 60 << 20
+
+
+def block(client, name):
+    client.open(name)
+    client.send("run", session=name, code="import time; print(); time.sleep(600)", stream=True)
+    while not client.notifications:
+        client.step()
+
+
+def post(listener, name, path, body):
+    link = socket.create_connection(("127.0.0.1", listener.port))
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token_of(name)}\r\n"
+    link.sendall(f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode())
+    link.sendall(body)
+    return link
+
+
+def test_temporary_sessions_are_counted(listen):
+    with listen(tenant("a", "max_workers = 2", "max_queued = 3")).connect("a") as client:
+        sessions = [client.open(temporary=True) for _ in range(5)]
+        assert refusal(client.open, temporary=True).code == "overloaded"
+        sessions[0].call("close")
+        assert client.open(temporary=True).value("1") == 1
+
+
+def test_unfinished_imports_are_counted(listen):
+    with listen(tenant("a")).connect("a") as client:
+        for n in range(16):
+            client.call("import", session=f"s{n}", data=b"x", more=True)
+        assert refusal(client.call, "import", session="more", data=b"x", more=True).code == "overloaded"
+        refusal(client.call, "close", session="s0")
+        assert client.call("import", session="more", data=b"x", more=True) == {"received": 1}
+
+
+def test_imports_cannot_start_templates_without_end(listen):
+    names = [f"t{n}" for n in range(9)]
+    listener = listen(PATIENT + "".join(map(tenant, ["a", *names])))
+    with listener.connect("a") as client:
+        for name in names:
+            with listener.connect(name) as source:
+                source.open("s").run("x = 1")
+                client.call("import", session=name, data=source.call("export", session="s")["data"])
+        for name in names[:-1]:
+            client.open(name)
+        assert refusal(client.open, names[-1]).code == "overloaded"
+        client.call("close", session=names[0])
+        assert client.open(names[-1]).value("x") == 1
+
+
+def test_many_first_hellos_share_one_worker(listen):
+    listener = listen(PATIENT + tenant("a") + tenant("b"))
+    with listener.connect() as client:
+        client.write(b"".join(msgpack.packb([0, n, "hello", [{"token": token_of("b")}]]) for n in range(40)))
+        most = 0
+        for n in range(40):
+            assert client.wait(n)["protocol"] == 1
+            most = max(most, len(descendants(listener.process.pid)))
+        assert most < 16
+
+
+def test_waiting_requests_are_bounded_in_bytes(listen):
+    listener = listen(PATIENT + tenant("a"))
+    with listener.connect("a") as client, contextlib.ExitStack() as stack:
+        block(client, "busy")
+        for n in range(8):
+            sender = stack.enter_context(listener.connect("a"))
+            sender.send("run", session="busy", code="1", stdin=bytes(LARGE))
+            wait_until(lambda n=n: listener.metric("requests_waiting") == n + 1)
+        with pytest.raises(RpcError, match=r"overloaded.*512 MiB"):
+            client.call("open", session="x" * LARGE)
+        assert client.open("small").value("1") == 1
+
+
+def test_waiting_http_bodies_do_not_shut_out_another_tenant(listen):
+    listener = listen(PATIENT + tenant("loud") + tenant("quiet"))
+    with listener.connect("loud") as loud, contextlib.ExitStack() as stack:
+        block(loud, "busy")
+        padded = b'{"code": "1"}'.ljust(LARGE)
+        for n in range(17):
+            stack.enter_context(post(listener, "loud", "/v1/sessions/busy/run", padded))
+            wait_until(lambda n=n: listener.metric("requests_waiting") == n + 1)
+        assert listener.request("POST", "/v1/sessions", {"session": "a"}, name="quiet").status == 200
+        reply = listener.request("PUT", "/v1/sessions/a/file?path=f", bytes(8 << 20), name="quiet")
+        assert reply.json["size"] == 8 << 20
+
+
+def test_a_tenant_cannot_take_every_http_connection(listen):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < 2500:
+        pytest.skip("it needs 2,500 descriptors")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2500), hard))
+    listener = listen(PATIENT + tenant("loud") + tenant("quiet"))
+    with listener.connect("loud") as loud, contextlib.ExitStack() as stack:
+        block(loud, "busy")
+        for _ in range(2048):
+            stack.enter_context(post(listener, "loud", "/v1/sessions/busy/snapshot", b"{}"))
+        wait_until(lambda: listener.metric("requests_waiting") == 2048)
+        assert listener.request("GET", "/v1/sessions", name="loud").status == 429
+        assert listener.request("GET", "/v1/sessions", name="quiet").status == 200
+
+
+def test_a_tenant_cannot_hold_up_the_readiness_probe(listen):
+    listener = listen(PATIENT + tenant("a"))
+    with listener.connect("a") as client:
+        block(client, "readiness-probe")
+        assert listener.request("GET", "/readyz").status == 200
