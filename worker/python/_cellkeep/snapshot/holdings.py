@@ -16,7 +16,6 @@ shield.protect(globals())
 _MISSING = object()
 _changed: "list[tuple[str, Any, Any, Any]]" = []
 
-table.never_patches("linecache", "cache")
 table.never_patches("posix", "environ")
 table.never_patches("warnings", "filters")
 table.never_patches("_warnings", "filters")
@@ -27,7 +26,8 @@ def review() -> None:
     _changed.clear()
     for holder, live, baseline in native.changed_holdings():
         path = native.library_path(holder)
-        if path and not {path, path[:1]} & table.unpatched:
+        # A cache fills again by itself, and may hold what cannot be saved.
+        if path and not path[-1].lower().endswith("cache") and not {path, path[:1]} & table.unpatched:
             _changed.append((".".join(path), holder, live, baseline))
 
 
