@@ -148,7 +148,7 @@ static PyObject *descriptor_state(PyObject *Py_UNUSED(module), PyObject *number)
     if (watched.fd < 0)
         return NULL;
     int flags = fcntl(watched.fd, F_GETFL);
-    if (flags < 0 || poll(&watched, 1, 0) < 0)
+    if (flags < 0 || TEMP_FAILURE_RETRY(poll(&watched, 1, 0)) < 0)
         return PyErr_SetFromErrno(PyExc_OSError);
     return Py_BuildValue("(iN)", flags, PyBool_FromLong(watched.revents & (POLLHUP | POLLERR)));
 }
