@@ -48,7 +48,7 @@ static void fail_unsaved(struct running_task *running, const struct error *cause
     if (error.code == ERROR_LEASE_LOST)
         error_prefix(&error, "%s was not saved", lead);
     else
-        error_prefix(&error, "%s was not saved (the store still holds generation %" PRId64 ")", lead,
+        error_prefix(&error, "%s was not saved (the last commit was generation %" PRId64 ")", lead,
                      running->request->session->generation);
     running->request->session->out_of_step = true;
     fail(running, &error);

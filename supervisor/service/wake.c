@@ -42,6 +42,11 @@ static void fail_to_wake(struct request *request, const struct outcome *outcome)
         result_reply_cancelled(request);
     else if (outcome->kind == OUTCOME_FAILED || session->manifest.chunks.count == 0)
         request_fail(request, &outcome->error);
+    else if (outcome->kind == OUTCOME_CRASHED && outcome->signal == SIGKILL)
+        request_refuse(request, ERROR_WORKER_FAILED,
+                       "the worker was killed while it restored generation %" PRId64
+                       " of '%s'; nothing was changed",
+                       session->generation, session->name);
     else
         request_refuse(request, ERROR_RESTORE_FAILED,
                        "generation %" PRId64 " of '%s' will not restore: %s. It stays in the store; "
