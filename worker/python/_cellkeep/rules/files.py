@@ -3,6 +3,7 @@
 import _io
 import gc
 import posix
+import stat
 import sys
 
 import _cellkeep_snapshot as native
@@ -69,7 +70,12 @@ def save_raw(raw: "Any") -> Recipe:
 def new_raw(cls: type, fd: int, mode: str, closefd: bool) -> "Any":
     require(fd)
     raw = blank(cls)
+    # Taking a file for appending moves its position.
+    is_moved = "a" in mode and stat.S_ISREG(posix.fstat(fd).st_mode)
+    position = posix.lseek(fd, 0, 1) if is_moved else None
     _io.FileIO.__init__(raw, fd, mode, closefd)
+    if position is not None:
+        posix.lseek(fd, position, 0)
     return raw
 
 
