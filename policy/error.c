@@ -12,11 +12,12 @@ static const char *const names[] = {ERROR_CODES(ERROR_NAME)};
 
 /* Writes "head: tail". Paths and cut-off text need not be UTF-8, but every front end sends the message as
  * such. */
+PRINTF_LIKE(2, 0)
 static void compose(struct error *error, const char *format, va_list arguments, const char *tail)
 {
     char text[sizeof error->message];
     int length = vsnprintf(text, sizeof text, format, arguments);
-    if (tail != NULL && length >= 0 && (size_t)length < sizeof text)
+    if (tail[0] != '\0' && length >= 0 && (size_t)length < sizeof text)
         snprintf(text + length, sizeof text - (size_t)length, ": %s", tail);
 
     struct bytes rest = bytes_of_string(text);
@@ -33,7 +34,7 @@ void error_format(struct error *error, enum error_code code, int number, const c
     char reason[128];
     va_list arguments;
     va_start(arguments, format);
-    compose(error, format, arguments, number != 0 ? strerror_r(number, reason, sizeof reason) : NULL);
+    compose(error, format, arguments, number != 0 ? strerror_r(number, reason, sizeof reason) : "");
     va_end(arguments);
     error->code = code;
 }

@@ -123,9 +123,7 @@ def main():
         ["Measure", "p50 / p99"],
         [(name, sample if len(sample.values) > 1 else sample.show(sample.p50)) for name, sample in rows],
     )
-    print(
-        f"After kill -9 under that load and a restart, all {acknowledged:,} acknowledged runs were there."
-    )
+    print(f"After kill -9 under that load and a restart, all {acknowledged:,} acknowledged runs were there.")
 
 
 if __name__ == "__main__":

@@ -12,13 +12,13 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.rpc import Server
 
 LEAST_SHARE = 0.95
-PYTHON = sys._base_executable
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 EXPECTED = Path(__file__).with_name("expected.txt")
 LIMITS = {"memory": 4 << 30, "disk": 4 << 30, "processes": 1024, "files": 500_000, "output": 8 << 20}
@@ -31,7 +31,7 @@ runpy.run_module('test', run_name='__main__', alter_sys=True)
 
 def list_modules():
     listed = subprocess.run(
-        [PYTHON, "-m", "test", "--list-tests"], capture_output=True, text=True, check=False
+        [sys.executable, "-m", "test", "--list-tests"], capture_output=True, text=True, check=False
     )
     if listed.returncode != 0:
         sys.exit("This interpreter has no regression suite. On Debian, install libpython3.X-testsuite.")
@@ -45,8 +45,7 @@ def judge(passed, output):
     return {"outcome": "failed", "failures": failures, "output": output[-60_000:]}
 
 
-def outside(module, timeout, library):
-    """`library` is a copy of the standard library, which some tests expect to be able to write."""
+def outside(module, timeout, results):
     with tempfile.TemporaryDirectory() as folder:
         command = [
             "bwrap",
@@ -54,7 +53,7 @@ def outside(module, timeout, library):
             "/",
             "/",
             "--bind",
-            library,
+            results / "library",
             STANDARD_LIBRARY,
             "--dev",
             "/dev",
@@ -64,7 +63,7 @@ def outside(module, timeout, library):
         command += ["--tmpfs", "/tmp", "--bind", folder, "/tmp/work", "--chdir", "/tmp/work"]
         command += ["--unshare-all", "--uid", "1000", "--gid", "1000", "--die-with-parent"]
         command += ["env", "--default-signal"]
-        command += [PYTHON, "-c", REGRTEST.format(module=module, timeout=timeout)]
+        command += [results / "venv/bin/python", "-c", REGRTEST.format(module=module, timeout=timeout)]
         environment = {"PATH": "/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, check=False
@@ -72,8 +71,11 @@ def outside(module, timeout, library):
     return judge(done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace"))
 
 
-def inside(module, timeout):
-    with tempfile.TemporaryDirectory() as folder, Server(f"{folder}/store") as server:
+def inside(module, timeout, results):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(f"{folder}/store", "--venv", results / "venv") as server,
+    ):
         session = server.open(temporary=True, limits=LIMITS | {"timeout": timeout + 30})
         result = session.run(REGRTEST.format(module=module, timeout=timeout), script=True)
     passed = result["status"] in ("ok", "exit") and not result["exit_code"]
@@ -95,6 +97,9 @@ def main():
     parser.add_argument("--timeout", type=int, default=900, help="seconds a module")
     parser.add_argument("modules", nargs="*")
     options = parser.parse_args()
+    options.results = options.results.resolve()
+    # Both sides get no installed package, and outside a copy of the library, which some tests write to.
+    venv.create(options.results / "venv", symlinks=True)
     library = options.results / "library"
     if not library.exists():
         shutil.copytree(
@@ -104,11 +109,15 @@ def main():
     def compare(module):
         """None unless it passes outside."""
         control = remembered(
-            options.results / f"{module}.outside.json", lambda: outside(module, options.timeout, library)
+            options.results / f"{module}.outside.json",
+            lambda: outside(module, options.timeout, options.results),
         )
         if control["outcome"] != "passed":
             return None
-        return remembered(options.results / f"{module}.inside.json", lambda: inside(module, options.timeout))
+        return remembered(
+            options.results / f"{module}.inside.json",
+            lambda: inside(module, options.timeout, options.results),
+        )
 
     modules = options.modules or list_modules()
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -2,25 +2,7 @@
 
 import pytest
 from support.rpc import Server, Session, refusal
-
-
-def export(session):
-    piece = session.call("export")
-    data = piece["data"]
-    while piece["cursor"] is not None:
-        piece = session.call("export", generation=piece["generation"], cursor=piece["cursor"])
-        data += piece["data"]
-    assert len(data) == piece["size"]
-    return data
-
-
-def import_as(server, name, data, piece=1 << 20):
-    for offset in range(0, max(len(data), 1), piece):
-        more = offset + piece < len(data)
-        reply = server.call(
-            "import", session=name, data=data[offset : offset + piece], offset=offset, more=more
-        )
-    return reply
+from support.snapshots import export, import_as
 
 
 def numbers(session):

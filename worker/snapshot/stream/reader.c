@@ -93,9 +93,9 @@ bool reader_next_record(struct reader *reader)
 {
     if (reader->items.size > 0)
         return reader_damaged(reader, "a record holds more than its items");
-    enum record_kind kind;
-    size_t size;
-    struct checksum checksum;
+    enum record_kind kind = RECORD_KIND_COUNT;
+    size_t size = 0;
+    struct checksum checksum = {0};
     struct bytes body;
     if (!read_head(reader, &kind, &size, &checksum) || !take(reader, size, false, &body))
         return false;
