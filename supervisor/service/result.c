@@ -58,16 +58,14 @@ static void put_lost(struct buffer *out, struct bytes at_restore, struct bytes a
     AUTO_BUFFER struct buffer names = {0};
     AUTO_BUFFER struct buffer entries = {0};
     struct wire_items items = wire_items_of(at_restore);
-    size_t restored = items.left;
-    size_t count = restored;
+    size_t count = items.left;
     struct bytes entry;
     while (wire_next(&items, &entry)) {
         struct bytes name = wire_text(wire_get(entry, "name"));
         buffer_append(&names, &name, sizeof name);
         shape_copy(&entries, shape_lost, entry, 0);
     }
-    if (names.failed)
-        restored = 0;
+    size_t restored = names.data != NULL ? names.size / sizeof entry : 0;
     if (restored > 0)
         qsort(names.data, restored, sizeof entry, compare_names);
 

@@ -1,6 +1,7 @@
 """history, vars, fork, rewind, export and import, as methods."""
 
 import pytest
+
 from support.rpc import Server, Session, refusal
 from support.snapshots import export, import_as
 

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+
 from support.rpc import refusal
 
 SET_UP = "x = 'saved'; open('note', 'w').write('saved')"

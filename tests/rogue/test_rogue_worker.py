@@ -7,6 +7,7 @@ import struct
 
 import msgpack
 import pytest
+
 from support.processes import peak_memory, ticks_spent_while
 from support.rpc import refusal
 

@@ -217,6 +217,8 @@ static bool add_owner(PyObject *object, PyObject *path)
     struct owner *owner = baseline != NULL ? ARRAY_PUSH(&library.owners, struct owner) : NULL;
     if (owner == NULL)
         return PyErr_NoMemory() != NULL;
+    /* It lives as long as the worker, and gc.get_referrers must not show it as a second namespace. */
+    PyObject_GC_UnTrack(baseline);
     *owner = (struct owner){
         Py_NewRef(live),
         Py_NewRef(object),
