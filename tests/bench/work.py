@@ -118,7 +118,7 @@ def idle_memory(server):
         server.open().value("x = 1")
     time.sleep(0.2)
     below = descendants(server.process.pid)
-    inits, workers = ([private_memory(each.pid) for each in below if each.depth == depth] for depth in (2, 3))
+    inits, workers = ([private_memory(each.pid) for each in below if each.depth == depth] for depth in (3, 4))
     return Sample([max(inits) + worker for worker in sorted(workers)[-20:]], "B")
 
 
