@@ -58,11 +58,10 @@ bool sandbox_launch(struct sandbox *sandbox, struct error *error)
         return false;
 
     struct control_spawn spawn = {
-
         .uid = remains->uid,
         .limits = sandbox->limits,
         .has_unified_cgroup = host->cgroups.unified != NULL,
-
+        .is_spare = sandbox->events == NULL,
         .needs_rlimits = !cgroups_can_cap(&host->cgroups),
         .search_paths = sandbox->search_paths,
     };

@@ -15,7 +15,7 @@
 /* A template that fails sooner than this is not started again until as long has passed, and someone asks. */
 #define SETTLING_SECONDS 1.0
 /* Lets the request that took a spare go first. */
-#define REFILL_DELAY 0.001
+#define REFILL_DELAY 0.005
 
 /* Landlock does not judge a change of mode, times or attributes, and a session may have our uid. */
 static bool is_program_exposed(const struct host *host)

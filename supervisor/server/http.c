@@ -214,13 +214,14 @@ static void on_request(void *context, struct http_peer *peer, struct evhttp_requ
     struct error error;
     if (route == NULL) {
         refuse_route(peer, &allowed);
-    } else if (!http_guard_admit(server->config, route, request, &tenant, &error)) {
-        refuse(peer, &error);
-    } else if (route->verb == EVHTTP_REQ_POST && !http_guard_is_json(request)) {
+        return;
+    }
+    bool admitted = http_guard_admit(server->config, route, request, &tenant, &error);
+    if (admitted && route->verb == EVHTTP_REQ_POST && !http_guard_is_json(request)) {
         error_set(&error, ERROR_BAD_MESSAGE, "the Content-Type must be application/json");
         reply_error(peer, HTTP_UNSUPPORTED_TYPE, &error);
-    } else if (!(route_is_public(route) ? serve_public(server, peer, route, &error)
-                                        : serve(server, peer, route, tenant, request, &error))) {
+    } else if (!admitted || !(route_is_public(route) ? serve_public(server, peer, route, &error)
+                                                     : serve(server, peer, route, tenant, request, &error))) {
         refuse(peer, &error);
     }
 }

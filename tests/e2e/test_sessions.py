@@ -173,3 +173,15 @@ def test_unsaved_changes_that_die_with_an_idle_worker_are_told_of(server):
     except RpcError as error:
         assert "back at generation 1" in error.message
     assert session.value("x") == 1
+
+
+def test_a_ready_worker_serves_the_session_and_shows_no_rehearsal(server):
+    def workers():
+        return {process.pid for process in descendants(server.process.pid) if process.depth == 4}
+
+    server.call("hello")
+    seen = []
+    wait_until(lambda: seen.append(workers()) or (len(seen[-1]) == 4 and seen[-20:].count(seen[-1]) == 20))
+    result = server.open("a").run("1 / 0")
+    assert seen[-1] <= workers()
+    assert ("<run-1>" in result["error"]["traceback"], result["generation"], result["lost"]) == (True, 1, [])

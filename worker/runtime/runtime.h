@@ -26,6 +26,9 @@ const char *runtime_version(void);
  * place.
  */
 MUST_CHECK bool runtime_after_fork(struct error *error);
+/* For a worker that nobody waits for yet: takes now the page faults of a first run and save. Leaves no trace.
+ */
+void runtime_rehearse(struct channel *channel);
 /* Answers requests until the supervisor closes the channel. READY has been sent. */
 _Noreturn void runtime_serve(struct channel *channel);
 /* Once it serves. The number is high, and the descriptors above it are free. */

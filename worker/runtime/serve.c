@@ -8,6 +8,7 @@
 #include "worker/runtime/host.h"
 #include "worker/runtime/module.h"
 #include "worker/runtime/plain.h"
+#include "worker/runtime/source.h"
 #include "worker/runtime/stack.h"
 #include "worker/runtime/streams.h"
 #include "worker/snapshot/snapshot.h"
@@ -112,6 +113,23 @@ static void serve_request(struct bytes request, struct buffer *reply, struct buf
     }
     if (answer(name, request, reply) && rider->size > 0)
         answer(bytes_of_string("save"), buffer_bytes(rider), reply);
+}
+
+void runtime_rehearse(struct channel *channel)
+{
+    served = channel;
+    /* A small snapshot stays in the queue of this channel, and a larger one just fails. */
+    struct channel nowhere = {.fd = -1};
+    AUTO_BUFFER struct buffer request = {0};
+    AUTO_BUFFER struct buffer reply = {0};
+    struct error ignored;
+    wire_put_map(&request, 1);
+    wire_field_string(&request, "code", "0 + 0");
+    if (!request.failed && run_code(&nowhere, buffer_bytes(&request), &reply, &ignored))
+        snapshot_save(&nowhere, BYTES_NONE, &reply, &ignored);
+    source_forget_runs();
+    snapshot_forget();
+    channel_close(&nowhere);
 }
 
 _Noreturn void runtime_serve(struct channel *channel)

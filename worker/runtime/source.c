@@ -44,6 +44,12 @@ static PyObject *choose_filename(struct bytes filename)
                           : PyUnicode_FromFormat("<run-%ld>", number);
 }
 
+void source_forget_runs(void)
+{
+    if (PyDict_DelItem(snapshot_extras(), EMBED_NAME("runs")) < 0)
+        PyErr_Clear();
+}
+
 /* Whether a file's bytes may be other than UTF-8. Only its first two lines can say so. */
 static bool may_declare_encoding(struct bytes file)
 {

@@ -20,5 +20,7 @@ void source_release(struct source *source);
 PyObject *source_text(PyObject *filename);
 /* Compiles a little, so that each fork need not set the compiler up. */
 MUST_CHECK bool source_warm(void);
+/* The next run is numbered 1 again. */
+void source_forget_runs(void);
 
 #endif

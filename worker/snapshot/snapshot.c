@@ -129,12 +129,16 @@ static bool put_session(struct encoder *encoder, struct variables *variables, bo
     return variables_save(variables, encoder) && put_rest(encoder) && encoder_put_actions(encoder, late);
 }
 
+void snapshot_forget(void)
+{
+    ledger_free(&session.last);
+    session.files_match_last = false;
+}
+
 bool snapshot_save(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
 {
-    bool fresh = wire_bool(wire_get(request, "fresh"), false);
-    if (fresh)
-        ledger_free(&session.last);
-    bool same_files = session.files_match_last && !fresh;
+    if (wire_bool(wire_get(request, "fresh"), false))
+        snapshot_forget();
     AUTO_WRITER struct writer writer;
     AUTO_LOSSES struct losses losses = {0};
     AUTO_VARIABLES struct variables variables = {0};
@@ -143,7 +147,7 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
     writer_start(&writer, channel, &session.last, error);
     guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
     bool saved = encoder_begin(&encoder, &writer, &losses, session.home) &&
-                 put_session(&encoder, &variables, same_files);
+                 put_session(&encoder, &variables, session.files_match_last);
     if (PyErr_Occurred())
         saved = embed_fail(error, ERROR_SAVE_FAILED);
     encoder_end(&encoder);

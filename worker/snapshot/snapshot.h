@@ -23,6 +23,8 @@ PyObject *snapshot_extras(void);
 
 /* Takes the request's `save` map. */
 operation snapshot_save;
+/* The next save reuses nothing of the last. */
+void snapshot_forget(void);
 /* Only in a worker that has served nothing else. After a refusal the supervisor ends the worker. */
 operation snapshot_restore;
 operation snapshot_inspect;

@@ -34,7 +34,7 @@ static bool hand_over_listener(struct init *init, struct error *error)
     return is_done;
 }
 
-static bool prepare_worker(struct init *init, struct error *error)
+static bool prepare_worker(struct init *init, struct channel *channel, struct error *error)
 {
     struct confinement *confinement = &init->confinement;
     if (!confine_worker(confinement, error) || !hand_over_listener(init, error) ||
@@ -43,6 +43,8 @@ static bool prepare_worker(struct init *init, struct error *error)
          !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
         !runtime_after_fork(error))
         return false;
+    if (confinement->spawn->is_spare)
+        runtime_rehearse(channel);
     return close(confinement->link) == 0 || error_errno(error, ERROR_ISOLATION, "cannot close init's socket");
 }
 
@@ -51,7 +53,8 @@ static _Noreturn void run_worker(struct init *init)
     static const uint8_t empty_map = 0x80;
     struct channel channel = {.fd = init->confinement.channel};
     struct error error;
-    if (prepare_worker(init, &error) && channel_send(&channel, FRAME_READY, bytes_of(&empty_map, 1), &error))
+    if (prepare_worker(init, &channel, &error) &&
+        channel_send(&channel, FRAME_READY, bytes_of(&empty_map, 1), &error))
         runtime_serve(&channel);
     control_send_failure(init->confinement.link, &error);
     _exit(1);

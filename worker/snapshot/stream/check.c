@@ -105,7 +105,7 @@ static bool check_roots(struct grammar *grammar, enum record_kind section)
         if (!more)
             return true;
         do {
-            struct token token;
+            struct token token = {0};
             if (!reader_token(grammar->reader, &token) || !check_token(grammar, &token))
                 return false;
         } while (grammar->open.size > 0);
@@ -142,7 +142,8 @@ bool check_listing(struct reader *reader, enum record_kind section, struct buffe
         }
         if (!reader_item(reader, &item))
             return false;
-        if (!is_listed_item(item, section) || items.size + item.size > FORMAT_MAX_LISTING)
+        if (item.data == NULL || !is_listed_item(item, section) ||
+            items.size + item.size > FORMAT_MAX_LISTING)
             return reader_damaged(reader, "the index is wrong");
         buffer_append_bytes(&items, item);
     }

@@ -57,7 +57,7 @@ bool ledger_find(struct ledger *ledger, const struct chunk *chunk, size_t *numbe
     /* Backwards, so that the first of equal chunks wins. Without memory, chunks are only sent again. */
     if (ledger->numbers.count == 0)
         for (size_t i = ledger_chunk_count(ledger); i > 0; i--)
-            if (!table_set(&ledger->numbers, key_of(ledger_chunk(ledger, i - 1)), i))
+            if (!table_set(&ledger->numbers, key_of(&ARRAY_ITEMS(&ledger->chunks, struct chunk)[i - 1]), i))
                 break;
     size_t found = table_get(&ledger->numbers, key_of(chunk));
     if (found == 0 || !is_same(ledger_chunk(ledger, found - 1), chunk))

@@ -81,7 +81,7 @@ static inline size_t reader_common_token(const uint8_t *at, struct token *token)
         return 1 + token->value.payload.size;
     }
     if (tag >= TAG_FLOAT64 && tag <= TAG_UINT32) {
-        unsigned width = tag == TAG_FLOAT64 ? sizeof(double) : 1U << (tag - TAG_UINT8);
+        unsigned width = tag == TAG_FLOAT64 ? (unsigned)sizeof(double) : 1U << (tag - TAG_UINT8);
         token->value.type = tag == TAG_FLOAT64 ? WIRE_FLOAT : WIRE_INT;
         token->value.unsigned_integer = format_get_word(at + 1) >> (64 - 8 * width);
         return 1 + width;
