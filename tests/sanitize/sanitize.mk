@@ -1,8 +1,9 @@
 # make sanitize: both programs and the Check tests under ASan and UBSan, with leaks checked in the supervisor.
 
 SANITIZE_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-SANITIZE_SUITES ?= tests/e2e tests/rogue tests/server tests/snapshot tests/discovery tests/grading tests/store
-# Tests that measure memory or preload a shim of their own cannot run beside a sanitizer's runtime.
+# Others can be named, at several times their usual cost.
+SANITIZE_SUITES ?= tests/e2e tests/rogue tests/discovery/test_call.py tests/grading/test_honest.py \
+	tests/server/test_http.py tests/server/test_tenants.py tests/snapshot/test_damage.py tests/snapshot/test_property.py
 SANITIZE_MAKE = CELLKEEP_SANITIZED=1 $(MAKE) -s BUILD=$(BUILD)/sanitize VENV=$(VENV) CFLAGS='$(SANITIZE_FLAGS)' \
 	HARDENING=-fPIE SANITIZING=1
 
