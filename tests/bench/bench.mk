@@ -1,6 +1,6 @@
 # make bench measures cellkeep beside its peers. BENCH_FLAGS=--help lists its parts.
 
-BENCH = CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests $(VENV)/bin/python
+BENCH = CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests $(VENV)/bin/python -u
 BENCH_CHART ?= $(BUILD)/performance.svg
 
 .PHONY: bench bench-tools bench-density
