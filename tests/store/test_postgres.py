@@ -61,6 +61,7 @@ class Relay:
         self.port = self.listener.getsockname()[1]
         self.marker = None  # the transaction that holds these bytes is the one to disturb
         self.stall = False
+        self.cut_off = False  # new connections go nowhere
         self.disturbed = threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -74,6 +75,9 @@ class Relay:
                 threading.Thread(target=self._relay, args=[self.listener.accept()[0]], daemon=True).start()
 
     def _relay(self, client):
+        if self.cut_off:
+            client.close()
+            return
         with client, socket.create_connection(self.target) as database, contextlib.suppress(OSError):
             marked = False
             while data := (source := select.select([client, database], [], [])[0][0]).recv(1 << 16):
@@ -151,6 +155,8 @@ def test_an_owner_that_stalls_halfway_through_a_write_does_not_keep_the_session(
         relay.marker, relay.stall = b"stall", True
         request = former.send("run", session="s", code="x = 'stall'")
         assert relay.disturbed.wait(60)
+        # An owner that reconnected would renew its lease, and rightly keep the session.
+        relay.cut_off = True
         assert take(other, "s").value("x") == 1
         with pytest.raises(RpcError, match="store_unavailable"):
             former.wait(request)

@@ -55,9 +55,10 @@ bool ledger_find(struct ledger *ledger, const struct chunk *chunk, size_t *numbe
     if (is_same(ledger_chunk(ledger, *number), chunk))
         return true;
     /* Backwards, so that the first of equal chunks wins. Without memory, chunks are only sent again. */
-    if (ledger->numbers.count == 0)
+    const struct chunk *chunks = ARRAY_ITEMS(&ledger->chunks, struct chunk);
+    if (chunks != NULL && ledger->numbers.count == 0)
         for (size_t i = ledger_chunk_count(ledger); i > 0; i--)
-            if (!table_set(&ledger->numbers, key_of(&ARRAY_ITEMS(&ledger->chunks, struct chunk)[i - 1]), i))
+            if (!table_set(&ledger->numbers, key_of(&chunks[i - 1]), i))
                 break;
     size_t found = table_get(&ledger->numbers, key_of(chunk));
     if (found == 0 || !is_same(ledger_chunk(ledger, found - 1), chunk))
