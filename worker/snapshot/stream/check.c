@@ -137,13 +137,13 @@ bool check_listing(struct reader *reader, enum record_kind section, struct buffe
         struct bytes item;
         if (!more) {
             wire_put_array(out, count);
-            buffer_append_bytes(out, buffer_bytes(&items));
+            if (items.data != NULL)
+                buffer_append_bytes(out, buffer_bytes(&items));
             return (!items.failed && !out->failed) || error_no_memory(reader->error);
         }
         if (!reader_item(reader, &item))
             return false;
-        if (item.data == NULL || !is_listed_item(item, section) ||
-            items.size + item.size > FORMAT_MAX_LISTING)
+        if (!is_listed_item(item, section) || items.size + item.size > FORMAT_MAX_LISTING)
             return reader_damaged(reader, "the index is wrong");
         buffer_append_bytes(&items, item);
     }
