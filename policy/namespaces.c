@@ -32,16 +32,24 @@ bool namespaces_enter_user(struct error *error)
     return true;
 }
 
+bool namespaces_mount_read_only(const char *program, struct error *error)
+{
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    if (!namespaces_enter_user(error))
+        return false;
+    return (unshare(CLONE_NEWNS) == 0 && mount(program, program, NULL, MS_BIND, NULL) == 0 &&
+            mount_setattr(AT_FDCWD, program, 0, &change, sizeof change) == 0) ||
+           error_errno(error, ERROR_ISOLATION, "cannot give %s a read-only mount", program);
+}
+
 void namespaces_restart_read_only(char *name, struct error *error)
 {
     char program[PATH_MAX];
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
-    if (!namespaces_enter_user(error))
-        return;
-    if (realpath("/proc/self/exe", program) != NULL && unshare(CLONE_NEWNS) == 0 &&
-        mount(program, program, NULL, MS_BIND, NULL) == 0 &&
-        mount_setattr(AT_FDCWD, program, 0, &change, sizeof change) == 0)
+    if (realpath("/proc/self/exe", program) != NULL) {
+        if (!namespaces_mount_read_only(program, error))
+            return;
         execv(program, (char *[]){name, NULL});
+    }
     error_format(error, ERROR_ISOLATION, errno, "cannot start %s from a read-only mount", name);
 }
 

@@ -19,6 +19,8 @@
  * with no arguments, from a read-only one. It returns only if it fails.
  */
 void namespaces_restart_read_only(char *name, struct error *error);
+/* The same mount, for a process that is about to become another program. */
+MUST_CHECK bool namespaces_mount_read_only(const char *program, struct error *error);
 /* Makes the caller's next child pid 1 of a namespace. One who is not `privileged` gets a user namespace
  * first. */
 MUST_CHECK bool namespaces_prepare_template(bool privileged, struct error *error);

@@ -9,6 +9,7 @@
 #include <limits.h>
 
 #include "policy/control.h"
+#include "policy/namespaces.h"
 
 #define OBJECT "cellkeep-worker.so"
 #define VERSION Py_STRINGIFY(PY_MAJOR_VERSION) "." Py_STRINGIFY(PY_MINOR_VERSION)
@@ -23,7 +24,7 @@ static bool enter_own_folder(char folder[PATH_MAX], struct error *error)
     return true;
 }
 
-static bool become_python(const char *folder, struct error *error)
+static bool become_python(const char *folder, bool read_only, struct error *error)
 {
     /* Beside this program in a virtualenv or conda environment; elsewhere after `pip install --user`. */
     static const char *const candidates[] = {"python" VERSION, PYTHON_EXECUTABLE,
@@ -36,6 +37,8 @@ static bool become_python(const char *folder, struct error *error)
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         if (realpath(candidates[i], python) == NULL)
             continue;
+        if (read_only && !namespaces_mount_read_only(python, error))
+            return false;
         execve(python, (char *const *)arguments, (char *const *)environment);
         return error_errno(error, ERROR_WORKER_FAILED, "cannot start %s", python);
     }
@@ -45,12 +48,12 @@ static bool become_python(const char *folder, struct error *error)
                      folder);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
     char folder[PATH_MAX];
     struct error error;
     if (enter_own_folder(folder, &error))
-        become_python(folder, &error);
+        become_python(folder, count > 1 && strcmp(arguments[1], CONTROL_RESTART_READ_ONLY) == 0, &error);
     control_send_failure(CONTROL_FD, &error);
     fprintf(stderr, "cellkeep-worker: %s\n", error.message);
     return 1;

@@ -7,7 +7,7 @@
 #include "policy/control.h"
 
 /* The worker's own, which no other object can see. */
-int main(void);
+int main(int count, char **arguments);
 
 __attribute__((constructor)) static void take_over(void)
 {
@@ -20,5 +20,6 @@ __attribute__((constructor)) static void take_over(void)
         _exit(1);
     }
     prctl(PR_SET_NAME, "cellkeep-worker");
-    _exit(main());
+    /* The process's own arguments are Python's, and the launcher has dealt with the worker's. */
+    _exit(main(1, (char *[]){program_invocation_name, NULL}));
 }

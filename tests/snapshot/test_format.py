@@ -98,9 +98,10 @@ def test_sections(session, snapshot):
 
     (operation, _, children), *actions = roots(found["graph"])
     assert operation == VARIABLES and {action[0] for action in actions + roots(found["process"])} == {ACTION}
-    named = {
-        name: value for name, value in zip(children[::2], children[1::2], strict=True) if type(name) is str
-    }
+    # A name that the stream has had already is a reference, so the names are taken from the index.
+    pairs = zip(children[::2], children[1::2], strict=True)
+    listed = [value for name, value in pairs if not str(name).startswith("__")]
+    named = dict(zip((entry["name"] for entry in found["variables"]), listed, strict=True))
     math, point, data, blob = map(named.get, ["math", "point", "data", "blob"])
     assert math == (GLOBAL, 1, ["math"])
     assert (point[0], point[1], point[2][1:]) == (INSTANCE, 1, ["x", -7])
