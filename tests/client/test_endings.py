@@ -14,7 +14,7 @@ import pytest
 
 import cellkeep
 from support import ROOT
-from support.listening import wait_until
+from support.waiting import wait_until
 
 STALL = "started()\nimport time\ntime.sleep(600)"
 

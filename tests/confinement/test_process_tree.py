@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +17,7 @@ import pytest
 from support import CELLKEEP, hosts
 from support.processes import descendants
 from support.rpc import RpcError
+from support.waiting import wait_until
 
 KEEPERS, TEMPLATES, INITS, WORKERS = range(4)
 DAEMON = """
@@ -33,13 +33,6 @@ def generations(pid):
     """Lists of pids: keepers, templates, inits, workers, and so on down."""
     levels = itertools.groupby(descendants(pid), lambda process: process.depth)
     return [[process.pid for process in level] for _, level in levels]
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it did not come true in time"
-        time.sleep(0.02)
 
 
 @contextlib.contextmanager
@@ -59,7 +52,7 @@ def all_ending(pids):
 def start_daemon(server, session):
     """Leaves a process that has its own process group and has lost its parent. Returns the workspace."""
     workspace = session.value(DAEMON)
-    eventually(lambda: session.run("import time; time.sleep(0.02)") and any_daemon(server))
+    wait_until(lambda: session.run("import time; time.sleep(0.02)") and any_daemon(server))
     return workspace
 
 
@@ -91,9 +84,9 @@ def test_everything_ends_with_the_session(site):
         cgroups = cgroups_of(daemon)
         with all_ending([daemon]):
             session.call("close")
-        eventually(lambda: not any(folder.exists() for folder in cgroups))
+        wait_until(lambda: not any(folder.exists() for folder in cgroups))
         if site.tier != "namespaces":
-            eventually(lambda: not Path(workspace).parent.exists())
+            wait_until(lambda: not Path(workspace).parent.exists())
     assert not any(folder.parent.exists() for folder in cgroups)
 
 
@@ -111,7 +104,7 @@ def test_nothing_outlives_a_killed_supervisor(site):
         assert not Path(workspace).parents[1].exists()
     # The next supervisor in the same cgroup clears away the empty ones.
     if not hosts.SCOPES:
-        eventually(
+        wait_until(
             lambda: site.cellkeep("run", "-c", "") and not any(path.parent.exists() for path in cgroups)
         )
 
@@ -177,7 +170,7 @@ def test_a_bad_preload_is_explained_and_not_retried_unasked(site, source, reason
         for _ in range(10):
             with pytest.raises(RpcError, match=reason):
                 server.open(temporary=True).run("1")
-        eventually(lambda: not generations(server.process.pid))
+        wait_until(lambda: not generations(server.process.pid))
     assert len((venv / "starts").read_text()) < 10
 
 

@@ -3,9 +3,9 @@
 import os
 import signal
 
-from support.listening import wait_until
 from support.processes import descendants, ticks_spent_while
 from support.rpc import RpcError, Server, refusal
+from support.waiting import wait_until
 
 
 def test_open_creates_then_resumes(server):

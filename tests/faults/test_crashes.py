@@ -13,7 +13,8 @@ from pathlib import Path
 from faults.ledger import Ledger
 
 from support.rpc import RpcError, Server
-from support.stores import audit, eventually, is_empty
+from support.stores import audit, is_empty
+from support.waiting import wait_until
 
 CRASHES = int(os.environ.get("CRASHES", "100"))
 SEED = int(os.environ.get("CRASH_SEED", random.randrange(1 << 32)))
@@ -175,7 +176,7 @@ def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store):
             kills[role, midway] += 1
             if role == "supervisor":
                 assert server.stop() == -signal.SIGKILL
-                eventually(family.has_ended)
+                wait_until(family.has_ended)
                 audit(store)
                 server = Server(store)
             family.close()
@@ -183,12 +184,12 @@ def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store):
 
         for ledger in ledgers:
             server.call("delete", session=ledger.name)
-        eventually(lambda: is_empty(store))
+        wait_until(lambda: is_empty(store))
         family = Family(server.process.pid)
     finally:
         status = server.stop()
     assert status == 0
-    eventually(family.has_ended)
+    wait_until(family.has_ended)
     family.close()
     assert [line for line in cgroups if cgroup_folder(line).exists()] == []
     audit(store)

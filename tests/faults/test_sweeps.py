@@ -13,7 +13,8 @@ from faults.ledger import Ledger
 
 from support import CELLKEEP
 from support.rpc import RpcError, Server, Session
-from support.stores import audit, eventually, is_empty
+from support.stores import audit, is_empty
+from support.waiting import wait_until
 
 ALLOCATION, WRITE = 1, 2
 FOR_GOOD = 1 << 60
@@ -159,7 +160,7 @@ def test_each_failure_gives_a_clean_error_and_a_whole_store(store, tmp_path, sce
         assert trial.succeeded
         assert verdicts[FAULTS[fault][-1]] > 0
         subject.session.call("delete")
-        eventually(lambda: is_empty(store))
+        wait_until(lambda: is_empty(store))
     finally:
         subject.plan.kind = 0
         status = subject.server.stop()

@@ -7,9 +7,10 @@ import socket
 import msgpack
 import pytest
 
-from support.listening import tenant, token_of, wait_until
+from support.listening import tenant, token_of
 from support.processes import descendants
 from support.rpc import RpcError, refusal
+from support.waiting import wait_until
 
 PATIENT = "[server]\nclient_timeout = 0\ngrace = 0\nready_workers = 0\n[profile default]\ntimeout = 900\n"
 LARGE = 60 << 20

@@ -10,9 +10,10 @@ import time
 import msgpack
 import pytest
 
-from support.listening import tenant, wait_until
+from support.listening import tenant
 from support.processes import peak_memory
 from support.rpc import RpcError, refusal
+from support.waiting import wait_until
 
 BLOCK = {"code": "import time; print(); time.sleep(600)", "stream": True, "timeout": 900}
 PATIENT = "[profile default]\ntimeout = 900\n"

@@ -6,7 +6,8 @@ import socket
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.listening import Listener, tenant, wait_until
+from support.listening import Listener, tenant
+from support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")

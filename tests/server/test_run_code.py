@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support.listening import Listener, wait_until
+from support.listening import Listener
 from support.processes import descendants, resident_memory
+from support.waiting import wait_until
 
 # `make test-load` raises this to 10,000.
 REQUESTS = int(os.environ.get("RUN_CODE_REQUESTS", "640"))

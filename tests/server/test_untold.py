@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
-from support.listening import tenant, wait_until
+from support.listening import tenant
 from support.rpc import refusal
+from support.waiting import wait_until
 
 PATIENT = "[profile default]\ntimeout = 900\n"
 CHATTER = "import time\nwhile True: print(flush=True); time.sleep(0.02)"

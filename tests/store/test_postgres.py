@@ -14,7 +14,7 @@ import pytest
 from support import CELLKEEP
 from support.postgres import PASSWORD, Postgres, free_port
 from support.rpc import RpcError, Server, Session
-from support.stores import eventually
+from support.waiting import wait_until
 
 SHORT_LEASE = "?options=-ccellkeep.lease_seconds%3D1"
 
@@ -40,7 +40,7 @@ def attempt(action, *tolerated):
 
 
 def take(server, name):
-    return eventually(lambda: attempt(lambda: server.open(name), "session_busy", "store_unavailable"))
+    return wait_until(lambda: attempt(lambda: server.open(name), "session_busy", "store_unavailable"))
 
 
 @contextlib.contextmanager
@@ -167,7 +167,7 @@ def test_an_idle_owner_keeps_its_lease(postgres, store, server):
         owner.open("s")
         renewal = "SELECT renewed FROM cellkeep.holders WHERE id IN (SELECT holder FROM cellkeep.sessions)"
         seen = set()
-        eventually(lambda: seen.add(postgres.sql(renewal)) or len(seen) == 3)
+        wait_until(lambda: seen.add(postgres.sql(renewal)) or len(seen) == 3)
         with pytest.raises(RpcError, match="session_busy"):
             server.open("s")
 
@@ -206,7 +206,7 @@ def test_a_restart_under_load_loses_no_acknowledged_run(postgres, store):
 
     def progress():
         marks = [len(runs) + 20 for runs in acknowledged]
-        eventually(lambda: all(len(runs) > mark for runs, mark in zip(acknowledged, marks, strict=True)))
+        wait_until(lambda: all(len(runs) > mark for runs, mark in zip(acknowledged, marks, strict=True)))
 
     with Server(store) as first, Server(store) as second, ThreadPoolExecutor() as pool:
         for index, server in enumerate([first, second]):
@@ -250,7 +250,7 @@ def test_a_database_that_is_down_is_named_and_leases_outlast_it(postgres, store)
             postgres.start()
         with Server(store) as other, pytest.raises(RpcError, match="session_busy"):
             other.open("s")
-        eventually(lambda: attempt(lambda: session.call("snapshot"), "store_unavailable"))
+        wait_until(lambda: attempt(lambda: session.call("snapshot"), "store_unavailable"))
         session.restart()
         assert session.value("x") == 2
 
@@ -262,7 +262,7 @@ def test_a_database_that_stalls_is_given_up_on(postgres, server, session):
         pytest.raises(RpcError, match=r"store_unavailable.*has not answered for 10 seconds"),
     ):
         session.run("x += 1")
-    eventually(lambda: attempt(lambda: session.call("snapshot"), "store_unavailable"))
+    wait_until(lambda: attempt(lambda: session.call("snapshot"), "store_unavailable"))
     session.restart()
     assert session.value("x") == 2
 

@@ -8,7 +8,8 @@ import pytest
 
 from support import CELLKEEP
 from support.rpc import RpcError, Server, Session
-from support.stores import audit, connect, count, eventually, is_empty
+from support.stores import audit, connect, count, is_empty
+from support.waiting import wait_until
 
 MIB = 1 << 20
 
@@ -67,7 +68,7 @@ def test_old_generations_are_collected_and_their_space_is_reused(store):
         assert Session(server, "copy").value("len(noise)") == 4 * MIB
         audit(store)
         server.call("delete", session="copy")
-        eventually(lambda: is_empty(store))
+        wait_until(lambda: is_empty(store))
     assert sum(file.stat().st_size for file in store.iterdir()) < 40 * MIB
 
 
@@ -121,7 +122,7 @@ def test_a_store_that_fills_its_disk_can_delete_and_go_on(cramped):
         except RpcError as error:
             assert error.code == "store_full"
 
-    eventually(saves)
+    wait_until(saves)
     small.restart()
     assert small.value("[x, len(noise)]") == [1, 14 * MIB]
 

@@ -7,12 +7,12 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from support import CELLKEEP
 from support.rpc import Peer
+from support.waiting import wait_until
 
 
 def tenant(name, *lines):
@@ -23,14 +23,6 @@ def tenant(name, *lines):
 
 def token_of(name):
     return f"token-of-{name}"
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return value
 
 
 class Reply(NamedTuple):

@@ -1,7 +1,6 @@
 """Looks inside a SQLite store, as docs/store.md describes it."""
 
 import sqlite3
-import time
 from collections import Counter, defaultdict
 from contextlib import closing
 
@@ -15,14 +14,6 @@ def connect(store):
 def count(store, table):
     with connect(store) as db:
         return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return result
 
 
 def chunk_ids(sealed):
