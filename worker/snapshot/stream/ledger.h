@@ -19,8 +19,6 @@ struct ledger {
     struct table numbers;    /* from an identity to a chunk's number plus 1; made on demand */
 };
 
-#define AUTO_LEDGER __attribute__((cleanup(ledger_free)))
-
 static inline uint32_t ledger_record_count(const struct ledger *ledger)
 {
     return (uint32_t)ARRAY_COUNT(&ledger->checksums, struct checksum);

@@ -89,7 +89,7 @@ static bool read_head(struct reader *reader, enum record_kind *kind, size_t *siz
     return true;
 }
 
-bool reader_next_record(struct reader *reader)
+static bool next_record(struct reader *reader)
 {
     if (reader->items.size > 0)
         return reader_damaged(reader, "a record holds more than its items");
@@ -118,7 +118,7 @@ bool reader_next_record(struct reader *reader)
 
 bool reader_more(struct reader *reader, enum record_kind section, bool *more)
 {
-    if (reader->items_left == 0 && !reader_next_record(reader))
+    if (reader->items_left == 0 && !next_record(reader))
         return false;
     *more = reader->section == section;
     return true;

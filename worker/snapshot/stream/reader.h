@@ -44,7 +44,6 @@ MUST_CHECK bool reader_start(struct reader *reader, struct header *header);
 MUST_CHECK bool reader_finish(struct reader *reader);
 void reader_free(struct reader *reader);
 
-MUST_CHECK bool reader_next_record(struct reader *reader);
 /* Sets `*more` to whether the next item is in `section`. */
 MUST_CHECK bool reader_more(struct reader *reader, enum record_kind section, bool *more);
 /* The next item, checked. Like all that is read, it is valid until the next read. */
