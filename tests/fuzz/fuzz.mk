@@ -35,7 +35,7 @@ fuzz-replay:
 $(BUILD)/librig.a: $(BUILD)/obj/tests/fuzz/rig.o $(BUILD)/obj/tests/fuzz/scripted_sandbox.o
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/librig.a $(BUILD)/libsupervisor.a $(BUILD)/libpolicy.a
-	$(LINK) -fsanitize=fuzzer -o $@ $^ $(SUPERVISOR_LIBS)
+	$(LINK) -fsanitize=fuzzer -o $@ $^ $(SUPERVISOR_LIBS) -ljansson
 
 $(BUILD)/obj/tests/fuzz/fuzz_decoder.o: CPPFLAGS += $(PYTHON_CFLAGS)
 $(BUILD)/fuzz_import $(BUILD)/fuzz_decoder: $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o \
