@@ -113,9 +113,6 @@ class Endings(CommandTest):
         return process
 
     def test_a_signal_cancels_the_run(self):
-        self.addCleanup(
-            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
-        )
         self.value("s", "x = 1")
         for number in signal.SIGINT, signal.SIGTERM:
             process = self.start_endless_run("time.sleep(1)")

@@ -82,8 +82,7 @@ def test_cancel_from_another_thread(session):
 
 def test_ctrl_c_cancels_the_run_and_spares_the_supervisor(store):
     program = f"""
-import cellkeep, signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import cellkeep, sys
 session = cellkeep.Supervisor(sys.argv[1]).open()
 session.run("x = 42")
 try:

@@ -202,7 +202,7 @@ def test_output_waits_for_a_slow_client_and_none_is_lost(server):
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "closed output"])
 def test_unsaved_state_is_saved_however_it_ends(store, ending):
-    with Server(store, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as server:
+    with Server(store) as server:
         assert server.open("test", snapshot="manual").run("x = 7")["state"] == "kept"
         if ending == "closed output":
             server.process.stdout.close()
@@ -214,7 +214,7 @@ def test_unsaved_state_is_saved_however_it_ends(store, ending):
 
 
 def test_a_run_that_a_signal_cancels_still_gets_its_reply(store):
-    with Server(store, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as server:
+    with Server(store) as server:
         run = server.send("run", session=server.open().name, code=ENDLESS, stream=True, timeout=600)
         await_output(server)
         server.process.send_signal(signal.SIGINT)
