@@ -63,6 +63,17 @@ def test_boundaries_survive_an_insertion_of_bytes(session, keep):
     assert stored_by(session, make + "data[1000:1000] = b'shift'\n" + keep) <= 2 * MIB
 
 
+@pytest.mark.parametrize("processes", [64, 1], ids=["threads", "no room for threads"])
+def test_each_change_in_a_large_buffer_is_found(server, processes):
+    session = server.open(limits={"processes": processes})
+    session.value("import random, zlib\ndata = bytearray(random.Random(3).randbytes(64 << 20))")
+    for places in [0], [-1], [30 << 20], [20 << 20, (20 << 20) + 200_000, 50 << 20]:
+        assert stored_by(session, f"for at in {places}: data[at] ^= 1") <= len(places) * MIB
+        expected = session.value("zlib.crc32(data)")
+        session.restart()
+        assert session.value("zlib.crc32(data)") == expected
+
+
 def test_unchanged_files_are_not_read_again(session):
     session.value("for i in range(300): open(f'small{i}', 'w').write(f'{i}' * 500)")
     session.value("import os, time; open('large', 'wb').write(os.urandom(4 << 20)); time.sleep(0.05)")

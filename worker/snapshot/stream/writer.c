@@ -1,5 +1,7 @@
 #include "worker/snapshot/stream/writer.h"
 
+#include "worker/snapshot/stream/unchanged.h"
+
 /* Chunks of items are small, as one changed variable costs a whole chunk. */
 #define LEAST_CHUNK (8 * KIB)
 #define MEAN_SEARCH (6 * KIB)
@@ -150,19 +152,13 @@ void writer_put_item(struct writer *writer, struct bytes item)
             !error_set(writer->error, ERROR_SAVE_FAILED, "an item of %zu bytes cannot be saved", item.size);
 }
 
-/* Most buffers have not changed, and trying the old boundary first spares the search for one. */
-static size_t repeat_expected_piece(struct writer *writer, struct bytes data)
+/* Most buffers have not changed, and trying the old boundaries first spares the search for them. */
+static bool repeat_expected_pieces(struct writer *writer, struct bytes *data)
 {
-    const struct chunk *chunk = ledger_chunk(writer->last, writer->expected);
-    if (chunk == NULL || chunk->record_count != 1 || chunk->size <= head_size(RECORD_DATA))
-        return 0;
-    size_t size = chunk->size - head_size(RECORD_DATA);
-    if (size > data.size || (size < LEAST_PIECE && size != data.size) ||
-        !checksum_equal(chunk->identity,
-                        format_checksum(RECORD_DATA, (uint32_t)size, bytes_head(data, size))))
-        return 0;
-    writer_repeat(writer, writer->expected, 1);
-    return size;
+    struct piece_run run = {writer->last, writer->expected, head_size(RECORD_DATA), LEAST_PIECE};
+    size_t count = unchanged_take(&run, data);
+    writer_repeat(writer, run.first, count);
+    return count > 0;
 }
 
 static size_t find_piece_end(struct bytes data)
@@ -191,10 +187,9 @@ struct bytes writer_put_pieces(struct writer *writer, struct bytes data, bool is
     enum record_kind section = writer->kind;
     close_record(writer);
     close_chunk(writer);
-    while (data.size >= (is_last ? 1 : MOST_PIECE) && !writer->failed) {
-        size_t size = repeat_expected_piece(writer, data);
-        bytes_skip(&data, size > 0 ? size : put_new_piece(writer, data));
-    }
+    while (data.size >= (is_last ? 1 : MOST_PIECE) && !writer->failed)
+        if (!repeat_expected_pieces(writer, &data))
+            bytes_skip(&data, put_new_piece(writer, data));
     open_record(writer, section);
     return data;
 }

@@ -1,0 +1,95 @@
+#include "worker/snapshot/stream/unchanged.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+/* Threads are started only after this many pieces have matched, as a buffer that changes often changes all.
+ */
+#define PIECES_ALONE 8
+#define LEAST_SHARED (8 * MIB)
+/* More would only wait for memory. */
+#define MOST_HELPERS 3
+#define HELPER_STACK (256 * KIB)
+
+struct comparison {
+    const struct piece_run *run;
+    pthread_mutex_t mutex; /* guards what follows */
+    struct bytes rest;     /* which nobody has claimed */
+    size_t claimed;
+    size_t end; /* the first piece that is known to differ */
+};
+
+/* Empty if that chunk cannot be a piece of `data`. */
+static struct bytes piece_of(const struct piece_run *run, size_t index, struct bytes data)
+{
+    const struct chunk *chunk = ledger_chunk(run->ledger, run->first + index);
+    if (chunk == NULL || chunk->record_count != 1 || chunk->size <= run->head_size)
+        return BYTES_NONE;
+    size_t size = chunk->size - run->head_size;
+    return size == data.size || (size < data.size && size >= run->least_piece) ? bytes_head(data, size)
+                                                                               : BYTES_NONE;
+}
+
+/* Compares the next piece that nobody has claimed. False if there is no use in going on. */
+static bool compare_next(struct comparison *comparison)
+{
+    const struct piece_run *run = comparison->run;
+    pthread_mutex_lock(&comparison->mutex);
+    size_t index = comparison->claimed++;
+    struct bytes piece = index < comparison->end ? piece_of(run, index, comparison->rest) : BYTES_NONE;
+    bytes_skip(&comparison->rest, piece.size);
+    pthread_mutex_unlock(&comparison->mutex);
+
+    if (piece.size > 0 && checksum_equal(ledger_chunk(run->ledger, run->first + index)->identity,
+                                         format_checksum(RECORD_DATA, (uint32_t)piece.size, piece)))
+        return true;
+    pthread_mutex_lock(&comparison->mutex);
+    comparison->end = index < comparison->end ? index : comparison->end;
+    pthread_mutex_unlock(&comparison->mutex);
+    return false;
+}
+
+static void *compare_rest(void *comparison)
+{
+    while (compare_next(comparison))
+        continue;
+    return NULL;
+}
+
+/* Returns how many it started, which the session's limit on processes may keep at none. */
+static size_t start_helpers(struct comparison *comparison, pthread_t helpers[MOST_HELPERS])
+{
+    cpu_set_t cores;
+    pthread_attr_t attributes;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0 || pthread_attr_init(&attributes) != 0)
+        return 0;
+    /* The session's signals are for its own threads. */
+    sigset_t all;
+    sigfillset(&all);
+    size_t count = 0;
+    if (pthread_attr_setsigmask_np(&attributes, &all) == 0 &&
+        pthread_attr_setstacksize(&attributes, HELPER_STACK) == 0)
+        while (count < MOST_HELPERS && (int)count + 1 < CPU_COUNT(&cores) &&
+               pthread_create(&helpers[count], &attributes, compare_rest, comparison) == 0)
+            count++;
+    pthread_attr_destroy(&attributes);
+    return count;
+}
+
+size_t unchanged_take(const struct piece_run *run, struct bytes *data)
+{
+    struct comparison comparison = {run, PTHREAD_MUTEX_INITIALIZER, *data, .end = SIZE_MAX};
+    while (comparison.claimed < PIECES_ALONE && compare_next(&comparison))
+        continue;
+    pthread_t helpers[MOST_HELPERS];
+    bool is_worth_sharing = comparison.end == SIZE_MAX && comparison.rest.size >= LEAST_SHARED;
+    size_t helper_count = is_worth_sharing ? start_helpers(&comparison, helpers) : 0;
+    compare_rest(&comparison);
+    while (helper_count > 0)
+        pthread_join(helpers[--helper_count], NULL);
+
+    for (size_t i = 0; i < comparison.end; i++)
+        bytes_skip(data, piece_of(run, i, *data).size);
+    return comparison.end;
+}
