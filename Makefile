@@ -11,7 +11,10 @@ CFLAGS ?= -O2 -g
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes \
-	-Wwrite-strings -Wimplicit-fallthrough -Wno-format-truncation
+	-Wwrite-strings -Wimplicit-fallthrough
+# Table rows leave out the fields that they do not need, and messages are cut to fit on purpose.
+IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
+WARNINGS += $(if $(IS_CLANG),-Wno-missing-field-initializers,-Wno-format-truncation)
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fstack-protector-strong -fstack-clash-protection -fPIE
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed
 
@@ -68,9 +71,10 @@ $(BUILD)/python.mk: FORCE
 
 install: $(PROGRAMS)
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 docs/cellkeep.1
 
 uninstall:
-	rm -f $(addprefix $(DESTDIR)$(PREFIX)/bin/,$(notdir $(PROGRAMS)))
+	rm -f $(addprefix $(DESTDIR)$(PREFIX)/bin/,$(notdir $(PROGRAMS))) $(DESTDIR)$(PREFIX)/share/man/man1/cellkeep.1
 
 clean:
 	rm -rf $(BUILD)

@@ -14,7 +14,7 @@ wheel: $(BUILD)/pip/pyvenv.cfg
 $(BUILD)/pip/pyvenv.cfg: $(BUILD)/python.mk
 	$(PYTHON_EXECUTABLE) -m venv --clear $(@D)
 
-test-packaging: venv
+test-packaging: $(PROGRAMS) venv
 	$(PYTEST) tests/packaging $(PYTEST_FLAGS)
 
 test-ray: $(PROGRAMS) venv
