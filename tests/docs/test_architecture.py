@@ -1,0 +1,51 @@
+"""Holds the code to the order of folders that docs/architecture.md gives."""
+
+import re
+
+import pytest
+
+from support import ROOT
+
+LAYERS = re.findall(r"^\| supervisor/(\w+) ", (ROOT / "docs/architecture.md").read_text(), re.M)
+
+
+def layer(path):
+    """Counts from the top. main.c is above the table, and the configuration beside it is below."""
+    _, folder, *rest = path.split("/")
+    return LAYERS.index(folder) if rest else -1 if folder == "main.c" else len(LAYERS)
+
+
+def may_include(source, header):
+    ours, theirs = source.split("/")[0], header.split("/")[0]
+    if ours == theirs == "supervisor":
+        return layer(source) <= layer(header)
+    return theirs in (ours, "policy")
+
+
+def test_the_table_has_every_folder_of_the_supervisor():
+    assert set(LAYERS) == {path.name for path in (ROOT / "supervisor").iterdir() if path.is_dir()}
+
+
+@pytest.mark.parametrize("program", ["supervisor", "worker", "policy"])
+def test_includes_run_one_way(program):
+    includes = [
+        (str(file.relative_to(ROOT)), header)
+        for file in (ROOT / program).rglob("*.[ch]")
+        for header in re.findall(r'^#\s*include "(.+)"', file.read_text(), re.M)
+    ]
+    assert includes
+    assert [include for include in includes if not may_include(*include)] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "header"),
+    [
+        ("supervisor/store/db.c", "supervisor/service/service.h"),
+        ("supervisor/config.c", "supervisor/json/json.h"),
+        ("supervisor/cli/run.c", "worker/embed.h"),
+        ("worker/main.c", "supervisor/config.h"),
+        ("policy/root.c", "worker/folders.h"),
+    ],
+)
+def test_an_include_the_other_way_is_found(source, header):
+    assert not may_include(source, header)
