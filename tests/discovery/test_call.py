@@ -153,6 +153,16 @@ def test_a_zip_and_large_data_arrive_unchanged(session, tree):
     assert call(session, "pkg:read", archive, args=["../escape.py"])["error"]["type"] == "FileNotFoundError"
 
 
+def test_a_distribution_can_be_included(session, tree):
+    root = tree(
+        {
+            "pkg.py": "from importlib.metadata import version",
+            "pkg-1.5.dist-info/METADATA": "Name: pkg\nVersion: 1.5\n",
+        }
+    )
+    assert value(session, "pkg:version", root, args=["pkg"], include=["pkg-*.dist-info"]) == "1.5"
+
+
 def test_warnings_reach_the_result(session, tree):
     root = tree({"pkg/__init__.py": "f = int"})
     os.mkfifo(root / "pkg/pipe")

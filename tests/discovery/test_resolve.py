@@ -238,6 +238,67 @@ def test_files_are_the_package_and_what_it_imports(server, tree):
     assert "broken.py could not be searched" in resolve(server, "pkg:f", root)["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("source", "is_found"),
+    [
+        ("importlib.import_module(\n    'dep'\n)", True),
+        ("__import__(\n    'dep.x', fromlist=['y'])", True),
+        ("import_module(name='dep')", True),
+        ("import_module('.x', 'dep')", True),
+        ("import_module(name, package='dep')", True),
+        ("import_module(f'dep.{name}')", True),
+        ("import_module('dep.' + name)", True),
+        ("import_module(f'dep{name}')", False),
+        ("import_module('.dep', __package__)", False),
+        ("import_module(name)\nopen('dep')", False),
+    ],
+)
+def test_an_import_by_call_counts_if_its_package_is_literal(server, tree, source, is_found):
+    root = tree({"m.py": source, "dep/x.py": ""})
+    assert staged(server, root, "m:f") == ["dep/x.py"] * is_found + ["m.py"]
+
+
+def test_a_link_out_that_has_the_name_of_an_import_is_skipped(server, tree):
+    root = tree({"A/m.py": "import json", "disk/json/rows.json": ""})
+    (root / "A/json").symlink_to("../disk/json")
+    answer = resolve(server, "m:f", root / "A")
+    assert answer["files"] == [f"{root}/A/m.py"]
+    assert "A/json is a link that leads out" in answer["warnings"][0]
+
+
+def test_a_link_may_lead_to_a_search_path_in_a_hidden_folder(server, tree):
+    root = tree({"A/pkg/__init__.py": "", ".cache/B/w.py": "", ".cache/B/.env": ""})
+    (root / "A/pkg/w.py").symlink_to("../../.cache/B/w.py")
+    (root / "A/pkg/env").symlink_to("../../.cache/B/.env")
+    answer = resolve(server, "pkg.w:f", root / "A", root / ".cache/B")
+    assert answer["files"] == [f"{root}/A/pkg/__init__.py", f"{root}/A/pkg/w.py"]
+
+
+def test_a_module_that_stays_out_is_warned_of(server, tree):
+    root = tree({"pkg/__init__.py": "", "pkg/CVS/w.py": ""})
+    assert "CVS/w.py is not staged" in resolve(server, "pkg.CVS.w:f", root)["warnings"][0]
+    assert resolve(server, "pkg.CVS.w:f", root, include=["pkg/CVS/w.py"])["warnings"] == []
+
+
+def test_every_frozen_module_comes_first_but_the_workers_own(server, tree):
+    root = tree({"__hello__.py": ""})
+    assert resolve(server, "__hello__:main", root)["kind"] == "stdlib"
+    for name in "_cellkeep", "_cellkeep_runtime":
+        with pytest.raises(RpcError, match="not_found"):
+            resolve(server, f"{name}:f", root)
+
+
+def test_common_slips_get_advice(server, tree):
+    root = tree({"pkg/m.py": ""})
+    for ref, paths, advice in [
+        ("pkg.m:f", [], "no search path was given"),
+        ("pkg.m:f", [root / "pkg"], "the folder that holds it"),
+        ("pkg.m.py:f", [root], 'leaves out the ".py"'),
+    ]:
+        with pytest.raises(RpcError, match=advice):
+            resolve(server, ref, *paths)
+
+
 def test_include_names_modules_paths_and_patterns(server, tree):
     root = tree(
         dict.fromkeys(["m.py", "dep.py", "data/a.csv", "data/b.txt", "data/.hidden.csv", ".config"], "")

@@ -47,6 +47,9 @@ static PyObject *may_import(const char *source, size_t size, PyObject *names)
             line--;
         while (at < end && !ends_line(source, at))
             at++;
+        /* The arguments of import_module and __import__ can be on any later line. */
+        if (memmem(line, (size_t)(at - line), "import_", 7) != NULL)
+            at = end;
         found = has_word(line, at, names);
     }
     return found >= 0 ? PyBool_FromLong(found) : NULL;

@@ -21,7 +21,7 @@ def receive_data() -> Any:
     """The plain data in the next DATA frame, or None at END."""
 
 def may_import(source: bytes, names: set[str], /) -> bool:
-    """Whether one of the names shares a line with the word `import`. If not, there is no need to parse."""
+    """Whether one of the names is on a line with `import`, or after `import_`. If not, skip the parse."""
 
 def file_may_import(path: str, names: set[str], /) -> bool:
     """As may_import, in half the time that reading the file in Python takes. True if it cannot tell."""

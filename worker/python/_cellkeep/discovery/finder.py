@@ -100,7 +100,7 @@ class Finder:
         return [top for path in paths if (top := open_root(supplies, path, path)) is not None]
 
     def find_top(self, name: str) -> Module | None:
-        if name in sys.stdlib_module_names:
+        if not name.startswith("_cellkeep"):  # the worker's own modules are built in and frozen too
             if name in sys.builtin_module_names:
                 return Module(None, [])
             if _imp.is_frozen(name):
@@ -110,7 +110,7 @@ class Finder:
     def find(self, names: list[str]) -> Module:
         module = self.find_top(names[0])
         if module is None:
-            raise self._not_found(f"there is no module {names[0]!r}", self.everywhere)
+            raise self._not_found(f"there is no module {names[0]!r}{self._advice(names[0])}", self.everywhere)
         for depth, name in enumerate(names[1:], 1):
             parent, parent_name = module, ".".join(names[:depth])
             module = find_in(parent.folders, name)
@@ -124,10 +124,17 @@ class Finder:
             if module is None and not parent.folders:
                 where = parent.file.shown if parent.file else "built in"
                 reason = f"{parent_name} ({where}) is a module, not a package, so it has no child {name!r}"
-                raise Refusal("not_a_package", reason)
+                advice = '; a reference leaves out the ".py"' if name == "py" else ""
+                raise Refusal("not_a_package", reason + advice)
             if module is None:
                 raise self._not_found(f"the package {parent_name} has no module {name!r}", parent.folders)
         return module
+
+    def _advice(self, name: str) -> str:
+        for top in self.local:
+            if os.path.basename(top.shown) == name:
+                return f" (if {top.shown} is that package, the search path is the folder that holds it)"
+        return "" if self.local or self.warnings else " (no search path was given)"
 
     def _not_found(self, what: str, searched: list[Place]) -> Refusal:
         places = ", ".join(place.shown for place in searched)

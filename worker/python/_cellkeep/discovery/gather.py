@@ -8,6 +8,10 @@ from _cellkeep import Refusal
 from _cellkeep.discovery.finder import Finder, Module, find_in, module_name
 from _cellkeep.discovery.places import FILE, FOLDER, LINK, Place, Root, is_within
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+
 _UNWANTED_NAMES = {"__pycache__", "__pypackages__", "CVS", "_darcs"}
 # A folder that holds one of these is a virtualenv, a conda environment or a cache.
 _UNWANTED_MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
@@ -24,6 +28,18 @@ class Unit:
         self.imports: set[str] = set()  # other units
 
 
+def _literal_name(argument: "ast.expr") -> str:
+    """As much of a module's name as is sure, which must reach past its top-level part; or else nothing."""
+    import ast
+
+    match argument:
+        case ast.Constant(str(name)):
+            return name
+        case ast.JoinedStr([ast.Constant(str(start)), *_]) | ast.BinOp(ast.Constant(str(start))):
+            return start.rpartition(".")[0]
+    return ""
+
+
 def _imported_names(source: bytes) -> set[str]:
     """The top-level names of absolute imports, and of calls such as import_module("name")."""
     import ast
@@ -37,14 +53,23 @@ def _imported_names(source: bytes) -> set[str]:
                 names.add(name)
             case ast.Call(
                 ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
-                [ast.Constant(str(name)), *_],
+                arguments,
+                keywords,
             ):
-                names.add(name)
+                # The second argument is the package that a relative name starts from.
+                names.update(map(_literal_name, [*arguments[:2], *(keyword.value for keyword in keywords)]))
     return {name.partition(".")[0] for name in names}
 
 
 def _is_unwanted(name: str) -> bool:
     return name[0] == "." or name in _UNWANTED_NAMES
+
+
+def _is_hidden(target: Place, folder: Place) -> bool:
+    """Whether a link in `folder` reaches `target` through what stays out. A search path itself never does."""
+    searched = [path for path in (target.root.bounds or {}).values() if is_within(target.path, path)]
+    start = max([os.path.commonpath([target.path, folder.path or "/"]), *searched], key=len)
+    return any(_is_unwanted(name) for name in target.path[len(start) :].split("/") if name)
 
 
 class Gatherer:
@@ -82,7 +107,7 @@ class Gatherer:
             self._skip(f"{folder.shown}/{entry} is a link that leads nowhere")
         elif any(is_within(path, target.path) for path in enclosing):
             self._skip(f"{target.shown} is a link to a folder that holds it")
-        elif any(map(_is_unwanted, os.path.relpath(target.path, folder.path).replace("../", "").split("/"))):
+        elif _is_hidden(target, folder):
             self._skip(f"{target.shown} is a link to something hidden")
         else:
             return target
@@ -216,6 +241,15 @@ class Gatherer:
             self.finder.warnings.append(f"{place.shown} could not be searched for imports: {failure}")
             return set()
 
+    def _add_imported(self, name: str) -> bool:
+        """A link out, such as `datasets` to a data disk, may only share its name with an installed module."""
+        try:
+            self.finder.find_top(name)
+        except Refusal as refusal:
+            self._skip(str(refusal))
+            return False
+        return self.add_module(name)
+
     def add_imports(self) -> None:
         """Adds the local modules that the sources import, and those that these do."""
         local = {module_name(entry) for top in self.finder.local for entry in top.entries()}
@@ -231,5 +265,5 @@ class Gatherer:
                 continue
             for imported in sorted(self._imports_of(place, candidates[name])):
                 candidates[name].remove(imported)
-                if self.add_module(imported):
+                if self._add_imported(imported):
                     self.units[name].imports.add(imported)

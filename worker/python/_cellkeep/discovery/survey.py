@@ -46,6 +46,10 @@ def _gather(request: "Fields") -> tuple[Module, Gatherer]:
     for wanted in request["include"] or ():
         gatherer.include(os.fsdecode(wanted))
     gatherer.add_imports()
+    if module.kind == "local" and module.file is not None:
+        staged = (place.shown for place in gatherer.units[names[0]].contents.values())
+        if module.file.shown not in staged:
+            finder.warnings.append(f"{module.file.shown} is not staged, unless `include` names that path")
     return module, gatherer
 
 
