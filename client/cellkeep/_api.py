@@ -1,7 +1,6 @@
 """The API, as coroutines. _blocking.py gives the same methods to threads."""
 
 import contextlib
-import io
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -120,8 +119,10 @@ class AsyncSupervisor:
         """Erases a session with all its generations, and needs no `open`."""
         await self._ask("delete", session)
 
-    async def import_(self, session: str, source: StrPath | BinaryIO) -> "AsyncSession":
+    async def import_(self, session: str, source: StrPath | bytes | BinaryIO) -> "AsyncSession":
         """Makes an exported snapshot the newest generation of a session, which is created if need be."""
+        if not isinstance(source, (str, os.PathLike)):
+            source = _files.readable(source)
         with _files.opened(source, lambda path: Path(path).open("rb")) as file:
             async with self._job(session) as job:
                 offset = 0
@@ -236,7 +237,7 @@ class AsyncSession:
         stdin: str | bytes | None = None,
         timeout: float | None = None,
         on_output: OnOutput | None = None,
-        filename: str | None = None,
+        filename: StrPath | None = None,
         script: bool = False,
     ) -> Result:
         """Runs code in the session's namespace. If the code fails, the result says so and nothing is raised.
@@ -252,7 +253,7 @@ class AsyncSession:
             inputs=inputs,
             stdin=stdin,
             timeout=timeout,
-            filename=filename,
+            filename=None if filename is None else os.fspath(filename),
             script=script or None,
         )
 
@@ -333,8 +334,7 @@ class AsyncSession:
         self, path: StrPath, data: str | bytes | BinaryIO, *, offset: int | None = None
     ) -> Changed:
         """Replaces a workspace file of any size, or with `offset` writes into it. Makes its folders."""
-        content = data.encode() if isinstance(data, str) else data
-        source = io.BytesIO(content) if isinstance(content, (bytes, bytearray, memoryview)) else content
+        source = _files.readable(data.encode() if isinstance(data, str) else data)
         async with self._job() as job:
             return await _files.write(job, path, source, offset)
 

@@ -1,6 +1,8 @@
 """Files and folders, in pieces. The names and sizes in a listing are the session's word."""
 
 import contextlib
+import errno
+import io
 import marshal
 import os
 import stat
@@ -17,6 +19,7 @@ from cellkeep.results import Changed, FileInfo, Result
 
 PIECE = 16 * MIB
 MAX_BYTES = 1024 * MIB
+_WORKSPACE = "/workspace"
 
 # A path, whether it is executable, an offset, and a file's bytes, a link's target or None for a folder.
 _Entry = tuple[bytes, bool, int, bytes | str | None]
@@ -40,6 +43,8 @@ for path, executable, offset, data in marshal.loads(sys.stdin.buffer.read()):
 @contextlib.contextmanager
 def replacing(path: StrPath, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Writes beside the file and renames, so that a failure leaves the old one and no link is followed."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
     scratch = Path(path).with_name(f".cellkeep-{os.urandom(8).hex()}")
     try:
         descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
@@ -60,9 +65,19 @@ def opened(
     return opener(file) if isinstance(file, (str, os.PathLike)) else contextlib.nullcontext(file)
 
 
+def readable(data: bytes | BinaryIO) -> BinaryIO:
+    if isinstance(data, (bytes, bytearray, memoryview)):
+        return io.BytesIO(data)
+    if not hasattr(data, "read"):
+        raise TypeError(f"expected the contents or an open file, not {type(data).__name__}")
+    return data
+
+
 async def write(job: Job, path: StrPath, source: BinaryIO, offset: int | None) -> Changed:
     reply = None
     while (piece := await job.offload(source.read, PIECE)) or reply is None:
+        if isinstance(piece, str):  # from a text file, and an offset counts bytes
+            piece = piece.encode()
         try:
             reply = await job.ask("write_file", path=os.fsencode(path), data=piece, offset=offset)
         except errors.Error as failure:
@@ -146,9 +161,22 @@ def _batches(paths: list[Path], top: Path, target: Path) -> Iterator[bytes]:
     yield marshal.dumps(batch, 2)
 
 
+def _in_workspace(path: StrPath) -> Path:
+    """The session's code calls its workspace /workspace, and listings start there."""
+    name = Path(path)
+    return name.relative_to(_WORKSPACE) if name.is_relative_to(_WORKSPACE) else name
+
+
+def _is_written_as_folder(path: StrPath) -> bool:
+    return os.path.basename(path) in ("", ".")
+
+
 async def upload(job: Job, source: StrPath, target: StrPath | None, skip_links: bool) -> Changed:
     top = Path(source).resolve(strict=True)
-    name = Path(target if target is not None else "." if top.is_dir() else Path(source).name)
+    target = "." if target is None else target
+    name = _in_workspace(target)
+    if not top.is_dir() and (_is_written_as_folder(target) or not name.parts):
+        name /= Path(source).name
     if name.is_absolute() or ".." in name.parts:
         raise errors.UnsafePath(f"{name} leads out of the workspace")
     batches = _batches(await job.offload(_survey, top, skip_links), top, name)
@@ -185,11 +213,13 @@ def _plan(files: list[FileInfo], source: Path, top: Path, skip_links: bool) -> d
 async def download(
     job: Job, source: StrPath, target: StrPath, skip_links: bool, max_bytes: int
 ) -> list[Path]:
-    name = Path(os.path.normpath(source))
+    name = _in_workspace(os.path.normpath(source))
     top = Path(os.path.realpath(target))
     files = await listing(job, name)
     if [Path(file.path) for file in files] != [name]:
         await job.offload(top.mkdir, parents=True, exist_ok=True)
+    elif _is_written_as_folder(target) or top.is_dir():
+        name = name.parent
     plan = await job.offload(_plan, files, name, top, skip_links)
     if (size := sum(file.size for file in plan.values())) > max_bytes:
         raise errors.TooLarge(f"{os.fspath(source)!r} has {size:,} bytes, more than max_bytes allows")

@@ -68,15 +68,19 @@ def _flags(name: str, value: object) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, Mapping):
-        return [f"{flag}={key}={item}" for key, item in value.items()]
-    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [f"{flag}={key}={item}" for key, item in value.items() if item is not None]
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return [f"{flag}={os.fsdecode(value)}"]
+    if isinstance(value, Iterable):
         return [word for item in value for word in _flags(name, item)]
-    return [f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"]
+    return [f"{flag}={value}"]
 
 
 def serve_command(store: StrPath | None, options: Options) -> list[str]:
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"there is no option {name!r}; there are {', '.join(Options.__annotations__)}")
+    if isinstance(options.get("arguments"), str):
+        raise TypeError("arguments must be a list, not one str")
     command = [os.fspath(options.get("executable") or find_executable()), "serve", "--stdio"]
     own_venv = sys.prefix if sys.prefix != sys.base_prefix else None
     for name, value in {"store": store, "venv": own_venv, **options}.items():

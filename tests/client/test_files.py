@@ -1,3 +1,4 @@
+import io
 import os
 import random
 
@@ -62,6 +63,35 @@ def test_a_single_file_in_pieces_replaces_its_namesake(session, tmp_path, monkey
     session.upload(tmp_path / "data")
     assert session.download("./data", tmp_path / "copy") == [tmp_path / "copy"]
     assert (tmp_path / "copy").read_bytes() == data
+
+
+def test_a_text_file_in_pieces_arrives_whole(session, monkeypatch):
+    monkeypatch.setattr(cellkeep._files, "PIECE", 4)
+    session.write_file("text", io.StringIO("déjà vu, naïve"))
+    assert session.read_file("text").decode() == "déjà vu, naïve"
+
+
+def test_a_file_goes_into_a_target_that_is_a_folder(session, project, tmp_path):
+    for target in ".", "bin/":
+        session.upload(project / "run.sh", target)
+    assert [file.path for file in session.list_files() if file.type == "file"] == ["bin/run.sh", "run.sh"]
+    assert session.download("bin/run.sh", tmp_path) == [tmp_path / "run.sh"]
+    assert session.download("run.sh", f"{tmp_path}/new/") == [tmp_path / "new/run.sh"]
+
+
+def test_a_path_may_start_as_the_sessions_code_sees_it(session, project, tmp_path):
+    workspace = session.run("import os; os.getcwd()").value
+    session.upload(project, f"{workspace}/in")
+    session.download(f"{workspace}/in", tmp_path / "back")
+    assert tree(tmp_path / "back") == tree(project)
+
+
+def test_a_wrong_source_or_target_is_named(session, tmp_path):
+    with pytest.raises(TypeError, match="contents or an open file, not PosixPath"):
+        session.write_file("a", tmp_path)
+    with pytest.raises(IsADirectoryError) as refusal:
+        session.export(tmp_path)
+    assert refusal.value.filename == str(tmp_path)
 
 
 def test_upload_keeps_inner_links_and_refuses_the_rest(session, project, tmp_path):

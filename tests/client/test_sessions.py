@@ -114,6 +114,17 @@ def test_options_reach_the_supervisor(store, tmp_path):
         cellkeep.Supervisor(store, prelaod=["fractions"])
 
 
+def test_options_take_the_forms_that_methods_do(store, tmp_path):
+    with cellkeep.Supervisor(bytes(store), limits={"cpu": None}) as supervisor:
+        session = supervisor.open("a")
+        assert session.run("x = __file__; x", filename=tmp_path).value == str(tmp_path)
+        session.export(snapshot := io.BytesIO())
+        assert supervisor.import_("b", snapshot.getvalue()).run("x").value == str(tmp_path)
+    assert store.is_dir()
+    with pytest.raises(TypeError, match="arguments must be a list"):
+        cellkeep.Supervisor(store, arguments="--durable")
+
+
 def test_sessions_import_the_callers_packages(store, session):
     assert session.run("import attrs, sys\nsys.prefix").value == sys.prefix
     with cellkeep.Supervisor(store, venv=None) as bare:
