@@ -91,10 +91,9 @@ bool runtime_start(const struct runtime_config *config, struct error *error)
                    preload(&config->preloads, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
                    succeeded(embed_call_shielded(STARTUP, "settle", "(i)", config->warm), error) &&
-                   snapshot_settle(config, error) && succeeded(embed_call("gc", "freeze", "()"), error);
+                   snapshot_settle(config, error) && streams_settle(error) &&
+                   succeeded(embed_call("gc", "freeze", "()"), error);
     PyGC_Enable();
-    if (started)
-        streams_flush();
     return started;
 }
 

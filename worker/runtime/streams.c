@@ -54,15 +54,19 @@ static bool reopen(int fd, struct error *error)
     return opened || embed_fail(error, ERROR_INTERNAL);
 }
 
+bool streams_settle(struct error *error)
+{
+    streams_flush();
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    return reopen(STDIN_FILENO, error) && reopen(STDOUT_FILENO, error) && reopen(STDERR_FILENO, error);
+}
+
 bool streams_after_fork(struct error *error)
 {
-    setvbuf(stdout, NULL, _IOLBF, 0);
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
         streams[fd].spare = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_FD);
         if (streams[fd].spare < 0)
             return error_errno(error, ERROR_INTERNAL, "cannot copy descriptor %d", fd);
-        if (!reopen(fd, error))
-            return false;
     }
     return true;
 }

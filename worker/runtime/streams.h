@@ -6,6 +6,8 @@
 
 /* In the template. */
 MUST_CHECK bool streams_start(struct error *error);
+/* After the preloads: makes the streams as a session expects to find them. */
+MUST_CHECK bool streams_settle(struct error *error);
 /* Takes descriptors 0 to 2, as they are now, for the session's own. */
 MUST_CHECK bool streams_after_fork(struct error *error);
 /* Makes `input` all that descriptor 0 and sys.stdin hold, and opens again what the last run closed. */
