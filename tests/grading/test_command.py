@@ -69,7 +69,10 @@ class Job:
 
 
 def finish(process, status=0):
-    out, err = process.communicate(timeout=200)
+    try:
+        out, err = process.communicate(timeout=200)
+    finally:
+        process.kill()
     assert process.returncode == status, (out, err)
     return json.loads(out)
 
