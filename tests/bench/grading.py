@@ -29,7 +29,7 @@ def read_results(samples):
 def run_cellkeep(samples, problems):
     """Returns the seconds that it took, and the supervisor's peak resident memory in KiB."""
     started, peak = time.monotonic(), 0
-    command = [CELLKEEP, "grade", samples, "--problems", problems]
+    command = [CELLKEEP, "grade", samples, "--problems", problems, "--venv", sys.prefix]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         # getrusage would count this interpreter's memory, which the child had until its exec.
         while process.poll() is None:
