@@ -55,7 +55,8 @@ struct pool {
     struct sandbox_queue waiting; /* asked for, and not yet launched */
     unsigned spare_count, starting_count;
     struct limits spare_limits;
-    bool spares_fail; /* so none is started until a sandbox has started well */
+    bool spares_fail;    /* so none is started until a sandbox has started well */
+    double behind_until; /* a request had to wait not long before this, so spares do only what they must */
     struct event *tender;
 };
 

@@ -4,6 +4,7 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
+#include "policy/clock.h"
 #include "supervisor/sandbox/internal.h"
 
 /* Keeps the first of a new pair, non-blocking, and adds the second to `theirs`. */
@@ -61,7 +62,7 @@ bool sandbox_launch(struct sandbox *sandbox, struct error *error)
         .uid = remains->uid,
         .limits = sandbox->limits,
         .has_unified_cgroup = host->cgroups.unified != NULL,
-        .is_spare = sandbox->events == NULL,
+        .has_leisure = sandbox->events == NULL && clock_now() >= pool->behind_until,
         .needs_rlimits = !cgroups_can_cap(&host->cgroups),
         .search_paths = sandbox->search_paths,
     };

@@ -16,6 +16,7 @@
 #define SETTLING_SECONDS 1.0
 /* Lets the request that took a spare go first. */
 #define REFILL_DELAY 0.005
+#define BEHIND_SECONDS 0.05
 
 /* Landlock does not judge a change of mode, times or attributes, and a session may have our uid. */
 static bool is_program_exposed(const struct host *host)
@@ -292,6 +293,8 @@ static struct sandbox *take_spare(struct pool *pool, const struct limits *limits
     TAILQ_FOREACH (spare, &pool->spares, entry)
         if (fits(spare, limits) && (chosen == NULL || spare->state > chosen->state))
             chosen = spare;
+    if (pool->is_serving && (chosen == NULL || chosen->state != STATE_READY))
+        pool->behind_until = clock_now() + BEHIND_SECONDS;
     struct error unused;
     if (chosen == NULL || !cgroup_limit(&chosen->remains->cgroup, limits, &unused)) {
         /* One makes way at each miss, so the spares follow what is asked for and a lone request costs little.

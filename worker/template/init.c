@@ -43,7 +43,7 @@ static bool prepare_worker(struct init *init, struct channel *channel, struct er
          !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
         !runtime_after_fork(error))
         return false;
-    if (confinement->spawn->is_spare)
+    if (confinement->spawn->has_leisure)
         runtime_rehearse(channel);
     return close(confinement->link) == 0 || error_errno(error, ERROR_ISOLATION, "cannot close init's socket");
 }
