@@ -68,10 +68,12 @@ static bool has_figure(struct bytes result)
     return false;
 }
 
-static bool show_result(struct bytes result, bool is_kept, struct error *error)
+static bool show_result(const struct execution *execution, struct bytes result, bool is_kept,
+                        struct error *error)
 {
     AUTO_BUFFER struct buffer traceback = {0};
-    result_describe_error(&traceback, result);
+    if (!execution->is_script || !bytes_is(wire_text(wire_get(result, "status")), "error"))
+        result_describe_error(&traceback, result);
     bool shown = print_line(STDOUT_FILENO, result_echo(result), error) &&
                  print_line(STDERR_FILENO, buffer_bytes(&traceback), error);
 
@@ -145,9 +147,9 @@ static bool report(struct invocation *invocation, const struct attempt *attempt,
         return error_no_memory(error);
     struct bytes result = buffer_bytes(&merged);
     invocation->status = exit_status(result, attempt->signal);
-    return invocation->json
-               ? print_json(invocation, result, error)
-               : show_result(result, invocation_value(invocation, &option_session) != NULL, error);
+    bool is_kept = invocation_value(invocation, &option_session) != NULL;
+    return invocation->json ? print_json(invocation, result, error)
+                            : show_result(attempt->execution, result, is_kept, error);
 }
 
 bool execution_run(struct execution *execution, struct invocation *invocation, struct error *error)

@@ -8,6 +8,7 @@ struct execution {
     const char *method;
     struct buffer fields; /* the params but `session` and `stream`, with no head */
     size_t field_count;
+    bool is_script; /* which writes its own traceback to standard error */
     enum {
         STDIN_SETTLED,
         STDIN_PASSED_OVER, /* it was silent, and the code does not seem to read it */

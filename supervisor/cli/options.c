@@ -105,7 +105,11 @@ static bool apply_durable(struct invocation *invocation, const char *value, stru
 static bool apply_venv(struct invocation *invocation, const char *value, struct error *error)
 {
     free(invocation->config.profiles->venv);
-    return (invocation->config.profiles->venv = existing_path(value, error)) != NULL;
+    const char *venv = invocation->config.profiles->venv = existing_path(value, error);
+    /* A server starts its first worker only at a request, long after whoever started it has looked away. */
+    return venv != NULL &&
+           (is_virtualenv(venv) ||
+            error_set(error, ERROR_USAGE, "%s is not a virtualenv: it has no pyvenv.cfg", value));
 }
 
 static bool apply_preload(struct invocation *invocation, const char *value, struct error *error)

@@ -6,14 +6,15 @@
 #include "supervisor/cli/execute.h"
 #include "supervisor/cli/input.h"
 
-/* Seconds to wait for a pipe's first byte: long if the code looks as if it reads, as the writer may be slow.
- */
+/* Seconds to wait for a pipe's first byte: long if the code seems to read, as the writer may be slow. */
 #define WAIT_IF_WANTED 3.0
 #define WAIT_OTHERWISE 0.01
 
 static const struct command_option option_code = {.name = "-c", .value = "CODE", .help = "the code to run"};
 static const struct command_option option_stdin = {
     .name = "--stdin", .help = "read standard input to its end first, however long that takes"};
+static const struct command_option option_script = {
+    .name = "--script", .help = "end as python does: join threads, run atexit, print no repr"};
 
 static bool mentions_input(struct bytes code)
 {
@@ -81,6 +82,9 @@ static bool run(struct invocation *invocation, struct error *error)
                          utf8_valid_prefix(code) + 1);
     if (text != NULL)
         wire_put_text(execution_field(&execution, "code"), code);
+    execution.is_script = invocation_value(invocation, &option_script) != NULL;
+    if (execution.is_script)
+        wire_put_bool(execution_field(&execution, "script"), true);
     return (code_is_stdin || add_stdin(&execution, invocation, code, error)) &&
            execution_run(&execution, invocation, error);
 }
@@ -98,6 +102,7 @@ const struct command command_run = {
                "  cellkeep run --session demo -c 'Counter(\"aa\")[\"a\"]'\n",
     .most_operands = 1,
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
-    .options = (const struct command_option *const[]){&option_code, &option_session, &option_stdin, NULL},
+    .options = (const struct command_option *const[]){&option_code, &option_session, &option_stdin,
+                                                      &option_script, NULL},
     .run = run,
 };

@@ -99,6 +99,22 @@ class Endings(CommandTest):
             with self.subTest(code):
                 self.assertIn(naming, self.cellkeep("run", "-c", code, *words, status=status)[1])
 
+    def test_a_script_ends_as_under_python(self):
+        code = (
+            "import atexit, threading; atexit.register(print, 'last')\n"
+            "threading.Timer(0.1, print, ['late']).start(); 5"
+        )
+        self.assertEqual(self.cellkeep("run", "--script", "-c", code), (b"late\nlast\n", b""))
+        for code, words, status, once in [
+            ("1 / 0", [], 1, b"ZeroDivisionError"),
+            ("def", [], 1, b"SyntaxError"),
+            ("raise SystemExit('why')", [], 1, b"why"),
+            ("while True: pass", ["--timeout", "0.2"], 124, b"timed out"),
+        ]:
+            with self.subTest(code):
+                _, err = self.cellkeep("run", "--script", "-c", code, *words, status=status)
+                self.assertEqual(err.count(once), 1, err)
+
     def test_a_rollback_is_told(self):
         self.value("s", "x = 1")
         code = "x = 2\nwhile True: pass"

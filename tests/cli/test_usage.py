@@ -70,6 +70,8 @@ class Mistakes(CommandTest):
             (["call", "a:b", "--args", "{}"], "array"),
             (["call", "a:b", "--kwargs", "{'a': 1}"], "double quotes"),
             (["serve"], "--stdio"),
+            (["mcp", "--venv", "."], "not a virtualenv"),
+            (["doctor", "--venv", "."], "not a virtualenv"),
         ]:
             with self.subTest(words):
                 self.assert_refused(words, "usage", naming)
@@ -138,6 +140,17 @@ class Defaults(CommandTest):
         self.assertEqual(subprocess.check_output([home / "bin/cellkeep", *words], input=b""), b"42\n")
         self.assertEqual(self.text(*words, "--venv", "venv"), "42\n")
         self.assertIn(b"ModuleNotFoundError", self.cellkeep(*words, status=1)[1])
+
+
+class Grade(CommandTest):
+    def test_a_k_that_was_asked_for_is_not_left_out_in_silence(self):
+        (self.folder / "problems").write_text('{"task_id": 1, "test_list": ["assert f() == 1"]}')
+        (self.folder / "samples").write_text('{"task_id": 1, "completion": "f = lambda: 1"}')
+        words = "grade", "samples", "--problems", "problems"
+        self.assertNotIn(b"left out", self.cellkeep(*words)[1])
+        self.assertEqual(
+            re.findall(rb"pass@(\d+) is left out", self.cellkeep(*words, "--k", "1,5")[1]), [b"5"]
+        )
 
 
 class Doctor(CommandTest):

@@ -80,6 +80,14 @@ static bool parse_rate(const char *text, double *rate, struct error *error)
                      text);
 }
 
+/* Only for a k that was asked for: the default ones are often too large. */
+static void explain_missing_ks(const struct grade_call *call)
+{
+    for (size_t i = 0; i < call->k_count; i++)
+        if (isnan(tasks_pass_at(&call->job.tasks, call->ks[i])))
+            print_note("pass@%" PRIu64 " is left out, as a task has fewer samples than that", call->ks[i]);
+}
+
 /* Chooses who grades, and how many at once. */
 static bool choose_grader(struct grade_call *call, struct invocation *invocation, struct error *error)
 {
@@ -291,6 +299,8 @@ static bool report(struct grade_call *call, struct invocation *invocation, struc
     if (!(invocation->json ? print_json(invocation, buffer_bytes(&summary), error)
                            : print_summary(call, buffer_bytes(&summary), error)))
         return false;
+    if (invocation_value(invocation, &option_k) != NULL)
+        explain_missing_ks(call);
     if (invocation_value(invocation, &option_one_process) != NULL)
         print_note("with --one-process the solutions could read the tests and forge these verdicts");
     /* A mean of fractions can fall a rounding error short of the rate that it equals. */
