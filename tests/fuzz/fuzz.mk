@@ -18,12 +18,14 @@ fuzz:
 	@status=0; for name in $(FUZZ_NAMES); do $(MAKE) fuzz-$$name || status=1; done; exit $$status
 
 $(FUZZ_NAMES:%=fuzz-%): fuzz-%:
+	@$(INSTALL_PACKAGES) build lint
 	@$(FUZZ_MAKE) $(FUZZ)/fuzz_$*
 	@mkdir -p $(FUZZ)/found $(FUZZ)/corpus/$*
 	$(call FUZZ_RUN,$*) -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -print_final_stats=1 \
 		$(FUZZ)/corpus/$* tests/fuzz/corpus/$*
 
 fuzz-replay:
+	@$(INSTALL_PACKAGES) build lint
 	@$(FUZZ_MAKE) $(FUZZ_NAMES:%=$(FUZZ)/fuzz_%)
 	@mkdir -p $(FUZZ)/found
 	@for name in $(FUZZ_NAMES); do \
