@@ -6,24 +6,23 @@ import pytest
 
 from support import ROOT
 
-LAYERS = re.findall(r"^\| supervisor/(\w+) ", (ROOT / "docs/architecture.md").read_text(), re.M)
+LAYERS = re.findall(r"^\| (\w+/\w+) ", (ROOT / "docs/architecture.md").read_text(), re.M)
 
 
 def layer(path):
-    """Counts from the top. main.c is above the table, and the configuration beside it is below."""
-    _, folder, *rest = path.split("/")
-    return LAYERS.index(folder) if rest else -1 if folder == "main.c" else len(LAYERS)
+    """Counts from the top. main.c is above the table, and the other files beside it are below."""
+    program, folder, *rest = path.split("/")
+    return LAYERS.index(f"{program}/{folder}") if rest else -1 if folder == "main.c" else len(LAYERS)
 
 
 def may_include(source, header):
     ours, theirs = source.split("/")[0], header.split("/")[0]
-    if ours == theirs == "supervisor":
-        return layer(source) <= layer(header)
-    return theirs in (ours, "policy")
+    return theirs == "policy" or (ours == theirs and layer(source) <= layer(header))
 
 
-def test_the_table_has_every_folder_of_the_supervisor():
-    assert set(LAYERS) == {path.name for path in (ROOT / "supervisor").iterdir() if path.is_dir()}
+def test_the_table_has_every_folder():
+    folders = [*(ROOT / "supervisor").iterdir(), *(ROOT / "worker").iterdir()]
+    assert set(LAYERS) == {str(path.relative_to(ROOT)) for path in folders if path.is_dir()}
 
 
 @pytest.mark.parametrize("program", ["supervisor", "worker", "policy"])
@@ -43,6 +42,7 @@ def test_includes_run_one_way(program):
         ("supervisor/store/db.c", "supervisor/service/service.h"),
         ("supervisor/config.c", "supervisor/json/json.h"),
         ("supervisor/cli/run.c", "worker/embed.h"),
+        ("worker/runtime/run.c", "worker/snapshot/snapshot.h"),
         ("worker/main.c", "supervisor/config.h"),
         ("policy/root.c", "worker/folders.h"),
     ],

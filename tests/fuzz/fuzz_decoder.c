@@ -7,8 +7,8 @@
 #include "worker/snapshot/graph/decoder.h"
 
 #include "tests/fuzz/sealed.h"
+#include "worker/interpreter/interpreter.h"
 #include "worker/runtime/plain.h"
-#include "worker/runtime/runtime.h"
 
 /* Stands for the session's memory limit: a count in a snapshot can ask for any amount. */
 #define LARGEST_ALLOCATION (1 * MIB)
@@ -81,7 +81,7 @@ static void start_python(void)
     PyMem_SetAllocator(PYMEM_DOMAIN_MEM, &allocator);
     PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &allocator);
     struct error error;
-    REQUIRE(runtime_start(&(struct runtime_config){.hash_seed = 1, .warm = true}, &error));
+    REQUIRE(interpreter_start(&(struct interpreter_config){.hash_seed = 1, .warm = true}, &error));
     PyObject *names = PyDict_New();
     AUTO_DECREF PyObject *done = PyRun_String(samples_source, Py_file_input, names, names);
     REQUIRE(done != NULL);

@@ -1,4 +1,4 @@
-"""The worker's C side, as worker/runtime/module.c offers it."""
+"""The worker's C side, as worker/interpreter/module.c offers it."""
 
 from typing import Any
 

@@ -1,12 +1,12 @@
 /*
- * The snapshot's extras hold "sources" (filename to text), "runs" (which numbers the filenames), "future"
+ * The session's extras hold "sources" (filename to text), "runs" (which numbers the filenames), "future"
  * (compiler flags) and "sources_swept" (how many sources the last sweep left).
  */
 #include "worker/runtime/source.h"
 
 #include "policy/utf8.h"
 #include "policy/wire.h"
-#include "worker/snapshot/snapshot.h"
+#include "worker/runtime/extras.h"
 
 #define SOURCES_BETWEEN_SWEEPS 32
 
@@ -14,14 +14,14 @@ static PyObject *sources; /* the extras' own, as of this run */
 
 static long extra_number(PyObject *key)
 {
-    PyObject *number = PyDict_GetItem(snapshot_extras(), key);
+    PyObject *number = PyDict_GetItem(extras_dict(), key);
     return number != NULL && PyLong_CheckExact(number) ? PyLong_AsLong(number) : 0;
 }
 
 static bool set_extra_number(PyObject *key, long value)
 {
     AUTO_DECREF PyObject *number = PyLong_FromLong(value);
-    return number != NULL && PyDict_SetItem(snapshot_extras(), key, number) == 0;
+    return number != NULL && PyDict_SetItem(extras_dict(), key, number) == 0;
 }
 
 PyObject *source_text(PyObject *filename)
@@ -46,7 +46,7 @@ static PyObject *choose_filename(struct bytes filename)
 
 void source_forget_runs(void)
 {
-    if (PyDict_DelItem(snapshot_extras(), EMBED_NAME("runs")) < 0)
+    if (PyDict_DelItem(extras_dict(), EMBED_NAME("runs")) < 0)
         PyErr_Clear();
 }
 
@@ -90,11 +90,11 @@ static bool publish(PyObject *filename)
 /* A restore brings sources that linecache has yet to be shown. */
 static bool find_sources(void)
 {
-    PyObject *found = PyDict_GetItem(snapshot_extras(), EMBED_NAME("sources"));
+    PyObject *found = PyDict_GetItem(extras_dict(), EMBED_NAME("sources"));
     if (found != NULL && found == sources)
         return true;
     Py_XSETREF(sources, found != NULL && PyDict_CheckExact(found) ? Py_NewRef(found) : PyDict_New());
-    bool ready = sources != NULL && PyDict_SetItem(snapshot_extras(), EMBED_NAME("sources"), sources) == 0;
+    bool ready = sources != NULL && PyDict_SetItem(extras_dict(), EMBED_NAME("sources"), sources) == 0;
     PyObject *filename;
     for (Py_ssize_t position = 0; ready && PyDict_Next(sources, &position, &filename, NULL);)
         ready = publish(filename);

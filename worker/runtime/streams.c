@@ -20,6 +20,7 @@ static struct stream {
 };
 
 static bool had_input;
+static int channel_fd = -1;
 
 bool streams_start(struct error *error)
 {
@@ -138,4 +139,14 @@ void streams_flush(void)
 int streams_spare(int fd)
 {
     return streams[fd].spare;
+}
+
+void streams_note_channel(int fd)
+{
+    channel_fd = fd;
+}
+
+int streams_channel(void)
+{
+    return channel_fd;
 }

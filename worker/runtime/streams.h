@@ -16,4 +16,8 @@ void streams_flush(void);
 /* A copy of a standard descriptor as the session first had it. */
 int streams_spare(int fd);
 
+/* The worker's one other descriptor. Its number is high, and those above it are free. */
+void streams_note_channel(int fd);
+int streams_channel(void);
+
 #endif

@@ -2,6 +2,7 @@
 
 #include <opcode.h>
 
+#include "worker/runtime/extras.h"
 #include "worker/snapshot/graph/decoder.h"
 #include "worker/snapshot/graph/encoder.h"
 #include "worker/snapshot/guard.h"
@@ -51,7 +52,7 @@ PyObject *bridge_create(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = BRIDGE_NAME, .m_size = -1};
     AUTO_DECREF PyObject *module = PyModule_Create(&definition);
-    AUTO_DECREF PyObject *extras = PyDict_New();
+    PyObject *extras = extras_dict();
     if (module == NULL || PyModule_AddObjectRef(module, "extras", extras) < 0 ||
         !lost_add_to_module(module) || PyModule_AddType(module, &PyCode_Type) < 0 ||
         PyModule_AddType(module, &PyMethod_Type) < 0)

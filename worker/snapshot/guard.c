@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include "policy/clock.h"
-#include "worker/runtime/runtime.h"
 #include "worker/runtime/streams.h"
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/lost.h"
@@ -112,7 +111,7 @@ void guard_silence(void)
     AUTO_CLOSE int sink = open("/dev/null", O_WRONLY | O_CLOEXEC);
     for (int i = 0; i < 2; i++) {
         /* High, so that a restored file can have the low number that it had. */
-        guard.outputs[i] = sink >= 0 ? fcntl(STDOUT_FILENO + i, F_DUPFD_CLOEXEC, runtime_channel_fd()) : -1;
+        guard.outputs[i] = sink >= 0 ? fcntl(STDOUT_FILENO + i, F_DUPFD_CLOEXEC, streams_channel()) : -1;
         if (guard.outputs[i] >= 0)
             dup2(sink, STDOUT_FILENO + i);
     }

@@ -26,9 +26,9 @@ bool snapshot_register(struct error *error)
     return PyImport_AppendInittab(BRIDGE_NAME, bridge_create) == 0 || error_no_memory(error);
 }
 
-bool snapshot_prepare(const struct runtime_config *config, struct error *error)
+bool snapshot_prepare(uint32_t hash_seed, struct error *error)
 {
-    session.hash_seed = config->hash_seed;
+    session.hash_seed = hash_seed;
     AUTO_DECREF PyObject *extras = embed_lookup(BRIDGE_NAME, "extras");
     session.home = extras != NULL ? embed_lookup("__main__", "__dict__") : NULL;
     return (session.home != NULL && descriptors_start()) || embed_fail(error, ERROR_WORKER_FAILED);
@@ -41,14 +41,14 @@ static bool call_support(PyObject *function, PyObject *argument)
     return result != NULL;
 }
 
-bool snapshot_settle(const struct runtime_config *config, struct error *error)
+bool snapshot_settle(const struct string_list *rules, bool warm, struct error *error)
 {
-    for (size_t i = 0; i < config->rules.count; i++) {
-        AUTO_DECREF PyObject *name = PyUnicode_DecodeFSDefault(config->rules.items[i]);
+    for (size_t i = 0; i < rules->count; i++) {
+        AUTO_DECREF PyObject *name = PyUnicode_DecodeFSDefault(rules->items[i]);
         if (name == NULL || !call_support(SUPPORT("add_rules"), name))
             return embed_fail(error, ERROR_USAGE);
     }
-    return (imports_start() && (!config->warm || call_support(SUPPORT("warm"), NULL))) ||
+    return (imports_start() && (!warm || call_support(SUPPORT("warm"), NULL))) ||
            embed_fail(error, ERROR_WORKER_FAILED);
 }
 
@@ -56,11 +56,6 @@ bool snapshot_after_fork(struct error *error)
 {
     descriptors_after_fork();
     return bridge_note_environment() || error_no_memory(error);
-}
-
-PyObject *snapshot_extras(void)
-{
-    return NATIVE("extras");
 }
 
 static bool put_header(struct writer *writer, PyObject *packages)

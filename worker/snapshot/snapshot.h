@@ -4,22 +4,15 @@
 
 #include "worker/operation.h"
 
-#include "worker/runtime/runtime.h"
+#include "policy/string_list.h"
 
 /* In the template, in this order: before Py_Initialize; before the preloads; after them, before gc.freeze().
  */
 MUST_CHECK bool snapshot_register(struct error *error);
-MUST_CHECK bool snapshot_prepare(const struct runtime_config *config, struct error *error);
-MUST_CHECK bool snapshot_settle(const struct runtime_config *config, struct error *error);
+MUST_CHECK bool snapshot_prepare(uint32_t hash_seed, struct error *error);
+MUST_CHECK bool snapshot_settle(const struct string_list *rules, bool warm, struct error *error);
 /* In a new worker, last before it serves: what the process holds now is the empty session. */
 MUST_CHECK bool snapshot_after_fork(struct error *error);
-
-/*
- * A dict (borrowed) in which the rest of the worker keeps what belongs to the session but not to its
- * namespace. It is saved with the graph, and a restore fills this same dict. In Python it is
- * `_cellkeep_snapshot.extras`.
- */
-PyObject *snapshot_extras(void);
 
 /* Takes the request's `save` map. */
 operation snapshot_save;

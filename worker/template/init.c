@@ -10,7 +10,7 @@
 
 #include "policy/privileges.h"
 #include "policy/wire.h"
-#include "worker/runtime/runtime.h"
+#include "worker/interpreter/interpreter.h"
 #include "worker/template/broker.h"
 #include "worker/template/confine.h"
 #include "worker/template/environment.h"
@@ -41,10 +41,10 @@ static bool prepare_worker(struct init *init, struct channel *channel, struct er
         !privileges_limit_descriptors(error) ||
         (confinement->folder != NULL &&
          !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
-        !runtime_after_fork(error))
+        !interpreter_after_fork(error))
         return false;
     if (confinement->spawn->has_leisure)
-        runtime_rehearse(channel);
+        interpreter_rehearse(channel);
     return close(confinement->link) == 0 || error_errno(error, ERROR_ISOLATION, "cannot close init's socket");
 }
 
@@ -55,7 +55,7 @@ static _Noreturn void run_worker(struct init *init)
     struct error error;
     if (prepare_worker(init, &channel, &error) &&
         channel_send(&channel, FRAME_READY, bytes_of(&empty_map, 1), &error))
-        runtime_serve(&channel);
+        interpreter_serve(&channel);
     control_send_failure(init->confinement.link, &error);
     _exit(1);
 }

@@ -13,7 +13,7 @@
 #include "policy/namespaces.h"
 #include "policy/wire.h"
 #include "worker/folders.h"
-#include "worker/runtime/runtime.h"
+#include "worker/interpreter/interpreter.h"
 #include "worker/template/environment.h"
 #include "worker/template/init.h"
 #include "worker/template/scratch.h"
@@ -103,7 +103,7 @@ static bool gather_view(struct view *view, const struct control_setup *setup, st
     if (setup->venv != NULL && (!string_list_add(&view->required, bytes_of_string(setup->venv), error) ||
                                 !add_venv_interpreter(view, setup->venv, error)))
         return false;
-    return view_add_system(view, error) && runtime_paths(&view->runtime, error);
+    return view_add_system(view, error) && interpreter_paths(&view->runtime, error);
 }
 
 static bool receive_filter(struct buffer *filter, struct error *error)
@@ -119,18 +119,18 @@ static bool announce(struct error *error)
 {
     AUTO_BUFFER struct buffer body = {0};
     wire_put_map(&body, 1);
-    wire_field_string(&body, "python", runtime_version());
+    wire_field_string(&body, "python", interpreter_version());
     return control_send(CONTROL_FD, CONTROL_SERVING, &body, NULL, error);
 }
 
 static bool start_python(const struct control_setup *setup, const char *cache, struct error *error)
 {
-    struct runtime_config config = {.venv = setup->venv,
-                                    .preloads = setup->preloads,
-                                    .rules = setup->rules,
-                                    .hash_seed = setup->hash_seed,
-                                    .warm = setup->warm};
-    return environment_prepare(setup, cache, error) && runtime_start(&config, error);
+    struct interpreter_config config = {.venv = setup->venv,
+                                        .preloads = setup->preloads,
+                                        .rules = setup->rules,
+                                        .hash_seed = setup->hash_seed,
+                                        .warm = setup->warm};
+    return environment_prepare(setup, cache, error) && interpreter_start(&config, error);
 }
 
 static bool start_in_namespaces(struct template *template, struct error *error)

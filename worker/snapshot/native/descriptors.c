@@ -9,7 +9,6 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#include "worker/runtime/runtime.h"
 #include "worker/runtime/streams.h"
 
 #define BLOCK 64
@@ -114,7 +113,7 @@ static uint64_t sessions_in_block(int first)
                        streams_spare(STDIN_FILENO),
                        streams_spare(STDOUT_FILENO),
                        streams_spare(STDERR_FILENO),
-                       runtime_channel_fd()};
+                       streams_channel()};
     uint64_t found = open_in_block(first);
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (own[i] >= first && own[i] < first + BLOCK)

@@ -1,9 +1,10 @@
 /* Starting the interpreter in the template, and making a fork of it a session's own. */
-#include "worker/runtime/run.h"
+#include "worker/interpreter/interpreter.h"
 
 #include "worker/folders.h"
 #include "worker/grade/grade.h"
-#include "worker/runtime/module.h"
+#include "worker/interpreter/module.h"
+#include "worker/runtime/run.h"
 #include "worker/runtime/source.h"
 #include "worker/runtime/stack.h"
 #include "worker/runtime/streams.h"
@@ -76,7 +77,7 @@ static bool preload(const struct string_list *modules, struct error *error)
     return true;
 }
 
-bool runtime_start(const struct runtime_config *config, struct error *error)
+bool interpreter_start(const struct interpreter_config *config, struct error *error)
 {
     PyImport_FrozenModules = embed_frozen_modules;
     if (PyImport_AppendInittab("_cellkeep_runtime", module_create) < 0)
@@ -86,18 +87,18 @@ bool runtime_start(const struct runtime_config *config, struct error *error)
     /* Start-up makes next to no garbage. */
     PyGC_Disable();
     bool started = import_site_idle(error) && streams_start(error) && run_start(error) &&
-                   snapshot_prepare(config, error) &&
+                   snapshot_prepare(config->hash_seed, error) &&
                    succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
                    preload(&config->preloads, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
                    succeeded(embed_call_shielded(STARTUP, "settle", "(i)", config->warm), error) &&
-                   snapshot_settle(config, error) && streams_settle(error) &&
+                   snapshot_settle(&config->rules, config->warm, error) && streams_settle(error) &&
                    succeeded(embed_call("gc", "freeze", "()"), error);
     PyGC_Enable();
     return started;
 }
 
-bool runtime_paths(struct string_list *paths, struct error *error)
+bool interpreter_paths(struct string_list *paths, struct error *error)
 {
     AUTO_DECREF PyObject *found = embed_call(STARTUP, "paths", "()");
     if (found == NULL)
@@ -108,7 +109,7 @@ bool runtime_paths(struct string_list *paths, struct error *error)
     return true;
 }
 
-const char *runtime_version(void)
+const char *interpreter_version(void)
 {
     static char version[sizeof "255.255.255"];
     snprintf(version, sizeof version, "%lu.%lu.%lu", Py_Version >> 24 & 0xff, Py_Version >> 16 & 0xff,
@@ -116,7 +117,7 @@ const char *runtime_version(void)
     return version;
 }
 
-bool runtime_after_fork(struct error *error)
+bool interpreter_after_fork(struct error *error)
 {
     /* The template forked without telling Python, whose hooks for the child undo those for before the fork.
      */

@@ -1,11 +1,11 @@
-#include "worker/runtime/module.h"
+#include "worker/interpreter/module.h"
 
 #include "worker/discovery/discovery.h"
 #include "worker/folders.h"
+#include "worker/runtime/extras.h"
 #include "worker/runtime/host.h"
 #include "worker/runtime/plain.h"
 #include "worker/runtime/result.h"
-#include "worker/snapshot/snapshot.h"
 
 static struct channel *supervisor;
 
@@ -18,7 +18,7 @@ static PyObject *get_folders(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
 
 static PyObject *get_extras(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    return Py_NewRef(snapshot_extras());
+    return Py_NewRef(extras_dict());
 }
 
 static PyObject *get_shown(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))

@@ -1,13 +1,14 @@
 /* The worker's main loop: one request, then its reply. */
-#include "worker/runtime/run.h"
+#include "worker/interpreter/interpreter.h"
 
 #include <fcntl.h>
 #include <pthread.h>
 
 #include "worker/grade/grade.h"
+#include "worker/interpreter/module.h"
 #include "worker/runtime/host.h"
-#include "worker/runtime/module.h"
 #include "worker/runtime/plain.h"
+#include "worker/runtime/run.h"
 #include "worker/runtime/source.h"
 #include "worker/runtime/stack.h"
 #include "worker/runtime/streams.h"
@@ -43,11 +44,6 @@ static const struct operation_entry {
 };
 
 static struct channel *served;
-
-int runtime_channel_fd(void)
-{
-    return served->fd;
-}
 
 static void leave_channel(void)
 {
@@ -115,9 +111,9 @@ static void serve_request(struct bytes request, struct buffer *reply, struct buf
         answer(bytes_of_string("save"), buffer_bytes(rider), reply);
 }
 
-void runtime_rehearse(struct channel *channel)
+void interpreter_rehearse(struct channel *channel)
 {
-    served = channel;
+    streams_note_channel(channel->fd);
     /* A small snapshot stays in the queue of this channel, and a larger one just fails. */
     struct channel nowhere = {.fd = -1};
     AUTO_BUFFER struct buffer request = {0};
@@ -132,9 +128,10 @@ void runtime_rehearse(struct channel *channel)
     channel_close(&nowhere);
 }
 
-_Noreturn void runtime_serve(struct channel *channel)
+_Noreturn void interpreter_serve(struct channel *channel)
 {
     served = channel;
+    streams_note_channel(channel->fd);
     module_use_channel(channel);
     if (fcntl(channel->fd, F_SETFD, FD_CLOEXEC) < 0 || pthread_atfork(NULL, NULL, leave_channel) != 0)
         _exit(EXIT_FAILURE);

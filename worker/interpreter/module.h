@@ -1,6 +1,6 @@
 /* `_cellkeep_runtime`, which worker/python/_cellkeep_runtime.pyi describes. */
-#ifndef WORKER_RUNTIME_MODULE_H
-#define WORKER_RUNTIME_MODULE_H
+#ifndef WORKER_INTERPRETER_MODULE_H
+#define WORKER_INTERPRETER_MODULE_H
 
 #include "worker/embed.h"
 
