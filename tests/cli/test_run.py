@@ -20,6 +20,10 @@ class Output(CommandTest):
         out, err = self.cellkeep("run", "-c", "import sys; print('out'); print('err', file=sys.stderr); 'é'")
         self.assertEqual((out.decode(), err), ("out\n'é'\n", b"err\n"))
 
+    def test_a_module_may_have_the_name_of_one_that_the_worker_adapts(self):
+        code = "open('functools.py', 'w').write('mine = 1'); import functools; functools.mine"
+        self.assertEqual(self.text("run", "-c", code), "1\n")
+
     def test_none_is_not_echoed(self):
         self.assertEqual(self.cellkeep("run", "-c", "None"), (b"", b""))
 

@@ -94,7 +94,8 @@ class FirstFinder:
             return None
         for finder in sys.meta_path.copy():
             if finder is not cls and (spec := finder.find_spec(name, path, target)) is not None:
-                if name in _AFTER_IMPORT and (spec.origin or "").endswith(".py"):
+                origin = spec.origin or ""
+                if name in _AFTER_IMPORT and origin.endswith(".py") and not is_writable(origin):
                     _follow(spec.loader, _AFTER_IMPORT[name])
                 return spec
         return None
