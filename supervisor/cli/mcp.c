@@ -56,6 +56,8 @@ static bool run(struct invocation *invocation, struct error *error)
         return error_errno(error, ERROR_INTERNAL, "cannot make up a session's name");
     snprintf(made_up, sizeof made_up, "mcp-%010" PRIx64, number >> 24);
     const char *given = invocation_value(invocation, &option_default_session);
+    if (given != NULL && !session_check_name(bytes_of_string(given), error))
+        return false;
     return runner_do(invocation, true, serve_mcp, (void *)(given != NULL ? given : made_up), error);
 }
 

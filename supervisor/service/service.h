@@ -27,6 +27,9 @@ void service_stop(struct service *service, double grace,
 /* After `stopped`, or before any request. */
 void service_free(struct service *service);
 
+/* Each request checks its own. This is for a name that is given ahead of any. */
+MUST_CHECK bool session_check_name(struct bytes name, struct error *error);
+
 /* A request that has ended, for logs and metrics. Valid only during the call. */
 struct service_record {
     const struct tenant *tenant;

@@ -4,7 +4,6 @@
 
 #include "supervisor/service/state.h"
 
-MUST_CHECK bool session_check_name(struct bytes name, struct error *error);
 MUST_CHECK bool session_make_up_name(char name[SESSION_NAME_SIZE], struct error *error);
 /* NULL if it is not in memory. `name` has been checked. */
 struct session *session_find(struct account *account, struct bytes name);

@@ -91,6 +91,7 @@ class Mistakes(CommandTest):
         for name in "", "../up", "a/b", ".hidden", "two words", "x" * 129, "é":
             with self.subTest(name):
                 self.assert_refused(["run", "-c", "1", "--session", name], "bad_session_name", "name")
+                self.assert_refused(["mcp", "--session", name], "bad_session_name", "name")
         self.assertEqual(self.json("sessions"), {"sessions": []})
 
 
