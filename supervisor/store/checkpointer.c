@@ -27,29 +27,47 @@ struct checkpointer {
     bool stopping;
 };
 
-/* A pass that fails leaves the log as it was. The writer meets the cause, and reports it. */
-static void run_pass(const char *path, sqlite3 **connection)
+/* A connection opens the log when it first reads. */
+static bool open_once(const char *path, sqlite3 **connection)
 {
-    /* A connection opens the log when it first reads. */
     if (*connection == NULL &&
         (sqlite3_open_v2(path, connection, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK ||
          sqlite3_exec(*connection, "PRAGMA synchronous = NORMAL; PRAGMA user_version", NULL, NULL, NULL) !=
-             SQLITE_OK)) {
-        sqlite3_close(*connection);
-        *connection = NULL;
+             SQLITE_OK))
+        sqlite3_close(take_pointer(connection));
+    return *connection != NULL;
+}
+
+/*
+ * Before SQLite 3.51.3, a write that starts the log over just as a checkpoint begins makes the checkpoint
+ * record pages as copied that are not, and they are lost. A reader throughout the pass rules that out: either
+ * it reads the log, which then cannot start over, or it reads only the database, which then cannot be
+ * written.
+ */
+static void copy_log(sqlite3 *copier, sqlite3 **reader)
+{
+    if (sqlite3_exec(*reader, "BEGIN; PRAGMA user_version", NULL, NULL, NULL) == SQLITE_OK)
+        sqlite3_wal_checkpoint_v2(copier, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    if (sqlite3_exec(*reader, "ROLLBACK", NULL, NULL, NULL) != SQLITE_OK)
+        sqlite3_close(take_pointer(reader));
+}
+
+/* A pass that fails leaves the log as it was. The writer meets the cause, and reports it. */
+static void run_pass(const char *path, sqlite3 **copier, sqlite3 **reader)
+{
+    if (!open_once(path, copier) || !open_once(path, reader))
         return;
-    }
-    sqlite3_wal_checkpoint_v2(*connection, "main", SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    copy_log(*copier, reader);
     /* SQLite syncs the database only in a pass that catches up, which is the one that a writer waits for. */
     sqlite3_file *file = NULL;
-    if (sqlite3_file_control(*connection, "main", SQLITE_FCNTL_FILE_POINTER, &file) == SQLITE_OK)
+    if (sqlite3_file_control(*copier, "main", SQLITE_FCNTL_FILE_POINTER, &file) == SQLITE_OK)
         file->pMethods->xSync(file, SQLITE_SYNC_NORMAL | SQLITE_SYNC_DATAONLY);
 }
 
 static void *serve(void *argument)
 {
     struct checkpointer *checkpointer = argument;
-    sqlite3 *connection = NULL;
+    sqlite3 *copier = NULL, *reader = NULL;
     pthread_mutex_lock(&checkpointer->mutex);
     while (!checkpointer->stopping) {
         uint64_t requested = checkpointer->requested;
@@ -58,13 +76,14 @@ static void *serve(void *argument)
             continue;
         }
         pthread_mutex_unlock(&checkpointer->mutex);
-        run_pass(checkpointer->path, &connection);
+        run_pass(checkpointer->path, &copier, &reader);
         pthread_mutex_lock(&checkpointer->mutex);
         checkpointer->served = requested;
         pthread_cond_broadcast(&checkpointer->changed);
     }
     pthread_mutex_unlock(&checkpointer->mutex);
-    sqlite3_close(connection);
+    sqlite3_close(reader);
+    sqlite3_close(copier);
     return NULL;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "supervisor/store/checkpointer.h"
 #include "supervisor/store/queue.h"
 #include "tests/unit/store_support.h"
 
@@ -105,6 +106,68 @@ START_TEST(space_is_reused_and_the_log_is_bounded)
     }
     close_store();
     ck_assert_int_lt(status_of("store.db").st_size, 7 * MIB);
+}
+END_TEST
+
+static sqlite3 *writer;
+static sqlite3_vfs *real_vfs;
+static bool racing;
+
+static void write_sql(const char *text)
+{
+    ck_assert_msg(sqlite3_exec(writer, text, NULL, NULL, NULL) == SQLITE_OK, "%s", sqlite3_errmsg(writer));
+}
+
+/* A checkpoint calls this just after it has read how long the log is. */
+static int write_on_unfetch(sqlite3_file *file, sqlite3_int64 offset, void *page)
+{
+    (void)file, (void)offset, (void)page;
+    if (racing) {
+        racing = false;
+        write_sql("INSERT INTO raced VALUES (1)");
+    }
+    return SQLITE_OK;
+}
+
+static int open_racing(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int flags, int *out_flags)
+{
+    (void)vfs;
+    static sqlite3_io_methods methods;
+    int status = real_vfs->xOpen(real_vfs, name, file, flags, out_flags);
+    if (status == SQLITE_OK && (flags & SQLITE_OPEN_MAIN_DB) != 0) {
+        methods = *file->pMethods;
+        methods.xUnfetch = write_on_unfetch;
+        file->pMethods = &methods;
+    }
+    return status;
+}
+
+START_TEST(a_write_that_restarts_the_log_as_a_pass_begins_is_kept)
+{
+    close_store();
+    AUTO_FREE char *path = strdup(path_of("store.db"));
+    ck_assert_int_eq(sqlite3_open(path, &writer), SQLITE_OK);
+    write_sql("CREATE TABLE raced (n); CREATE TABLE filler (data)");
+    real_vfs = sqlite3_vfs_find(NULL);
+    sqlite3_vfs vfs = *real_vfs;
+    vfs.zName = "racing";
+    vfs.xOpen = open_racing;
+    sqlite3_vfs_register(&vfs, true);
+
+    struct checkpointer *checkpointer = checkpointer_create(path);
+    checkpointer_note(checkpointer, INT16_MAX);
+    checkpointer_wait(checkpointer);
+    write_sql("INSERT INTO filler VALUES (zeroblob(50000)); PRAGMA wal_checkpoint");
+    racing = true;
+    checkpointer_note(checkpointer, INT16_MAX);
+    checkpointer_wait(checkpointer);
+    checkpointer_free(checkpointer);
+    sqlite3_vfs_unregister(&vfs);
+    ck_assert(!racing);
+
+    write_sql("INSERT INTO raced VALUES (2); INSERT INTO filler VALUES (zeroblob(500000))");
+    sqlite3_close(writer);
+    ck_assert_int_eq(sql("SELECT count(*) FROM raced"), 2);
 }
 END_TEST
 
@@ -228,6 +291,7 @@ Suite *unit_suite(void)
     tcase_add_test(group, a_read_only_store_is_named);
     tcase_add_loop_test(group, a_file_size_limit_is_named_and_loses_nothing, 0, 2);
     tcase_add_test(group, space_is_reused_and_the_log_is_bounded);
+    tcase_add_test(group, a_write_that_restarts_the_log_as_a_pass_begins_is_kept);
     tcase_add_test(group, format_version_1_opens_whole);
     group = add_case(suite, "queue", set_up);
     tcase_add_test(group, jobs_run_in_order_off_the_loop_and_all_finish);
