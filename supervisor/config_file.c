@@ -156,8 +156,8 @@ static bool take_line(struct parser *parser, size_t length, char *out, size_t ro
                          "the line has a NUL byte; save the file as UTF-8, not UTF-16");
     if (parser->line_number == 1 && strncmp(text, "\xef\xbb\xbf", 3) == 0)
         text += 3;
-    /* inih would take an indented line as more of the last value. */
-    text += strspn(text, " \t");
+    /* inih would take an indented line as more of the last value, and any of these indents it. */
+    text += strspn(text, " \t\f\v");
     out[0] = '\0';
     if (text[0] == '[')
         return open_section(parser, text);

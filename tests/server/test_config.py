@@ -22,6 +22,7 @@ MISTAKES = [
     ("[tenant a b]\n", 1, "a section is"),
     ("[server\n", 1, "a section is"),
     ("[server]\n[server]\n", 2, "twice"),
+    ("[server]\nhost = a\n\f[server]\n", 3, "twice"),
     ("[server]\ngrace = 1\ngrace = 2\n", 3, "twice"),
     ("[server]\ngrace = soon\n", 2, "seconds"),
     ("[server]\ngrace =\n", 2, "no value"),
