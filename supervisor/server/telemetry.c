@@ -75,20 +75,11 @@ static void log_run(struct telemetry *telemetry, const struct service_record *re
     write_line(telemetry, &fields);
 }
 
-static bool runs_code(const char *method)
-{
-    static const char *const methods[] = {"run", "exec", "call", "grade"};
-    for (size_t i = 0; i < COUNT_OF(methods); i++)
-        if (strcmp(method, methods[i]) == 0)
-            return true;
-    return false;
-}
-
 void telemetry_observe(void *context, const struct service_record *record)
 {
     struct telemetry *telemetry = context;
     const char *method = record->method != NULL ? record->method : "invalid";
-    bool is_run = runs_code(method);
+    bool is_run = record->is_run;
     struct bytes outcome = is_run ? wire_text(wire_get(record->result, "status")) : BYTES_NONE;
     if (outcome.size == 0)
         outcome = bytes_of_string(record->error != NULL ? error_code_name(record->error->code) : "ok");

@@ -51,9 +51,8 @@ struct claim {
     struct store_lease lease;
 };
 
-static bool read_newest(struct claim *claim, struct store *store, struct error *error)
+bool lease_read_newest(struct request *request, struct store *store, struct error *error)
 {
-    struct request *request = claim->request;
     return store_read_generation(store, session_store_name(request->session), STORE_NEWEST, &request->stored,
                                  error);
 }
@@ -78,7 +77,7 @@ static bool run_acquire(struct store_job *job, struct store *store, struct error
     request->stored.hash_seed = request->account->hash_seed;
     if ((claim->has_settings ||
          unpack_settings(&claim->settings, buffer_bytes(&stored_settings), tenant, error)) &&
-        (acquired.created || read_newest(claim, store, error)))
+        (acquired.created || lease_read_newest(request, store, error)))
         return true;
     store_release(store, acquired.lease);
     return false;
@@ -94,7 +93,7 @@ static bool run_configure(struct store_job *job, struct store *store, struct err
 
 static bool run_reload(struct store_job *job, struct store *store, struct error *error)
 {
-    return read_newest(CONTAINER_OF(job, struct claim, job), store, error);
+    return lease_read_newest(CONTAINER_OF(job, struct claim, job)->request, store, error);
 }
 
 static void claim_done(struct store_job *job, const struct error *error)

@@ -15,6 +15,8 @@ void lease_release(struct request *request, step *next);
 /* Erases the session from the store, and forgets it. */
 void lease_erase(struct request *request, step *next);
 
+/* For the store's thread, and needs no lease: reads the session's newest generation into `stored`. */
+MUST_CHECK bool lease_read_newest(struct request *request, struct store *store, struct error *error);
 /* Not a step, and cannot fail: the store's thread ends the lease, if there is one, before any later job. */
 void lease_give_back(struct session *session);
 

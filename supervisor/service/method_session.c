@@ -155,12 +155,6 @@ static void release(struct request *request)
     lease_release(request, request_reply);
 }
 
-static bool read_newest(struct request *request, struct store *store, struct error *error)
-{
-    return store_read_generation(store, session_store_name(request->session), STORE_NEWEST, &request->stored,
-                                 error);
-}
-
 static void closed_already(struct request *request)
 {
     request->session->generation = request->stored.number;
@@ -172,7 +166,7 @@ void method_close(struct request *request)
     if (request->session->held)
         task_save_changes(request, release);
     else if (request_service(request)->store != NULL)
-        request_store(request, read_newest, closed_already);
+        request_store(request, lease_read_newest, closed_already);
     else
         request_refuse(request, ERROR_UNKNOWN_SESSION, "there is no session called '%s'",
                        request->session->name);

@@ -21,7 +21,7 @@ static const struct method methods[] = {
     {"resolve", method_resolve, 0,
      PARAMS(REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS))},
     {"cancel", method_cancel, METHOD_RELIEVES, PARAMS(SESSION)},
-    {"grade", method_grade, 0,
+    {"grade", method_grade, METHOD_GRADES,
      PARAMS(REQUIRED("problem", MAP), REQUIRED("sample", MAP), OPTIONAL("timeout", NUMBER),
             OPTIONAL("memory", NUMBER), OPTIONAL("one_process", BOOL))},
 

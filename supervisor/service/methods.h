@@ -6,10 +6,11 @@
 #include "supervisor/service/state.h"
 
 enum method_trait {
-    METHOD_TAKES_TURN = 1, /* waits for the earlier requests of its session */
-    METHOD_RUNS_CODE = 2,  /* answers with a Result, and is what `cancel` stops */
-    METHOD_RELIEVES = 4,   /* frees what it names, so it is neither refused for load nor cancelled */
-    METHOD_READS_STORE = 8 /* does not care about the session's worker, or about an import under way */
+    METHOD_TAKES_TURN = 1,  /* waits for the earlier requests of its session */
+    METHOD_RUNS_CODE = 2,   /* answers with a Result, and is what `cancel` stops */
+    METHOD_RELIEVES = 4,    /* frees what it names, so it is neither refused for load nor cancelled */
+    METHOD_READS_STORE = 8, /* does not care about the session's worker, or about an import under way */
+    METHOD_GRADES = 16      /* runs code too, but in no session */
 };
 
 struct method {

@@ -74,6 +74,8 @@ static void tell(const struct request *request, const struct error *error)
     struct service_record record = {
         .tenant = request->account->tenant,
         .method = request->method != NULL ? request->method->name : NULL,
+        .is_run =
+            request->method != NULL && (request->method->traits & (METHOD_RUNS_CODE | METHOD_GRADES)) != 0,
         .session = request->session != NULL ? request->session->name : NULL,
         .error = error,
         .result = error == NULL ? buffer_bytes(&request->result) : BYTES_NONE,

@@ -34,6 +34,7 @@ MUST_CHECK bool session_check_name(struct bytes name, struct error *error);
 struct service_record {
     const struct tenant *tenant;
     const char *method;        /* NULL if there is no such method, or its params did not fit */
+    bool is_run;               /* the method runs a tenant's code */
     const char *session;       /* or NULL */
     const struct error *error; /* or NULL */
     struct bytes result;

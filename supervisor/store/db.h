@@ -77,6 +77,14 @@ struct db_driver {
     void (*close)(struct db *db);
 };
 
+/* Each driver gives its functions these names, so one that it lacks is an error at compile time. */
+#define DB_DRIVER_OF_THIS_FILE                                                                               \
+    {                                                                                                        \
+        .begin = begin, .run = run, .query = query, .next = next, .integer = column_integer,                 \
+        .bytes = column_bytes, .commit = commit, .rollback = rollback, .presence = presence, .renew = renew, \
+        .close = close_db                                                                                    \
+    }
+
 MUST_CHECK struct db *db_open_sqlite(const char *folder, bool durable, struct error *error);
 MUST_CHECK struct db *db_open_postgres(const char *url, struct error *error);
 

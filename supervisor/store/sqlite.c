@@ -326,17 +326,7 @@ static void close_db(struct db *db)
     free(self);
 }
 
-static const struct db_driver driver = {.begin = begin,
-                                        .run = run,
-                                        .query = query,
-                                        .next = next,
-                                        .integer = column_integer,
-                                        .bytes = column_bytes,
-                                        .commit = commit,
-                                        .rollback = rollback,
-                                        .presence = presence,
-                                        .renew = renew,
-                                        .close = close_db};
+static const struct db_driver driver = DB_DRIVER_OF_THIS_FILE;
 
 static int on_commit(void *checkpointer, sqlite3 *connection, const char *name, int pages)
 {
