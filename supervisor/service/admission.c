@@ -2,7 +2,8 @@
  * The memory budget is a true bound: a request under way counts for its whole limit, and an idle worker,
  * which is frozen and cannot grow, for what it holds. Turns go to the tenant with the fewest requests under
  * way, and a tenant with none is not kept waiting by the limit on requests, so that another's long runs
- * cannot starve it.
+ * cannot starve it. Nor can sessions that cannot be evicted: when only they are in the way, the tenant that
+ * holds the most loses their workers.
  */
 #include "supervisor/service/admission.h"
 
@@ -12,6 +13,10 @@
 #include "supervisor/service/lifecycle.h"
 #include "supervisor/service/methods.h"
 #include "supervisor/service/request.h"
+#include "supervisor/service/session.h"
+
+/* How long another tenant's requests that need no room may keep its sessions from eviction. */
+#define PATIENCE_SECONDS 2.0
 
 enum shortage {
     NO_SHORTAGE,
@@ -27,10 +32,12 @@ void admission_recount(struct session *session)
     struct request *serving = TAILQ_FIRST(&session->requests);
     bool counts = session->worker != NULL && (serving == NULL || !serving->admitted);
     service->memory -= session->counted_memory;
+    account->frozen_memory -= session->counted_memory;
     account->workers -= session->counted_workers;
     session->counted_memory = counts ? session->memory : 0;
     session->counted_workers = counts;
     service->memory += session->counted_memory;
+    account->frozen_memory += session->counted_memory;
     account->workers += session->counted_workers;
 
     account->temporaries -= session->counted_temporary;
@@ -208,26 +215,72 @@ static bool will_free_room(struct service *service, const struct account *accoun
     return false;
 }
 
+/* First what loses nothing, then the largest, so that the fewest sessions go. */
+static struct session *cheaper_to_end(struct session *best, struct session *session,
+                                      const struct account *owner)
+{
+    if (session == NULL || session->account != owner || session->counted_memory == 0)
+        return best;
+    const struct request *serving = TAILQ_FIRST(&session->requests);
+    if (serving != NULL && serving->monitor != NULL)
+        return best;
+    if (best == NULL || best->unsaved != session->unsaved)
+        return best == NULL || best->unsaved ? session : best;
+    return session->counted_memory > best->counted_memory ? session : best;
+}
+
+/* Ends one frozen worker of the tenant that holds the most, if that is more than `needy` holds. */
+static bool reclaim_one(const struct account *needy)
+{
+    struct service *service = needy->service;
+    const struct account *richest = needy;
+    for (size_t i = 0; i < service->config->tenant_count; i++)
+        if (service->accounts[i].frozen_memory > richest->frozen_memory)
+            richest = &service->accounts[i];
+    if (richest == needy)
+        return false;
+
+    struct session *victim = NULL;
+    struct session *session;
+    struct request *request;
+    TAILQ_FOREACH (session, &service->idle, idle_link)
+        victim = cheaper_to_end(victim, session, richest);
+    TAILQ_FOREACH (request, &service->requests, link)
+        victim = cheaper_to_end(victim, request->session, richest);
+    if (victim == NULL)
+        return false;
+    struct error cause;
+    error_set(&cause, ERROR_LIMIT,
+              "the worker was ended for another tenant, since this one held the most of the memory budget");
+    session_lose_worker(victim, &cause);
+    return true;
+}
+
 /*
- * Starts an eviction for a request that lacks room. If nothing will ever make room, admits another that fits,
- * or else refuses this one, and is true.
+ * Starts an eviction for a request that lacks room. If nothing will make room, admits another that fits, or
+ * takes memory from another tenant, or else refuses this one, and is true.
  */
 static bool make_room(struct request *request, enum shortage shortage)
 {
     struct account *account = request->account;
     struct service *service = account->service;
     const struct account *scope = shortage == SHORT_OF_WORKERS ? account : NULL;
-    if ((scope != NULL ? account->evictions : service->evictions) > 0 || evict_one(service, scope) ||
-        will_free_room(service, scope))
+    if ((scope != NULL ? account->evictions : service->evictions) > 0 || evict_one(service, scope))
         return false;
+    if (will_free_room(service, scope))
+        return scope == NULL && service->running == 0 && clock_now() - request->received > PATIENCE_SECONDS &&
+               reclaim_one(account);
     struct request *other = first_that_fits(account);
-    if (other != NULL)
+    if (other != NULL) {
         admit(other);
-    stop_waiting(other != NULL ? other : request, other != NULL ? other->next : refuse_for_room);
+        stop_waiting(other, other->next);
+    } else if (scope != NULL || !reclaim_one(account)) {
+        stop_waiting(request, refuse_for_room);
+    }
     return true;
 }
 
-/* True if a request has left the queues. */
+/* True if a request has left the queues, or memory was freed. */
 static bool review_once(struct service *service)
 {
     struct request *best = NULL;

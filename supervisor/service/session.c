@@ -130,6 +130,15 @@ void session_end_worker(struct session *session)
     admission_recount(session);
 }
 
+void session_lose_worker(struct session *session, const struct error *cause)
+{
+    if (session->unsaved) {
+        session->has_loss = true;
+        session_note_loss(session, "between requests", cause);
+    }
+    session_end_worker(session);
+}
+
 void session_drop_changes(struct session *session)
 {
     session->dropped_changes |= session->unsaved || session->has_loss;

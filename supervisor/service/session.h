@@ -23,6 +23,8 @@ void session_end_turn(struct session *session);
 void session_hold_temporary(struct session *session, const struct settings *settings);
 /* What it had not saved is gone. */
 void session_end_worker(struct session *session);
+/* Ends a worker that no request is using, and has the next request tell of any changes that go with it. */
+void session_lose_worker(struct session *session, const struct error *cause);
 /* Ends the worker of a session that is being replaced, and has the reply warn if changes go with it. */
 void session_drop_changes(struct session *session);
 /* Ends any import under way. A session that it was to create goes with it. */

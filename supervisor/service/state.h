@@ -72,6 +72,7 @@ struct account {
     struct request_list waiting; /* to be admitted */
     uint64_t running;
     uint64_t workers;
+    uint64_t frozen_memory; /* of its workers that serve no admitted request */
     uint64_t evictions;
     uint64_t last_turn;
 

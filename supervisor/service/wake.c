@@ -13,11 +13,7 @@
 static void on_death(void *context, const struct error *cause)
 {
     struct session *session = context;
-    if (session->unsaved) {
-        session->has_loss = true;
-        session_note_loss(session, "between requests", cause);
-    }
-    session_end_worker(session);
+    session_lose_worker(session, cause);
     admission_review(session->account->service);
 }
 

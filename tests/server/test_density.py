@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import signal
 import socket
 import threading
@@ -60,6 +61,64 @@ def test_the_memory_budget_evicts_the_least_recently_used(listen):
             assert listener.metric("memory_bytes") <= 300 << 20
         assert listener.metric("workers") <= 2
         assert [session.value("data[-1:]") for session in sessions] == [b"0", b"1", b"2", b"3", b"4"]
+
+
+CROWDED = (
+    "[server]\nmemory_budget = 300M\n[profile default]\nmemory = 200M\n" + tenant("hog") + tenant("other")
+)
+
+
+def fill(session, mebibytes):
+    session.value(f"data = b'x' * ({mebibytes} << 20)")
+    return session
+
+
+def test_temporary_sessions_cannot_keep_the_budget_from_another_tenant(listen):
+    listener = listen(CROWDED)
+    with listener.connect("hog") as hog, listener.connect("other") as other:
+        small, large = (fill(hog.open(temporary=True), size) for size in (10, 150))
+        assert refusal(hog.open(temporary=True).run, "1").code == "overloaded"
+        modest = fill(other.open(temporary=True), 1)
+        assert "another tenant" in refusal(large.run, "data").message
+        assert small.value("len(data)") == 10 << 20
+        fill(large, 150)
+        assert refusal(hog.open(temporary=True).run, "1").code == "overloaded"
+        assert modest.value("len(data)") == 1 << 20
+
+
+def test_a_session_kept_busy_cannot_keep_the_budget_from_another_tenant(listen):
+    listener = listen(CROWDED)
+    with listener.connect("hog") as hog, listener.connect("other") as other:
+        session = fill(hog.open("busy"), 150)
+        unanswered = msgpack.packb([2, "history", [{"session": "busy"}]]) * 1000
+
+        def batch():
+            hog.write(unanswered)
+            return hog.send("history", session="busy")
+
+        pending = [batch() for _ in range(8)]
+        hog.wait(pending.pop(0))
+        opening = other.send("open", session="s")
+        deadline = time.monotonic() + 30
+        while not select.select([other.socket], [], [], 0)[0]:
+            assert time.monotonic() < deadline, "the other tenant is still waiting"
+            pending.append(batch())
+            hog.wait(pending.pop(0))
+        assert other.wait(opening)["session"] == "s"
+        assert session.value("len(data)") == 150 << 20
+
+
+def test_a_session_with_runs_queued_gives_way_and_loses_nothing(listen):
+    listener = listen(CROWDED)
+    with listener.connect("hog") as hog, listener.connect("other") as other:
+        fill(hog.open("busy"), 150)
+        hog.send("run", session="busy", code="gate()", functions=["gate"])
+        question = hog.read()
+        queued = hog.send("run", session="busy", code="len(data)")
+        opening = other.send("run", session=other.open(temporary=True).name, code="1")
+        wait_until(lambda: listener.metric("requests_waiting") == 2)
+        hog.write(msgpack.packb([1, question[1], None, None]))
+        assert (other.wait(opening)["value"], hog.wait(queued)["value"]) == (1, 150 << 20)
 
 
 def test_a_limit_past_the_whole_budget_is_refused(listen):
