@@ -193,7 +193,7 @@ static void refuse_route(struct http_peer *peer, struct buffer *allowed)
     struct error error;
     const char *verbs = allowed->size > 0 ? buffer_string(allowed) : NULL;
     /* libevent leaves the body of some verbs unread, and would take it for the next request. */
-    http_peer_add_header(peer, "Connection", "close");
+    http_peer_close_after(peer);
     if (verbs != NULL) {
         http_peer_add_header(peer, "Allow", verbs);
         error_set(&error, ERROR_UNKNOWN_METHOD, "this route takes only %s", verbs);
@@ -212,6 +212,11 @@ static void on_request(void *context, struct http_peer *peer, struct evhttp_requ
         path != NULL ? route_find(evhttp_request_get_command(request), path, &allowed) : NULL;
     const struct tenant *tenant = NULL;
     struct error error;
+    if (!http_guard_check_framing(request, &error)) {
+        http_peer_close_after(peer);
+        refuse(peer, &error);
+        return;
+    }
     if (route == NULL) {
         refuse_route(peer, &allowed);
         return;

@@ -2,8 +2,10 @@
 
 #include <stdio.h>
 #include <strings.h>
+#include <sys/queue.h>
 
 #include <event2/buffer.h>
+#include <event2/keyvalq_struct.h>
 
 #include "supervisor/server/access.h"
 #include "supervisor/server/listener.h"
@@ -59,6 +61,27 @@ bool http_guard_admit(const struct config *config, const struct route *route, st
         return error_set(error, ERROR_UNAUTHORIZED, "send the token as 'Authorization: Bearer TOKEN'");
     const char *token = authorization + strlen(scheme);
     return (*tenant = access_by_token(config, bytes_of_string(token + strspn(token, " ")), error)) != NULL;
+}
+
+/* libevent takes the first of two lengths, "+5" for a length, and no body at all after "Content-Length :" or
+ * an unknown encoding. Some builds also take a length beside an encoding. */
+bool http_guard_check_framing(struct evhttp_request *request, struct error *error)
+{
+    unsigned framings = 0;
+    const struct evkeyval *field;
+    TAILQ_FOREACH (field, evhttp_request_get_input_headers(request), next) {
+        bool is_length = strcasecmp(field->key, "Content-Length") == 0;
+        bool is_encoding = strcasecmp(field->key, "Transfer-Encoding") == 0;
+        const char *digits = field->value + strspn(field->value, " \t");
+        framings += is_length || is_encoding;
+        if (strpbrk(field->key, " \t\v\f") != NULL)
+            return error_set(error, ERROR_BAD_MESSAGE, "a header's name cannot hold white space");
+        if (framings > 1 || (is_length && digits[strspn(digits, "0123456789")] != '\0') ||
+            (is_encoding && strcasecmp(field->value, "chunked") != 0))
+            return error_set(error, ERROR_BAD_MESSAGE,
+                             "give a body either one Content-Length or 'Transfer-Encoding: chunked'");
+    }
+    return true;
 }
 
 bool http_guard_is_json(struct evhttp_request *request)

@@ -1,6 +1,9 @@
 #include "supervisor/server/http_peer.h"
 
+#include <poll.h>
+#include <strings.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -14,6 +17,10 @@
 #define MOST_HEADERS_SIZE (16 * KIB)
 /* Requests not yet answered and replies not yet taken, over all connections. */
 #define MOST_HELD (1 * GIB)
+/* libevent bounds neither the line that gives a chunk's size, nor what it reads while it sends a reply. */
+#define MOST_UNPARSED (WIRE_MAX_SIZE + 2 * MOST_HEADERS_SIZE)
+/* libevent takes a line in two drains, and a header of two bytes costs it three allocations. */
+#define DRAIN_COST 64
 #define CONGESTED (1 * MIB)
 
 struct http_peer {
@@ -23,8 +30,10 @@ struct http_peer {
     struct evhttp_connection *connection; /* NULL until the timer's first turn */
     struct event *timer;
     size_t held;
+    size_t parsing_cost; /* the part of that which lasts as long as the request */
     bool doomed;
-    bool owed; /* a reply, which has not all been taken */
+    bool closes; /* once its reply is taken */
+    bool owed;   /* a reply, which has not all been taken */
 
     struct evhttp_request *request; /* while it is the handler's */
     const void *owner;              /* of the reply that is owed, or NULL */
@@ -39,7 +48,7 @@ struct http_peers {
     http_handler *handler;
     void *context;
     TAILQ_HEAD(, http_peer) all; /* least recently answered first */
-    size_t count, held, owed;
+    size_t most, count, held, owed;
     bool *drained;
 };
 
@@ -77,7 +86,7 @@ static void start_patience(struct http_peer *peer)
 
 /* Under pressure the connection that holds the most goes. To spare those that wait for a reply would let one
  * tenant shut out the rest. */
-static void hold(struct http_peer *peer, size_t size)
+void http_peer_hold(struct http_peer *peer, size_t size)
 {
     if (!peer->doomed)
         set_held(peer, peer->held + size);
@@ -91,11 +100,14 @@ static void hold(struct http_peer *peer, size_t size)
     doom(largest);
 }
 
-static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *peer)
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
 {
-    (void)input;
-    if (change->n_added > 0)
-        hold(peer, change->n_added);
+    struct http_peer *peer = context;
+    size_t cost = change->n_deleted > 0 ? DRAIN_COST : 0;
+    peer->parsing_cost += cost;
+    http_peer_hold(peer, change->n_added + cost);
+    if (evbuffer_get_length(input) > MOST_UNPARSED)
+        doom(peer);
 }
 
 static void release(struct http_peer *peer)
@@ -142,15 +154,20 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     evhttp_connection_free(peer->connection);
 }
 
-static void make_room(struct http_peers *peers)
+/* An idle connection goes first, then one that is not taking its reply, and last the newcomer. */
+static void make_room(struct http_peer *newcomer)
 {
-    struct http_peer *oldest;
-    TAILQ_FOREACH (oldest, &peers->all, link) {
-        if (!oldest->owed && !oldest->doomed) {
-            doom(oldest);
-            return;
-        }
+    struct http_peer *victim = newcomer;
+    struct http_peer *peer;
+    TAILQ_FOREACH (peer, &newcomer->peers->all, link) {
+        if (peer == newcomer || peer->doomed || peer->request != NULL)
+            continue;
+        if (victim == newcomer || !peer->owed)
+            victim = peer;
+        if (!peer->owed)
+            break;
     }
+    doom(victim);
 }
 
 /* If this fails, libevent makes a socket of its own, whose requests on_request refuses. */
@@ -172,8 +189,8 @@ static struct bufferevent *on_accepted(struct event_base *loop, void *context)
     bufferevent_incref(peer->socket);
     TAILQ_INSERT_TAIL(&peers->all, peer, link);
     event_active(peer->timer, EV_TIMEOUT, 0);
-    if (++peers->count > MOST_PEERS)
-        make_room(peers);
+    if (++peers->count > peers->most)
+        make_room(peer);
     if (evbuffer_add_cb(bufferevent_get_input(peer->socket), on_input, peer) == NULL)
         doom(peer);
     return peer->socket;
@@ -185,9 +202,13 @@ static void on_taken(struct evhttp_request *request, void *context)
     struct http_peer *peer = context;
     set_owed(peer, false);
     set_held(peer, peer->doomed ? 0 : evbuffer_get_length(bufferevent_get_input(peer->socket)));
+    peer->parsing_cost = 0;
     start_patience(peer);
     TAILQ_REMOVE(&peer->peers->all, peer, link);
     TAILQ_INSERT_TAIL(&peer->peers->all, peer, link);
+    /* libevent passes over "Connection: close" in the reply to a CONNECT. */
+    if (peer->closes)
+        doom(peer);
 }
 
 static struct http_peer *peer_of(struct http_peers *peers, struct evhttp_request *request)
@@ -221,10 +242,10 @@ bool http_peer_claim(struct http_peer *peer, const void *owner, struct error *er
     const struct http_peer *other;
     TAILQ_FOREACH (other, &peer->peers->all, link)
         count += other->owner == owner;
-    if (count >= MOST_PEERS / 2)
+    if (count >= peer->peers->most / 2)
         return error_set(error, ERROR_OVERLOADED,
-                         "the tenant has %d HTTP requests under way, which is its share; try again later",
-                         MOST_PEERS / 2);
+                         "the tenant has %zu HTTP requests under way, which is its share; try again later",
+                         count);
     peer->owner = owner;
     return true;
 }
@@ -241,6 +262,18 @@ void http_peer_add_header(struct http_peer *peer, const char *name, const char *
         doom(peer);
 }
 
+void http_peer_close_after(struct http_peer *peer)
+{
+    http_peer_add_header(peer, "Connection", "close");
+    peer->closes = true;
+}
+
+/* libevent reads nothing while the handler has a request, so it cannot know. */
+bool http_peer_has_left(const struct http_peer *peer)
+{
+    return poll(&(struct pollfd){.fd = bufferevent_getfd(peer->socket), .events = POLLRDHUP}, 1, 0) == 1;
+}
+
 /* Leaves `body` in the request's output buffer. */
 static bool fill(struct http_peer *peer, const char *type, const struct buffer *body)
 {
@@ -249,8 +282,10 @@ static bool fill(struct http_peer *peer, const char *type, const struct buffer *
         /* A browser must never take a tenant's file for a page. */
         http_peer_add_header(peer, "X-Content-Type-Options", "nosniff");
     }
-    if (body->failed || (body->size > 0 && evbuffer_add(evhttp_request_get_output_buffer(peer->request),
-                                                        body->data, body->size) != 0))
+    /* libevent would send it even in reply to a HEAD. */
+    bool has_body = body->size > 0 && evhttp_request_get_command(peer->request) != EVHTTP_REQ_HEAD;
+    if (body->failed || (has_body && evbuffer_add(evhttp_request_get_output_buffer(peer->request), body->data,
+                                                  body->size) != 0))
         doom(peer);
     return !peer->doomed;
 }
@@ -265,10 +300,23 @@ static void on_piece_taken(struct evhttp_connection *connection, void *context)
         peer->events->drained(peer->context);
 }
 
+/* To keep an HTTP/1.0 connection alive, libevent would give the reply a length of 0, and the pieces would
+ * then pass for later replies. In HTTP/1.1 the header means nothing. */
+static void start_pieces(struct evhttp_request *request)
+{
+    static const char keep_alive[] = "keep-alive";
+    struct evkeyvalq *headers = evhttp_request_get_input_headers(request);
+    const char *wish;
+    while ((wish = evhttp_find_header(headers, "Connection")) != NULL &&
+           strncasecmp(wish, keep_alive, strlen(keep_alive)) == 0)
+        evhttp_remove_header(headers, "Connection");
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+}
+
 bool http_peer_send_piece(struct http_peer *peer, const char *type, const struct buffer *piece)
 {
     if (!peer->in_pieces && fill(peer, type, &(struct buffer){0}))
-        evhttp_send_reply_start(peer->request, HTTP_OK, NULL);
+        start_pieces(peer->request);
     peer->in_pieces = true;
     if (fill(peer, type, piece))
         evhttp_send_reply_chunk_with_cb(peer->request, evhttp_request_get_output_buffer(peer->request),
@@ -286,14 +334,24 @@ void http_peer_reply(struct http_peer *peer, int status, const char *type, const
         return;
     struct evhttp_request *request = take_pointer(&peer->request);
     start_patience(peer);
-    set_held(peer, 0);
-    hold(peer, body->size);
+    set_held(peer, peer->parsing_cost + evbuffer_get_length(bufferevent_get_input(peer->socket)));
+    http_peer_hold(peer, body->size);
     if (peer->in_pieces) {
         evhttp_send_reply_chunk(request, evhttp_request_get_output_buffer(request));
         evhttp_send_reply_end(request);
     } else {
         evhttp_send_reply(request, status, NULL, NULL);
     }
+    /* libevent reads on while it sends, and would drop the reply of a client that has closed its own half. */
+    bufferevent_disable(peer->socket, EV_READ);
+}
+
+/* Strangers must not take the descriptors that workers and the store need. */
+static size_t most_peers(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur / 2 < MOST_PEERS ? limit.rlim_cur / 2
+                                                                                    : MOST_PEERS;
 }
 
 struct http_peers *http_peers_create(struct event_base *loop, int fd, double patience, http_handler *handler,
@@ -312,7 +370,8 @@ struct http_peers *http_peers_create(struct event_base *loop, int fd, double pat
         error_no_memory(error);
         return NULL;
     }
-    *peers = (struct http_peers){.http = http, .patience = patience, .handler = handler, .context = context};
+    *peers = (struct http_peers){
+        .http = http, .most = most_peers(), .patience = patience, .handler = handler, .context = context};
     TAILQ_INIT(&peers->all);
 
     evhttp_set_max_headers_size(http, MOST_HEADERS_SIZE);

@@ -34,6 +34,12 @@ void http_peers_free(struct http_peers *peers);
 void http_peer_watch(struct http_peer *peer, const struct http_peer_events *events, void *context);
 /* Counts the request as `owner`'s until its reply is taken. Fails if that has half of all connections. */
 MUST_CHECK bool http_peer_claim(struct http_peer *peer, const void *owner, struct error *error);
+/* Counts `size` bytes more against the connection, until it is answered. `gone` may follow. */
+void http_peer_hold(struct http_peer *peer, size_t size);
+/* Whether the client has closed the connection, or its half of it. */
+bool http_peer_has_left(const struct http_peer *peer);
+/* Makes the coming reply the connection's last. */
+void http_peer_close_after(struct http_peer *peer);
 void http_peer_add_header(struct http_peer *peer, const char *name, const char *value);
 /* Sends a piece of a 200 reply. False if the client is behind: then wait for `drained`. */
 bool http_peer_send_piece(struct http_peer *peer, const char *type, const struct buffer *piece);

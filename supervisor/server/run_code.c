@@ -31,7 +31,7 @@ struct job {
     struct buffer body;
     struct fusion_request asked;
     enum stage stage;
-    bool started;
+    bool started, waited;
     struct event *timer;
     struct request *request;    /* or NULL between two */
     struct wire_items files;    /* still to write, or to fetch */
@@ -232,6 +232,12 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     static const struct request_events events = {.reply = on_reply};
     struct job *job = context;
     struct error error;
+    /* A client that gives up and retries must not leave the queue full of work for nobody. */
+    if (job->stage == OPENING && job->waited && job->peer != NULL && http_peer_has_left(job->peer)) {
+        error_set(&error, ERROR_CANCELLED, "the client closed the connection while the request waited");
+        fail(job, &error);
+        return;
+    }
     AUTO_BUFFER struct buffer params = {0};
     const char *method = pack_request(&params, job);
     if (!params.failed || error_no_memory(&error))
@@ -275,6 +281,7 @@ bool run_code_start(struct run_code *queue, struct http_peer *peer, const struct
     http_peer_watch(peer, &events, job);
     TAILQ_INSERT_TAIL(&lane->waiting, job, link);
     start_waiting(lane);
+    job->waited = !job->started;
     return true;
 }
 

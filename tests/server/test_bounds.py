@@ -2,11 +2,13 @@
 
 import contextlib
 import resource
+import select
 import socket
 
 import msgpack
 import pytest
 
+from support import listening
 from support.listening import tenant, token_of
 from support.processes import descendants
 from support.rpc import RpcError, refusal
@@ -102,8 +104,8 @@ def test_waiting_http_bodies_do_not_shut_out_another_tenant(listen):
 
 def test_a_tenant_cannot_take_every_http_connection(listen):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < 2500:
-        pytest.skip("it needs 2,500 descriptors")
+    if hard < 8192:
+        pytest.skip("it needs a limit of 8,192 descriptors")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2500), hard))
     listener = listen(PATIENT + tenant("loud") + tenant("quiet"))
     with listener.connect("loud") as loud, contextlib.ExitStack() as stack:
@@ -113,6 +115,46 @@ def test_a_tenant_cannot_take_every_http_connection(listen):
         wait_until(lambda: listener.metric("requests_waiting") == 2048)
         assert listener.request("GET", "/v1/sessions", name="loud").status == 429
         assert listener.request("GET", "/v1/sessions", name="quiet").status == 200
+
+
+def connect(listener):
+    return socket.create_connection(("127.0.0.1", listener.port), timeout=60)
+
+
+def test_what_a_client_sends_during_a_stream_is_bounded(listen):
+    listener = listen(PATIENT + tenant("a"))
+    listener.request("POST", "/v1/sessions", {"session": "s"}, name="a")
+    body = b'{"code": "import time; print(); time.sleep(600)", "stream": true}'
+    with post(listener, "a", "/v1/sessions/s/run", body) as link:
+        assert link.recv(12) == b"HTTP/1.1 200"
+        with pytest.raises(ConnectionError):
+            link.sendall(bytes(2 * LARGE))
+
+
+def test_tiny_headers_count_for_the_memory_that_they_take(listen):
+    listener = listen(PATIENT + tenant("a"))
+    with contextlib.ExitStack() as stack:
+        dropped = select.poll()
+        for _ in range(600):
+            link = stack.enter_context(connect(listener))
+            link.sendall(b"GET /healthz HTTP/1.1\n" + b":\n" * 16000)
+            dropped.register(link, select.POLLIN)
+        assert dropped.poll(60_000)
+        assert listener.request("GET", "/v1/sessions", name="a").status == 200
+
+
+def test_strangers_cannot_take_every_descriptor(tmp_path, monkeypatch):
+    limited = tmp_path / "limited"
+    limited.write_text(f'#!/bin/sh\nulimit -n 256\nexec "{listening.CELLKEEP}" "$@"\n')
+    limited.chmod(0o700)
+    monkeypatch.setattr(listening, "CELLKEEP", limited)
+    with listening.Listener(tmp_path, PATIENT + tenant("a")) as listener, contextlib.ExitStack() as stack:
+        for _ in range(300):
+            stack.enter_context(connect(listener))
+        link = stack.enter_context(contextlib.closing(listener.http()))
+        link.timeout = 60
+        assert listener.request("GET", "/healthz", connection=link).status == 200
+        assert listener.request("POST", "/v1/sessions", {}, name="a", connection=link).status == 200
 
 
 def test_a_tenant_cannot_hold_up_the_readiness_probe(listen):

@@ -1,6 +1,7 @@
 """The HTTP routes, and the requests that they refuse."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -131,12 +132,74 @@ def test_an_anonymous_tenant_is_guarded_and_a_token_needs_no_guard(listen):
     assert listener.request("GET", "/v1/sessions", name="wrong").status == 401
 
 
+PING = "GET /v1/ping HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+
+
+def exchange(listener, text, half_close=False):
+    """All that the server sends, until it closes the connection."""
+    with socket.create_connection(("127.0.0.1", listener.port), timeout=30) as link:
+        link.sendall(text.encode())
+        if half_close:
+            link.shutdown(socket.SHUT_WR)
+        with link.makefile("rb") as replies:
+            return replies.read()
+
+
 @pytest.mark.parametrize("verb", ["HEAD", "TRACE", "QUERY"])
 def test_a_body_is_never_taken_for_a_request(listener, verb):
-    hidden = "GET /v1/ping HTTP/1.1\r\nHost: localhost\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", listener.port)) as link, link.makefile("rb") as replies:
-        link.sendall(f"{verb} /run_code HTTP/1.1\r\nContent-Length: {len(hidden)}\r\n\r\n{hidden}".encode())
-        assert replies.read().count(b"HTTP/1.1 ") == 1
+    replies = exchange(listener, f"{verb} /run_code HTTP/1.1\r\nContent-Length: {len(PING)}\r\n\r\n{PING}")
+    assert replies.count(b"HTTP/1.1 ") == 1
+    assert replies.endswith(b"\r\n\r\n") == (verb == "HEAD")
+
+
+def test_nothing_follows_a_connect(listener):
+    assert exchange(listener, f"CONNECT localhost:1 HTTP/1.1\r\n\r\n{PING}").count(b"HTTP/1.1 ") == 1
+
+
+@pytest.mark.parametrize(
+    ("framing", "statuses"),
+    [
+        ("Content-Length: 0\r\n\r\n", [b"200", b"200"]),
+        ("Transfer-Encoding: Chunked\r\n\r\n0\r\n\r\n", [b"200", b"200"]),
+        (f"Content-Length: 0\r\nContent-Length: {len(PING)}\r\n\r\n", [b"400"]),
+        (f"Content-Length : {len(PING)}\r\n\r\n", [b"400"]),
+        ("Content-Length: +0\r\n\r\n", [b"400"]),
+        ("Transfer-Encoding: gzip\r\n\r\n", [b"400"]),
+        ("Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", [b"400"]),
+        ("Content-Length: 99\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n", [b"400"]),
+    ],
+)
+def test_a_request_whose_end_is_in_doubt_is_the_last(listener, framing, statuses):
+    replies = exchange(listener, f"GET /v1/ping HTTP/1.1\r\nHost: localhost\r\n{framing}{PING}")
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == statuses
+
+
+def run_request(path, version, body, *headers):
+    text = json.dumps(body)
+    head = [f"POST {path}/run HTTP/{version}", "Host: localhost", "Content-Type: application/json", *headers]
+    return "\r\n".join([*head, f"Content-Length: {len(text)}", "", text])
+
+
+def test_a_stream_to_an_old_client_ends_with_the_connection(listener, path):
+    request = run_request(path, "1.0", {"code": "print(1)", "stream": True}, "Connection: keep-alive")
+    head, body = exchange(listener, request).split(b"\r\n\r\n")
+    assert b"Content-Length" not in head
+    assert json.loads(body.splitlines()[-1])["result"]["stdout"] == "1\n"
+
+
+def test_a_client_that_has_closed_its_half_gets_its_whole_reply(listener, path):
+    reply = exchange(listener, run_request(path, "1.1", {"code": "'x' * 500_000"}), half_close=True)
+    assert json.loads(reply.split(b"\r\n\r\n")[1])["value"] == "x" * 500_000
+
+
+def test_a_body_that_waits_for_leave_is_read(listener, path):
+    head, body = run_request(path, "1.1", {"code": "7"}, "Expect: 100-continue").split("\r\n\r\n")
+    with socket.create_connection(("127.0.0.1", listener.port), timeout=30) as link:
+        link.sendall(f"{head}\r\n\r\n".encode())
+        assert link.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        link.sendall(f"{body}{PING}".encode())
+        with link.makefile("rb") as replies:
+            assert re.findall(rb'"value":7|"pong"', replies.read()) == [b'"value":7', b'"pong"']
 
 
 def test_an_oversized_body_is_refused_unread(listener):

@@ -1,6 +1,7 @@
 """SandboxFusion's /run_code, as verl calls it."""
 
 import base64
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -105,6 +106,19 @@ def test_a_crowd_waits_outside_its_timeout_and_is_never_refused(listen):
             lambda _: run_code(listener, "import time; time.sleep(0.25)", run_timeout=3), range(16)
         )
         assert {outcome(reply) for reply in replies} == {("Success", "Finished", 0)}
+
+
+def test_a_request_whose_client_left_the_queue_is_not_run(listen):
+    listener = listen()
+    places = 2 * len(os.sched_getaffinity(0))
+    body = json.dumps({"code": "import time; time.sleep(1)"})
+    for _ in range(places + 3):
+        link = listener.http()
+        link.request("POST", "/run_code", body, {"Content-Type": "application/json"})
+        link.close()
+    run_code(listener, "")
+    wait_until(lambda: listener.metric("workers") == listener.metric("requests_waiting") == 0)
+    assert listener.metric("run_seconds_count") <= places + 1
 
 
 def holdings(pid):
