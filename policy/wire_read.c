@@ -21,6 +21,29 @@ static const struct {
     {WIRE_MAP, 2, 0},   {WIRE_MAP, 4, 0},
 };
 
+/*
+ * For the loops that may pass millions of values: the size of a token, and its number of children, where its
+ * tag alone gives them. The size is 0 for the rest.
+ */
+#define IN(tag, first, last) ((tag) >= (first) && (tag) <= (last))
+#define SIZE_OF(tag)                                       \
+    (IN(tag, 0xa0, 0xbf)   ? 1 + ((tag)&0x1f)              \
+     : IN(tag, 0xca, 0xd3) ? 1 + (1 << ((tag)&3))          \
+     : IN(tag, 0xd4, 0xd8) ? 2 + (1 << (((tag)-0xd4) & 7)) \
+                           : !IN(tag, 0xc4, 0xdf) && (tag) != NEVER_USED_TAG)
+#define CHILDREN_OF(tag) (IN(tag, 0x80, 0x9f) ? ((tag)&0x0f) * ((tag) < 0x90 ? 2 : 1) : 0)
+#define TAGS_1(tag)                    \
+    {                                  \
+        SIZE_OF(tag), CHILDREN_OF(tag) \
+    }
+#define TAGS_4(tag) TAGS_1(tag), TAGS_1((tag) + 1), TAGS_1((tag) + 2), TAGS_1((tag) + 3)
+#define TAGS_16(tag) TAGS_4(tag), TAGS_4((tag) + 4), TAGS_4((tag) + 8), TAGS_4((tag) + 12)
+#define TAGS_64(tag) TAGS_16(tag), TAGS_16((tag) + 16), TAGS_16((tag) + 32), TAGS_16((tag) + 48)
+
+static const struct {
+    uint8_t size, children;
+} short_tags[256] = {TAGS_64(0), TAGS_64(64), TAGS_64(128), TAGS_64(192)};
+
 static void read_untyped_head(uint8_t tag, struct wire_token *token)
 {
     if (tag < 0x80 || tag >= 0xe0)
@@ -145,10 +168,34 @@ static enum wire_progress scan_token(struct wire_scan *scan, struct bytes rest, 
     return WIRE_COMPLETE;
 }
 
+/* Passes the nils, flags and numbers that come next in the open container, but never its last item. */
+static void scan_scalars(struct wire_scan *scan, struct bytes stream)
+{
+    enum {
+        LONGEST_SHORT_TOKEN = 32
+    };
+    size_t end = bytes_head(stream, WIRE_MAX_SIZE).size;
+    size_t at = scan->size;
+    uint32_t left = scan->pending[scan->depth - 1];
+    for (; left > 1 && at + LONGEST_SHORT_TOKEN <= end; left--) {
+        uint8_t tag = stream.data[at];
+        if ((int8_t)tag >= -32)
+            at++;
+        else if (tag >= FIRST_TYPED_TAG && short_tags[tag].size > 0)
+            at += short_tags[tag].size;
+        else
+            break;
+    }
+    scan->size = at;
+    scan->pending[scan->depth - 1] = left;
+}
+
 enum wire_progress wire_scan(struct wire_scan *scan, struct bytes stream, struct error *error)
 {
     enum wire_progress progress;
     do {
+        if (scan->depth > 0)
+            scan_scalars(scan, stream);
         struct bytes rest = stream;
         bytes_skip(&rest, scan->size);
         progress = scan_token(scan, rest, error);
@@ -223,19 +270,40 @@ struct wire_items wire_items_of(struct bytes container)
     return (struct wire_items){.rest = container, .left = children_of(&token)};
 }
 
+/* The size of the value that `input` starts with, or 0 if it is cut short or is not msgpack. */
+static size_t measure(struct bytes input)
+{
+    size_t at = 0;
+    for (uint64_t pending = 1; pending > 0; pending--) {
+        if (at >= input.size)
+            return 0;
+        uint8_t tag = input.data[at];
+        pending += short_tags[tag].children;
+        /* A branch lets the processor run ahead, where a sum would wait for each byte in turn. */
+        if (short_tags[tag].size == 1) {
+            at++;
+        } else if (short_tags[tag].size > 1) {
+            at += short_tags[tag].size;
+        } else {
+            struct wire_token token;
+            size_t head = wire_read_head(bytes_of(input.data + at, input.size - at), &token);
+            if (head == 0)
+                return 0;
+            at += head + token.payload.size;
+            pending += children_of(&token);
+        }
+    }
+    return at <= input.size ? at : 0;
+}
+
 bool wire_next(struct wire_items *items, struct bytes *item)
 {
-    if (items->left == 0)
+    size_t size = items->left > 0 ? measure(items->rest) : 0;
+    if (size == 0)
         return false;
-    struct bytes start = items->rest;
-    for (uint64_t pending = 1; pending > 0; pending--) {
-        struct wire_token token;
-        if (!wire_read_token(&items->rest, &token))
-            return false;
-        pending += children_of(&token);
-    }
+    *item = bytes_head(items->rest, size);
+    bytes_skip(&items->rest, size);
     items->left--;
-    *item = bytes_head(start, start.size - items->rest.size);
     return true;
 }
 

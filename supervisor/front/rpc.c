@@ -340,11 +340,14 @@ static void serve_backlog(struct rpc *rpc)
 {
     struct error error;
     struct bytes message;
-    struct wire_items waiting = {.rest = buffer_bytes(&rpc->backlog), .left = UINT64_MAX};
+    struct wire_items waiting = {.rest = buffer_bytes(&rpc->backlog), .left = MOST_IN_FLIGHT};
     bytes_skip(&waiting.rest, rpc->backlog_start);
     while (has_room(rpc) && wire_next(&waiting, &message))
         if (!accept_message(rpc, message, true, &error))
             refuse(rpc, message, &error);
+    /* A refusal takes no room, so without a count nothing would end this turn. */
+    if (waiting.left == 0)
+        stream_wake(rpc->stream);
 
     rpc->backlog_start = rpc->backlog.size - waiting.rest.size;
     if (waiting.rest.size == 0) {

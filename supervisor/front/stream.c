@@ -122,7 +122,9 @@ static void on_wake(evutil_socket_t fd, short what, void *context)
 
 void stream_wake(struct stream *stream)
 {
-    event_active(stream->wake, 0, 0);
+    /* An event made active would run before the loop looks at any other client, and could go on doing so. */
+    if (!evtimer_pending(stream->wake, NULL) && evtimer_add(stream->wake, &(struct timeval){0}) != 0)
+        event_active(stream->wake, EV_TIMEOUT, 0);
 }
 
 static void on_overdue(evutil_socket_t fd, short what, void *stream)

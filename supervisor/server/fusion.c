@@ -50,15 +50,14 @@ static bool check_files(struct bytes files, struct error *error)
 bool fusion_read_request(struct fusion_request *request, struct bytes map, struct error *error)
 {
     struct bytes values[SHAPE_MOST_FIELDS];
-    if (!shape_check_known(fields, map, error))
+    if (!shape_check_known(fields, map, values, error))
         return false;
-    shape_pick(fields, map, values);
     *request = (struct fusion_request){
         .code = values[CODE],
         .stdin_text = values[STDIN],
         .files = values[FILES],
         .fetch_files = values[FETCH_FILES],
-        .is_python = values[LANGUAGE].size == 0 || bytes_is(wire_text(values[LANGUAGE]), "python"),
+        .is_python = !wire_is_given(values[LANGUAGE]) || bytes_is(wire_text(values[LANGUAGE]), "python"),
         .timeout = wire_number(values[RUN_TIMEOUT], DEFAULT_TIMEOUT),
         .memory = floor(fmax(wire_number(values[MEMORY], 0), 0) * (double)MIB),
     };

@@ -179,8 +179,7 @@ bool route_params(const struct route *route, const char *path, const char *query
     const char *wildcard = strchr(route->path, '*');
     if (wildcard != NULL)
         add_session(&entries, path + (wildcard - route->path));
-    if (query != NULL)
-        add_query(&entries, query);
+    add_query(&entries, query);
 
     struct wire_items given = wire_items_of(buffer_bytes(&document));
     wire_put_map(params, entries.count + given.left / 2 + uploads);

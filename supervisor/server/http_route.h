@@ -29,7 +29,7 @@ struct route {
 /* NULL if there is none. Then `allowed` has the verbs that the path does take, if any, as for the Allow
  * header. */
 const struct route *route_find(enum evhttp_cmd_type verb, const char *path, struct buffer *allowed);
-/* Appends the msgpack map of the method's params. `query` may be NULL. */
+/* Appends the msgpack map of the method's params. Any thread may call it. */
 MUST_CHECK bool route_params(const struct route *route, const char *path, const char *query,
                              struct bytes body, struct buffer *params, struct error *error);
 int route_status_of(enum error_code code);

@@ -7,11 +7,26 @@
 
 #include "policy/wire.h"
 #include "supervisor/json/json.h"
+#include "supervisor/service/shape.h"
 
 /* Even when each byte is escaped, a line stays within what a pipe takes in one write. */
 #define LONGEST_TENANT_TEXT 200
 
 static const double bucket_bounds[TELEMETRY_BUCKETS] = {0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30, 120};
+
+enum {
+    STATUS,
+    PROBLEM,
+    GENERATION,
+    USAGE
+};
+
+/* Picked in one pass, since they lie behind the run's value. */
+static const struct shape result_shape[] = {[STATUS] = {"status", SHAPE_TEXT, false, NULL},
+                                            [PROBLEM] = {"error", SHAPE_ANY, false, NULL},
+                                            [GENERATION] = {"generation", SHAPE_ANY, false, NULL},
+                                            [USAGE] = {"usage", SHAPE_ANY, false, NULL},
+                                            {0}};
 
 /* Methods and outcomes are words of the supervisor's own, so there are few of these. */
 struct counter {
@@ -49,7 +64,7 @@ static void write_line(struct telemetry *telemetry, const struct buffer *fields)
 }
 
 static void log_run(struct telemetry *telemetry, const struct service_record *record, struct bytes outcome,
-                    struct bytes usage)
+                    const struct bytes *result)
 {
     char stamp[40];
     struct timespec now;
@@ -57,9 +72,8 @@ static void log_run(struct telemetry *telemetry, const struct service_record *re
     clock_gettime(CLOCK_REALTIME, &now);
     size_t length = strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &calendar));
     snprintf(stamp + length, sizeof stamp - length, ".%03ldZ", now.tv_nsec / 1000000);
-    struct bytes problem = record->error != NULL
-                               ? bytes_of_string(record->error->message)
-                               : wire_text(wire_get(wire_get(record->result, "error"), "type"));
+    struct bytes problem = record->error != NULL ? bytes_of_string(record->error->message)
+                                                 : wire_text(wire_get(result[PROBLEM], "type"));
 
     AUTO_BUFFER struct buffer fields = {0};
     wire_put_map(&fields, 9);
@@ -69,9 +83,9 @@ static void log_run(struct telemetry *telemetry, const struct service_record *re
     wire_field_string(&fields, "method", record->method);
     wire_field_text(&fields, "outcome", outcome);
     wire_field_text(&fields, "error", bytes_head(problem, LONGEST_TENANT_TEXT));
-    wire_field_value(&fields, "generation", wire_get(record->result, "generation"));
+    wire_field_value(&fields, "generation", result[GENERATION]);
     wire_field_float(&fields, "seconds", record->seconds);
-    wire_field_value(&fields, "usage", usage);
+    wire_field_value(&fields, "usage", result[USAGE]);
     write_line(telemetry, &fields);
 }
 
@@ -79,21 +93,21 @@ void telemetry_observe(void *context, const struct service_record *record)
 {
     struct telemetry *telemetry = context;
     const char *method = record->method != NULL ? record->method : "invalid";
-    bool is_run = record->is_run;
-    struct bytes outcome = is_run ? wire_text(wire_get(record->result, "status")) : BYTES_NONE;
+    struct bytes result[SHAPE_MOST_FIELDS];
+    shape_pick(result_shape, record->is_run ? record->result : BYTES_NONE, result);
+    struct bytes outcome = wire_text(result[STATUS]);
     if (outcome.size == 0)
         outcome = bytes_of_string(record->error != NULL ? error_code_name(record->error->code) : "ok");
     count(telemetry, method, outcome);
-    if (!is_run)
+    if (!record->is_run)
         return;
 
-    struct bytes usage = wire_get(record->result, "usage");
     telemetry->runs++;
     telemetry->run_seconds += record->seconds;
-    telemetry->cpu_seconds += wire_number(wire_get(usage, "cpu"), 0);
+    telemetry->cpu_seconds += wire_number(wire_get(result[USAGE], "cpu"), 0);
     for (size_t i = 0; i < TELEMETRY_BUCKETS; i++)
         telemetry->run_buckets[i] += record->seconds <= bucket_bounds[i];
-    log_run(telemetry, record, outcome, usage);
+    log_run(telemetry, record, outcome, result);
 }
 
 static void describe(struct buffer *out, const char *name, const char *type, const char *help)

@@ -12,12 +12,12 @@
 static const struct method methods[] = {
     {"run", method_run, TURN | METHOD_RUNS_CODE,
      PARAMS(LIKE_A_RUN, REQUIRED("code", DATA), OPTIONAL("inputs", MAP), OPTIONAL("stdin", DATA),
-            OPTIONAL("functions", TEXTS), OPTIONAL("filename", DATA), OPTIONAL("script", BOOL))},
+            OPTIONAL("functions", NAMES), OPTIONAL("filename", DATA), OPTIONAL("script", BOOL))},
     {"exec", method_exec, TURN | METHOD_RUNS_CODE,
      PARAMS(LIKE_A_RUN, REQUIRED("argv", STRINGS), OPTIONAL("stdin", DATA))},
     {"call", method_call, TURN | METHOD_RUNS_CODE,
      PARAMS(LIKE_A_RUN, REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS),
-            OPTIONAL("args", ARRAY), OPTIONAL("kwargs", MAP), OPTIONAL("functions", TEXTS))},
+            OPTIONAL("args", ARRAY), OPTIONAL("kwargs", MAP), OPTIONAL("functions", NAMES))},
     {"resolve", method_resolve, 0,
      PARAMS(REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS))},
     {"cancel", method_cancel, METHOD_RELIEVES, PARAMS(SESSION)},
@@ -52,12 +52,13 @@ static const struct method methods[] = {
 };
 /* clang-format on */
 
-const struct method *methods_find(struct bytes name, struct bytes params, struct error *error)
+const struct method *methods_find(struct bytes name, struct bytes params,
+                                  struct bytes given[SHAPE_MOST_FIELDS], struct error *error)
 {
     for (const struct method *method = methods; method < methods + COUNT_OF(methods); method++) {
         if (!bytes_is(name, method->name))
             continue;
-        if (shape_check(method->params, params, error))
+        if (shape_check(method->params, params, given, error))
             return method;
         error_prefix(error, "%s", method->name);
         return NULL;

@@ -246,9 +246,10 @@ static bool check_room(const struct request *request, struct error *error)
 
 static bool enqueue(struct request *request, struct bytes method, struct error *error)
 {
-    request->method = methods_find(method, request->params, error);
+    request->method = methods_find(method, request->params, request->given, error);
     if (request->method == NULL || !check_room(request, error))
         return false;
+    request->streams = wire_bool(request_param(request, "stream"), false);
     if ((request->method->traits & METHOD_TAKES_TURN) == 0) {
         request_defer(request, take_turn);
         return true;
@@ -280,7 +281,6 @@ struct request *service_request(struct service *service, const struct tenant *te
     request->owned_params = buffer_take(&copy);
     request->params = buffer_bytes(&request->owned_params);
     request->account->request_bytes += request->params.size;
-    request->streams = wire_bool(request_param(request, "stream"), false);
     request->events = events;
     request->context = context;
     if (!enqueue(request, method, &request->error))
@@ -296,6 +296,20 @@ bool request_internal(struct session *session, const struct method *method)
     request->method = method;
     join(request, session, method->start);
     return true;
+}
+
+struct bytes request_param(const struct request *request, const char *name)
+{
+    const struct shape *shape = request->method->params;
+    for (size_t i = 0; shape != NULL && shape[i].name != NULL; i++)
+        if (strcmp(shape[i].name, name) == 0 && wire_is_given(request->given[i]))
+            return request->given[i];
+    return BYTES_NONE;
+}
+
+bool request_streams(const struct request *request)
+{
+    return request->streams;
 }
 
 void request_resume(struct request *request)

@@ -27,11 +27,8 @@ void request_fail(struct request *request, const struct error *error);
 void request_fail_noted(struct request *request); /* with its own `error` */
 PRINTF_LIKE(3, 4) void request_refuse(struct request *request, enum error_code code, const char *format, ...);
 
-static inline struct bytes request_param(const struct request *request, const char *name)
-{
-    struct bytes value = wire_get(request->params, name);
-    return wire_is_given(value) ? value : BYTES_NONE;
-}
+/* Empty if it is absent or nil. */
+struct bytes request_param(const struct request *request, const char *name);
 
 static inline struct service *request_service(const struct request *request)
 {

@@ -74,6 +74,8 @@ MUST_CHECK struct request *service_request(struct service *service, const struct
                                            struct bytes method, struct bytes params,
                                            const struct request_events *events, void *context,
                                            struct error *error);
+/* Whether its params were accepted, and ask for `output`. */
+bool request_streams(const struct request *request);
 void request_resume(struct request *request);
 /* `failure` is the host's {type, message} (or a bare string), or else absent or nil. A late answer is
  * ignored. */

@@ -13,8 +13,9 @@ const struct shape shape_variable[] = {{"name", SHAPE_TEXT, true, NULL},
 
 #define TYPE(type) (1U << (type))
 
-/* Bounds what a worker's list of records can cost the loop, and what padding them out can add. */
-#define MOST_RECORDS 200000
+/* Bounds what a worker's or a caller's list can cost the loop, and what padding records out can add. */
+#define MOST_ITEMS 200000
+#define MOST_NAMES 4096
 
 static const struct {
     const char *description;
@@ -29,6 +30,7 @@ static const struct {
     [SHAPE_TEXT] = {"a string", TYPE(WIRE_STR), 0, 0xa0},
     [SHAPE_DATA] = {"a string or bytes", TYPE(WIRE_STR) | TYPE(WIRE_BIN), 0, 0xa0},
     [SHAPE_TEXTS] = {"a list of strings", TYPE(WIRE_ARRAY), TYPE(WIRE_STR), 0x90},
+    [SHAPE_NAMES] = {"a list of strings", TYPE(WIRE_ARRAY), TYPE(WIRE_STR), 0x90},
     [SHAPE_STRINGS] = {"a list of strings without NUL", TYPE(WIRE_ARRAY), TYPE(WIRE_STR) | TYPE(WIRE_BIN),
                        0x90},
     [SHAPE_ARRAY] = {"a list", TYPE(WIRE_ARRAY), 0, 0x90},
@@ -39,14 +41,22 @@ static const struct {
     [SHAPE_ANY] = {"any value", ~0U, 0, 0xc0},
 };
 
-static bool items_fit(enum shape_kind kind, struct bytes container)
+static unsigned most_items(enum shape_kind kind)
 {
-    struct wire_items items = wire_items_of(container);
+    return kind == SHAPE_NAMES ? MOST_NAMES : MOST_ITEMS;
+}
+
+static bool is_too_long(enum shape_kind kind, struct bytes value)
+{
+    return kinds[kind].item_types != 0 &&
+           wire_items_of(value).left / (kind == SHAPE_MAP ? 2 : 1) > most_items(kind);
+}
+
+static bool take_items(enum shape_kind kind, struct wire_items *items)
+{
     struct bytes item;
     struct bytes value;
-    if (kind == SHAPE_RECORDS && items.left > MOST_RECORDS)
-        return false;
-    while (kind == SHAPE_MAP ? wire_next_pair(&items, &item, &value) : wire_next(&items, &item)) {
+    while (kind == SHAPE_MAP ? wire_next_pair(items, &item, &value) : wire_next(items, &item)) {
         struct bytes text = wire_data(item);
         if ((kinds[kind].item_types & TYPE(wire_type_of(item))) == 0 ||
             (kind == SHAPE_STRINGS && text.size > 0 && memchr(text.data, '\0', text.size) != NULL))
@@ -55,12 +65,21 @@ static bool items_fit(enum shape_kind kind, struct bytes container)
     return true;
 }
 
-static bool fits(enum shape_kind kind, struct bytes value)
+/* Takes the next value if it is of this kind, passing through it only once. */
+static bool take_fitting(enum shape_kind kind, struct wire_items *items, struct bytes *value)
 {
-    if ((kinds[kind].types & TYPE(wire_type_of(value))) == 0 ||
-        (kind == SHAPE_COUNT && wire_int(value, 0) < 0))
+    struct bytes start = items->rest;
+    if ((kinds[kind].types & TYPE(wire_type_of(start))) == 0 ||
+        (kind == SHAPE_COUNT && wire_int(start, 0) < 0))
         return false;
-    return kinds[kind].item_types == 0 || items_fit(kind, value);
+    if (kinds[kind].item_types == 0)
+        return wire_next(items, value);
+    struct wire_items inner = wire_items_of(start);
+    if (is_too_long(kind, start) || !take_items(kind, &inner))
+        return false;
+    *value = bytes_head(start, start.size - inner.rest.size);
+    *items = (struct wire_items){.rest = inner.rest, .left = items->left - 1};
+    return true;
 }
 
 static const struct shape *find(const struct shape *shape, struct bytes key)
@@ -81,26 +100,31 @@ static bool refuse_unknown(const struct shape *shape, struct bytes key, struct e
                      BYTES_FORMAT(known.size > 0 ? buffer_bytes(&known) : bytes_of_string("none")));
 }
 
-static bool check(const struct shape *shape, struct bytes map, bool allows_unknown, struct error *error)
+static bool check(const struct shape *shape, struct bytes map, bool allows_unknown,
+                  struct bytes values[SHAPE_MOST_FIELDS], struct error *error)
 {
     if (wire_is_given(map) && wire_type_of(map) != WIRE_MAP)
         return error_set(error, ERROR_BAD_PARAMS, "the parameters must be a map");
-    struct bytes values[SHAPE_MOST_FIELDS] = {0};
+    memset(values, 0, SHAPE_MOST_FIELDS * sizeof *values);
     struct wire_items items = wire_items_of(map);
     struct bytes key;
-    struct bytes value;
-    while (wire_next_pair(&items, &key, &value)) {
+    struct bytes unknown;
+    while (wire_next(&items, &key)) {
         const struct shape *field = find(shape, key);
-        if (field == NULL && allows_unknown)
+        if (field == NULL && allows_unknown && wire_next(&items, &unknown))
             continue;
         if (field == NULL)
             return refuse_unknown(shape, key, error);
-        if (values[field - shape].size > 0)
+        struct bytes *value = &values[field - shape];
+        if (value->size > 0)
             return error_set(error, ERROR_BAD_PARAMS, "'%s' is given twice", field->name);
-        if (wire_is_given(value) && !fits(field->kind, value))
-            return error_set(error, ERROR_BAD_PARAMS, "'%s' must be %s", field->name,
-                             kinds[field->kind].description);
-        values[field - shape] = value;
+        if (take_fitting(wire_is_given(items.rest) ? field->kind : SHAPE_ANY, &items, value))
+            continue;
+        if (is_too_long(field->kind, items.rest))
+            return error_set(error, ERROR_TOO_LARGE, "'%s' has more than the limit of %u items", field->name,
+                             most_items(field->kind));
+        return error_set(error, ERROR_BAD_PARAMS, "'%s' must be %s", field->name,
+                         kinds[field->kind].description);
     }
     for (const struct shape *field = shape; field->name != NULL; field++)
         if (field->required && !wire_is_given(values[field - shape]))
@@ -108,14 +132,16 @@ static bool check(const struct shape *shape, struct bytes map, bool allows_unkno
     return true;
 }
 
-bool shape_check(const struct shape *shape, struct bytes map, struct error *error)
+bool shape_check(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS],
+                 struct error *error)
 {
-    return check(shape, map, false, error);
+    return check(shape, map, false, values, error);
 }
 
-bool shape_check_known(const struct shape *shape, struct bytes map, struct error *error)
+bool shape_check_known(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS],
+                       struct error *error)
 {
-    return check(shape, map, true, error);
+    return check(shape, map, true, values, error);
 }
 
 void shape_pick(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS])
@@ -124,16 +150,19 @@ void shape_pick(const struct shape *shape, struct bytes map, struct bytes values
     struct wire_items items = wire_items_of(wire_type_of(map) == WIRE_MAP ? map : BYTES_NONE);
     struct bytes key;
     struct bytes value;
-    while (wire_next_pair(&items, &key, &value)) {
+    while (wire_next(&items, &key)) {
         const struct shape *field = find(shape, key);
-        if (field != NULL && wire_is_given(value) && fits(field->kind, value))
+        if (field != NULL && wire_is_given(items.rest) && take_fitting(field->kind, &items, &value))
             values[field - shape] = value;
+        else if (!wire_next(&items, &value))
+            return;
     }
 }
 
 void shape_put_records(struct buffer *out, const struct shape *shape, struct bytes records)
 {
-    struct wire_items items = wire_items_of(fits(SHAPE_RECORDS, records) ? records : BYTES_NONE);
+    bool fits = take_fitting(SHAPE_RECORDS, &(struct wire_items){.rest = records, .left = 1}, &records);
+    struct wire_items items = wire_items_of(fits ? records : BYTES_NONE);
     struct bytes record;
     wire_put_array(out, items.left);
     while (wire_next(&items, &record))

@@ -13,6 +13,7 @@ enum shape_kind {
     SHAPE_TEXT,
     SHAPE_DATA,    /* a str or a bin */
     SHAPE_TEXTS,   /* an array of str */
+    SHAPE_NAMES,   /* a short one, as it is searched again and again */
     SHAPE_STRINGS, /* an array of str or bin, none with a NUL */
     SHAPE_ARRAY,
     SHAPE_MAP,     /* with str keys */
@@ -33,10 +34,12 @@ struct shape {
 #define SHAPE_MOST_FIELDS 16
 
 /* ERROR_BAD_PARAMS, naming the field, if one is unknown, doubled, missing or of another kind. Nil counts as
- * absent. */
-MUST_CHECK bool shape_check(const struct shape *shape, struct bytes map, struct error *error);
+ * absent. Otherwise `values` has each field, or is empty or nil for it. */
+MUST_CHECK bool shape_check(const struct shape *shape, struct bytes map,
+                            struct bytes values[SHAPE_MOST_FIELDS], struct error *error);
 /* The same, but passes over unknown fields. */
-MUST_CHECK bool shape_check_known(const struct shape *shape, struct bytes map, struct error *error);
+MUST_CHECK bool shape_check_known(const struct shape *shape, struct bytes map,
+                                  struct bytes values[SHAPE_MOST_FIELDS], struct error *error);
 
 /* Finds all of a shape's fields in one pass. One that is absent, nil or of another kind comes out empty. */
 void shape_pick(const struct shape *shape, struct bytes map, struct bytes values[SHAPE_MOST_FIELDS]);

@@ -13,6 +13,7 @@
 #include "policy/wire.h"
 #include "supervisor/monitor/monitor.h"
 #include "supervisor/service/service.h"
+#include "supervisor/service/shape.h"
 #include "supervisor/store/queue.h"
 
 #define SESSION_NAME_SIZE 129
@@ -134,7 +135,8 @@ struct request {
     struct session *session;     /* whose queue it is in, if any */
     struct buffer owned_params;
     struct bytes params;
-    const struct request_events *events; /* NULL if nobody is listening */
+    struct bytes given[SHAPE_MOST_FIELDS]; /* found once, as each search may pass millions of values */
+    const struct request_events *events;   /* NULL if nobody is listening */
     void *context;
     uint64_t serial;
     double received;

@@ -33,12 +33,28 @@ def post(listener, name, path, body):
     return link
 
 
+def need_descriptors(count):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < count:
+        pytest.skip(f"it needs a limit of {count:,} descriptors")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
+
+
 def test_temporary_sessions_are_counted(listen):
     with listen(tenant("a", "max_workers = 2", "max_queued = 3")).connect("a") as client:
         sessions = [client.open(temporary=True) for _ in range(5)]
         assert refusal(client.open, temporary=True).code == "overloaded"
         sessions[0].call("close")
         assert client.open(temporary=True).value("1") == 1
+
+
+def test_lists_that_the_supervisor_reads_are_bounded(listen):
+    with listen().connect() as client:
+        session = client.open(temporary=True)
+        assert session.value("1", functions=["f"] * 4096) == 1
+        assert refusal(session.run, "1", functions=["f"] * 4097).code == "too_large"
+        assert refusal(session.call, "exec", argv=[""] * 200_001).code == "too_large"
+        assert session.value("len(items)", inputs={"items": [0] * 200_001}) == 200_001
 
 
 def test_unfinished_imports_are_counted(listen):
@@ -103,10 +119,7 @@ def test_waiting_http_bodies_do_not_shut_out_another_tenant(listen):
 
 
 def test_a_tenant_cannot_take_every_http_connection(listen):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < 8192:
-        pytest.skip("it needs a limit of 8,192 descriptors")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2500), hard))
+    need_descriptors(8192)
     listener = listen(PATIENT + tenant("loud") + tenant("quiet"))
     with listener.connect("loud") as loud, contextlib.ExitStack() as stack:
         block(loud, "busy")
@@ -144,12 +157,13 @@ def test_tiny_headers_count_for_the_memory_that_they_take(listen):
 
 
 def test_strangers_cannot_take_every_descriptor(tmp_path, monkeypatch):
+    need_descriptors(1200)
     limited = tmp_path / "limited"
-    limited.write_text(f'#!/bin/sh\nulimit -n 256\nexec "{listening.CELLKEEP}" "$@"\n')
+    limited.write_text(f'#!/bin/sh\nulimit -n 1024\nexec "{listening.CELLKEEP}" "$@"\n')
     limited.chmod(0o700)
     monkeypatch.setattr(listening, "CELLKEEP", limited)
     with listening.Listener(tmp_path, PATIENT + tenant("a")) as listener, contextlib.ExitStack() as stack:
-        for _ in range(300):
+        for _ in range(1100):
             stack.enter_context(connect(listener))
         link = stack.enter_context(contextlib.closing(listener.http()))
         link.timeout = 60

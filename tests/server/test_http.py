@@ -3,6 +3,8 @@
 import json
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -60,6 +62,32 @@ def test_output_is_streamed_while_the_run_goes_on(listener, path):
     assert json.loads(reply.read().splitlines()[-1])["result"]["status"] == "cancelled"
     assert listener.request("GET", "/v1/ping", connection=link).json == "pong"
     link.close()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_large_bodies_and_results_reach_their_own_clients(listener, path, stream):
+    def echo(n):
+        body = {"code": "print(); items", "inputs": {"items": [n + 0.5] * 50_000}, "stream": stream}
+        last = json.loads(listener.request("POST", f"{path}/run?timeout=29", body).body.splitlines()[-1])
+        return (last["result"] if stream else last)["value"]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(echo, range(8))) == [[n + 0.5] * 50_000 for n in range(8)]
+    reply = listener.request(
+        "POST", f"{path}/run", b" " * 99_999, headers={"Content-Type": "application/json"}
+    )
+    assert reply.code == "bad_message"
+
+
+def test_clients_that_leave_while_their_results_are_written_cost_nothing(listener, path):
+    body = json.dumps({"code": "print(); [0.1 + 0.2] * 500_000", "stream": True})
+    runs = listener.metric("run_seconds_count")
+    with ExitStack() as stack:
+        for _ in range(3):
+            link = stack.enter_context(closing(listener.http()))
+            link.request("POST", f"{path}/run", body, {"Content-Type": "application/json"})
+        wait_until(lambda: listener.metric("run_seconds_count") == runs + 3)
+    assert listener.request("POST", f"{path}/run", {"code": "'x' * 99_999"}).json["value"] == "x" * 99_999
 
 
 def test_a_client_that_leaves_a_stream_ends_its_run(listener, path):

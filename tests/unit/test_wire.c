@@ -67,6 +67,30 @@ START_TEST(fields_are_found_and_other_types_fall_back)
     ck_assert_int_eq(wire_type_of(wire_get(wire_get(map, "nested"), "int")), WIRE_ABSENT);
 }
 
+/* The quick ways past a value must agree with the reading of its token. */
+START_TEST(every_tag_is_passed_whole)
+{
+    uint8_t message[128] = {0x92, (uint8_t)_i};
+    struct bytes rest = bytes_of(message + 1, sizeof message - 1);
+    struct wire_token token;
+    bool is_msgpack = wire_read_token(&rest, &token);
+    size_t size = sizeof message - 1 - rest.size;
+    if (is_msgpack && (token.type == WIRE_ARRAY || token.type == WIRE_MAP))
+        size += token.count * (token.type == WIRE_MAP ? 2 : 1);
+
+    struct wire_scan scan = {0};
+    struct error error;
+    ck_assert_int_eq(wire_scan(&scan, bytes_of(message, sizeof message), &error),
+                     is_msgpack ? WIRE_COMPLETE : WIRE_REFUSED);
+    ck_assert_uint_eq(scan.size, is_msgpack ? size + 2 : 1);
+    struct bytes item = BYTES_NONE;
+    struct wire_items items = wire_items_of(bytes_of(message, sizeof message));
+    ck_assert_int_eq(wire_next(&items, &item), is_msgpack);
+    ck_assert_uint_eq(item.size, size);
+    items = wire_items_of(bytes_of(message, size));
+    ck_assert(!wire_next(&items, &item));
+}
+
 START_TEST(a_message_is_found_however_it_is_cut)
 {
     AUTO_BUFFER struct buffer out = {0};
@@ -226,6 +250,7 @@ Suite *unit_suite(void)
     tcase_add_loop_test(tests, integers_survive_at_each_width, 0, COUNT_OF(integers));
     tcase_add_test(tests, an_unsigned_past_int64_is_not_read_as_negative);
     tcase_add_test(tests, fields_are_found_and_other_types_fall_back);
+    tcase_add_loop_test(tests, every_tag_is_passed_whole, 0, 256);
     tcase_add_test(tests, a_message_is_found_however_it_is_cut);
     tcase_add_loop_test(tests, a_length_alone_shows_that_a_message_is_too_large, 0,
                         COUNT_OF(oversized_heads));
