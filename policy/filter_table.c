@@ -19,6 +19,9 @@
 /* The kernel reads these arguments as 32 bits, whatever the rest of the register holds. */
 #define ONE_OF(argument, ...) MASKED(argument, UINT32_MAX, __VA_ARGS__)
 
+#define OPENS_PLAINLY(argument) \
+    MASKED(argument, O_ACCMODE | O_TRUNC, O_RDONLY, O_WRONLY, O_RDWR, O_WRONLY | O_TRUNC, O_RDWR | O_TRUNC)
+
 #define NEW_NAMESPACES                                                                            \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | \
      CLONE_NEWNET)
@@ -61,9 +64,14 @@ const struct filter_rule filter_rules[] = {
 
     /* Paths, which the mount namespace and Landlock judge. */
     {.calls =
-         "open openat creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
+         "creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
          "readlinkat getcwd chdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat "
-         "symlink symlinkat mknod mknodat truncate umask execve execveat"},
+         "symlink symlinkat mknod mknodat umask execve execveat"},
+    {.calls = "open openat truncate", .needs = FILTER_TRUNCATION_JUDGED},
+    /* Before ABI 3, Landlock sees no write in truncate, or in O_TRUNC without a writing mode. */
+    {.calls = "open", .unless = FILTER_TRUNCATION_JUDGED, .when = OPENS_PLAINLY(1)},
+    {.calls = "openat", .unless = FILTER_TRUNCATION_JUDGED, .when = OPENS_PLAINLY(2)},
+    {.calls = "truncate", .unless = FILTER_TRUNCATION_JUDGED, .refusal = EPERM},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
     {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},
     {.calls = MODE_CALLS, .unless = FILTER_OWN_UID, .is_brokered = true},

@@ -96,10 +96,11 @@ bool host_filter(struct host *host, struct bytes *program, struct error *error)
 {
     enum tier tier = host->config->tier;
     bool is_unix_scoped = tier == TIER_NAMESPACES || landlock_abi() >= LANDLOCK_ABI_UNIX_PATHS;
+    bool is_truncation_judged = tier == TIER_NAMESPACES || landlock_abi() >= LANDLOCK_ABI_TRUNCATION;
     unsigned context =
         (tier == TIER_NAMESPACES ? FILTER_NAMESPACES : 0U) | (tier != TIER_LANDLOCK ? FILTER_OWN_UID : 0U) |
         (host->has_freezer ? FILTER_FREEZER : 0U) | (host->has_watchdog ? 0U : FILTER_UNWATCHED) |
-        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U);
+        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U);
     if (host->filter.size == 0) {
         buffer_clear(&host->filter);
         if (!filter_compile(context, SCMP_ARCH_NATIVE, &host->filter, error))

@@ -40,6 +40,8 @@ mount -t proc proc proc
 mount -t sysfs sysfs sys
 mount -t cgroup2 -o nsdelegate cgroup2 sys/fs/cgroup
 mount -t devtmpfs devtmpfs dev
+ln -s /proc/self/fd dev/fd
+ln -s fd/2 dev/stderr
 mkdir dev/shm
 mount -t tmpfs tmpfs dev/shm
 mount -t ext4 dev/vda tmp

@@ -49,6 +49,7 @@ def host_process(site):
         "open(path, 'a')",
         "import os; os.listdir(os.path.dirname(path))",
         "import os; os.truncate(path, 0)",
+        "import os; os.open(path, os.O_ACCMODE | os.O_TRUNC)",
         "import os; os.chmod(path, 0o666)",
         "import os; os.utime(path, (1, 1))",
         "import os; open(path + '.new', 'w')",
@@ -56,7 +57,19 @@ def host_process(site):
         IN_OWN_FOLDER + "os.symlink(path, link); os.chmod(link, 0o666)",
         IN_OWN_FOLDER + "os.link(path, link)",
     ],
-    ids=["read", "write", "list", "truncate", "chmod", "utime", "create", "symlink", "chmod-symlink", "link"],
+    ids=[
+        "read",
+        "write",
+        "list",
+        "truncate",
+        "empty",
+        "chmod",
+        "utime",
+        "create",
+        "symlink",
+        "chmod-symlink",
+        "link",
+    ],
 )
 def test_host_files(denied, host_file, code):
     denied(code, path=host_file)
@@ -69,7 +82,11 @@ def test_the_hosts_accounts_are_hidden(site, session):
 
 
 def test_a_shown_file_cannot_be_changed(site, host_file):
-    changes = ["open(path, 'a')", "import os; os.fchmod(os.open(path, os.O_RDONLY), 0o666)"]
+    changes = [
+        "open(path, 'a')",
+        "import os; os.open(path, os.O_RDONLY | os.O_TRUNC)",
+        "import os; os.fchmod(os.open(path, os.O_RDONLY), 0o666)",
+    ]
     with site.serve("--ro-bind", os.path.dirname(host_file)) as server:
         session = server.open(temporary=True)
         assert session.value("open(path).read()", inputs={"path": host_file}) == "secret"

@@ -21,8 +21,9 @@
 #include "policy/filter.h"
 #include "tests/unit/unit.h"
 
-#define STRONGEST \
-    (FILTER_NAMESPACES | FILTER_OWN_UID | FILTER_FREEZER | FILTER_UNWATCHED | FILTER_UNIX_SCOPED)
+#define STRONGEST                                                                                  \
+    (FILTER_NAMESPACES | FILTER_OWN_UID | FILTER_FREEZER | FILTER_UNWATCHED | FILTER_UNIX_SCOPED | \
+     FILTER_TRUNCATION_JUDGED)
 #define WATCHED (FILTER_NAMESPACES | FILTER_OWN_UID | FILTER_UNIX_SCOPED)
 #define ALLOW SECCOMP_RET_ALLOW
 #define FAIL(number) (SECCOMP_RET_ERRNO | (number))
@@ -40,6 +41,12 @@ static const struct expectation {
 } expectations[] = {
     {0, ALLOW, "read", {0}},
     {0, ALLOW, "openat", {0}},
+    {0, ALLOW, "openat", {0, 0, O_WRONLY | O_CREAT | O_TRUNC}},
+    {0, FAIL(ENOSYS), "openat", {0, 0, O_RDONLY | O_TRUNC}},
+    {0, FAIL(ENOSYS), "openat", {0, 0, O_ACCMODE | O_TRUNC}},
+    {0, FAIL(EPERM), "truncate", {0}},
+    {STRONGEST, ALLOW, "truncate", {0}},
+    {STRONGEST, ALLOW, "openat", {0, 0, O_RDONLY | O_TRUNC}},
     {0, ALLOW, "execve", {0}},
     {0, ALLOW, "futex", {0}},
     {0, ALLOW, "newfstatat", {0}},
