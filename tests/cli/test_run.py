@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -219,6 +220,12 @@ class Input(CommandTest):
         process = self.start("run", "--stdin", "-c", "import os; os.system('cat');", stdin=subprocess.PIPE)
         self.assertRaises(subprocess.TimeoutExpired, process.wait, 0.5)
         self.assertTrue(process.communicate(b"late\n", timeout=PATIENCE)[0].startswith(b"late\n"))
+
+    def test_too_few_descriptors_are_named(self):
+        def lower():
+            resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+        self.assertIn(b"ulimit -n", self.cellkeep("run", "-c", "1", status=2, preexec_fn=lower)[1])
 
     def test_closed_standard_descriptors_harm_nothing(self):
         self.cellkeep(

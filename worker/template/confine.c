@@ -36,6 +36,9 @@ static bool arrange_descriptors(struct confinement *confinement, const struct co
     uid_t uid = confinement->spawn->uid;
     int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     confinement->channel = fcntl(fds->items[SPAWN_CHANNEL], F_DUPFD_CLOEXEC, CHANNEL_FD);
+    if (confinement->channel < 0 && errno == EINVAL)
+        return error_set(error, ERROR_USAGE,
+                         "the limit on open files is too low for a session; raise it with ulimit -n 1024");
     if (null < 0 || confinement->channel < 0 || dup2(null, STDIN_FILENO) < 0 ||
         dup2(fds->items[SPAWN_STDOUT], STDOUT_FILENO) < 0 ||
         dup2(fds->items[SPAWN_STDERR], STDERR_FILENO) < 0)
