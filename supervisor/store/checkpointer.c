@@ -20,6 +20,7 @@ struct checkpointer {
     pthread_t thread;
     bool started;
     int pages, pages_at_request;
+    sqlite3 *copier, *reader; /* the thread's own */
 
     pthread_mutex_t mutex; /* guards what follows */
     pthread_cond_t changed;
@@ -67,7 +68,6 @@ static void run_pass(const char *path, sqlite3 **copier, sqlite3 **reader)
 static void *serve(void *argument)
 {
     struct checkpointer *checkpointer = argument;
-    sqlite3 *copier = NULL, *reader = NULL;
     pthread_mutex_lock(&checkpointer->mutex);
     while (!checkpointer->stopping) {
         uint64_t requested = checkpointer->requested;
@@ -76,14 +76,14 @@ static void *serve(void *argument)
             continue;
         }
         pthread_mutex_unlock(&checkpointer->mutex);
-        run_pass(checkpointer->path, &copier, &reader);
+        run_pass(checkpointer->path, &checkpointer->copier, &checkpointer->reader);
         pthread_mutex_lock(&checkpointer->mutex);
         checkpointer->served = requested;
         pthread_cond_broadcast(&checkpointer->changed);
     }
     pthread_mutex_unlock(&checkpointer->mutex);
-    sqlite3_close(reader);
-    sqlite3_close(copier);
+    sqlite3_close(checkpointer->reader);
+    sqlite3_close(checkpointer->copier);
     return NULL;
 }
 
