@@ -2,6 +2,7 @@
 
 An open transaction is kept as the image that it sees. A restore opens what was committed, begins a
 transaction and makes the tables equal to that image, so that both `commit` and `rollback` still work.
+On the way it passes through the image of each savepoint.
 """
 
 import posix
@@ -9,7 +10,7 @@ import posix
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield, taps
-from _cellkeep.rules import CannotSave, Recipe, report_lost, rule
+from _cellkeep.rules import CannotSave, Recipe, report_lost, rule, transactions
 from _cellkeep.rules.layouts import Layout, numbers_at, since
 from _cellkeep.rules.parts import blank, from_copy, place, require
 
@@ -21,7 +22,10 @@ shield.protect(globals())
 
 Connection, Cursor = native.lookup("sqlite3", "Connection"), native.lookup("sqlite3", "Cursor")
 
+_OperationalError = native.lookup("sqlite3", "OperationalError")
+
 _MOST_PENDING_ROWS = 100_000
+_LIMITS = range(12)
 _FLAG_PRAGMAS = (
     "foreign_keys recursive_triggers ignore_check_constraints reverse_unordered_selects automatic_index "
     "legacy_alter_table trusted_schema query_only defer_foreign_keys busy_timeout"
@@ -91,8 +95,11 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
     """Each database's path or image, and the image that an open transaction sees of the main one."""
     if connection.in_transaction:
         # A full-text index holds its changes back until something like this.
-        _rows(connection, "savepoint cellkeep")
-        _rows(connection, "release cellkeep")
+        try:
+            _rows(connection, "savepoint cellkeep")
+            _rows(connection, "release cellkeep")
+        except _OperationalError:
+            pass  # A change has rows left to return, and its cursor is named.
     listed = {name: path for _, name, path in _rows(connection, "pragma database_list")}
     found = {
         name: place(path) if _exists(path) else _image(connection, name) for name, path in listed.items()
@@ -113,6 +120,43 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
     else:
         report_lost(".transaction", "sqlite3 transaction", "its changes can no longer be rolled back")
     return found, seen
+
+
+def _savepoint_images(connection: "Any", names: list[str]) -> list[bytes]:
+    """In a copy of the process, which must not write to the files that it shares."""
+    with shield.StandardImports():
+        resource = native.lookup("resource")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+    images: list[bytes] = []
+    for name in reversed(names):
+        _rows(connection, f"rollback to {_quoted(name)}")
+        images.insert(0, _image(connection, "main"))
+        # An older one may have the same name. Releasing the oldest could commit.
+        if len(images) < len(names):
+            _rows(connection, f"release {_quoted(name)}")
+    return images
+
+
+def _may_have_spilled(connection: "Any", size: int) -> bool:
+    """Whether changes may have left the page cache."""
+    room = _pragma(connection, "cache_size")
+    return bool(2 * size > (-1024 * room if room < 0 else room * _pragma(connection, "page_size")))
+
+
+def _transaction(connection: "Any", size: int) -> "dict[str, Any]":
+    found: dict[str, Any] = {"is_writing": transactions.is_writing(connection)}
+    try:
+        found["violations"] = transactions.violations(connection)
+        marks, is_implicit = transactions.savepoints(connection)
+        if marks:
+            # The copy would change the log's index, which is shared memory.
+            if _pragma(connection, "journal_mode") == "wal" and _may_have_spilled(connection, size):
+                raise CannotSave("the database is too large to read them beside a write-ahead log")
+            images = from_copy(lambda: _savepoint_images(connection, [name for name, _ in marks]))
+            found |= {"savepoints": list(zip(marks, images, strict=True)), "is_implicit": is_implicit}
+    except CannotSave as failure:
+        report_lost(".savepoints", "sqlite3 savepoints", str(failure))
+    return found
 
 
 def _inquire(connection: "Any") -> "tuple[Any, ...]":
@@ -138,15 +182,26 @@ def save_connection(connection: "Any") -> Recipe:
     _CONNECTION.set(connection, text_factory=str, check_same_thread=0, detect_types=0)
     try:
         pragmas, counters, databases, seen = _inquire(connection)
+        transaction = {} if seen is None else _transaction(connection, len(seen))
         level = connection.isolation_level
+        limits = [Connection.getlimit(connection, category) for category in _LIMITS]
     finally:
         _CONNECTION.set(connection, **state)
         taps.Callback.hooks_are_muted = False
     del state["thread"]
     query = taps.uris.get(id(connection), "")
     recipe = Recipe(new_connection, type(connection), databases.pop("main"), query).fields_of(connection)
-    recipe.then(open_databases, databases, pragmas, taps.callbacks_of(connection), seen)
-    return recipe.then(finish_connection, pragmas, counters, level, state)
+    recipe.then(open_databases, databases, pragmas, taps.callbacks_of(connection), seen, transaction)
+    recipe.then(finish_connection, pragmas, counters, level, state)
+    # Only after its cursors, whose statements might exceed the limits.
+    return recipe.then(transactions.set_violations, transaction.get("violations", [])).at_end(
+        set_limits, limits
+    )
+
+
+def set_limits(connection: object, limits: list[int]) -> None:
+    for category, limit in enumerate(limits):
+        Connection.setlimit(connection, category, limit)
 
 
 def _opened(image: bytes) -> "Any":
@@ -182,6 +237,17 @@ def _copy_rows(source: "Any", target: "Any", schema: str, table: str, sql: str) 
     Cursor(target).executemany(insert, source.execute(f"select {names} from {table}"))
 
 
+def _order_schema(target: "Any", schema: str, wanted: "list[Any]") -> None:
+    table = f"{schema}.sqlite_master"
+    if _rows(target, f"select type, name from {table}") == wanted:
+        return
+    _rows(target, "pragma writable_schema = 1")
+    for entry in wanted:
+        last = f"(select max(rowid) from {table})"
+        _rows(target, f"update {table} set rowid = {last} + 1 where type = ? and name = ?", *entry)
+    _rows(target, "pragma writable_schema = 0")
+
+
 def _make_equal(target: "Any", schema: str, image: bytes, callbacks: "list[Any]") -> None:
     listing = "select type, name, sql from {}.sqlite_master where sql is not null"
     for kind, name, _ in sorted(_rows(target, listing.format(schema)), key=lambda row: row[0] == "table"):
@@ -200,6 +266,7 @@ def _make_equal(target: "Any", schema: str, image: bytes, callbacks: "list[Any]"
         for _, name, sql in () if is_late else sorted(tables, key=lambda row: row[1] == "sqlite_sequence"):
             if not name.startswith("sqlite_stat"):
                 _copy_rows(source, target, schema, _quoted(name), sql)
+    _order_schema(target, schema, _rows(source, "select type, name from sqlite_master"))
     _rows(target, f"pragma {schema}.user_version = {_pragma(source, 'user_version')}")
     source.close()
 
@@ -211,12 +278,29 @@ def _register(connection: object, callbacks: "list[Any]") -> None:
         getattr(Connection, method)(connection, *positional, **named)
 
 
+def _begin_again(
+    connection: "Any", seen: bytes, transaction: "dict[str, Any]", callbacks: "list[Any]"
+) -> None:
+    current = _image(connection, "main")
+    if not transaction.get("is_implicit"):
+        _rows(connection, "begin immediate" if transaction.get("is_writing") else "begin")
+    for mark, image in (*transaction.get("savepoints", ()), (None, seen)):
+        if image != current and connection.in_transaction:
+            _rows(connection, "pragma defer_foreign_keys = 1")
+            _make_equal(connection, "main", image, callbacks)
+        current = image
+        if mark is not None:
+            transactions.set_violations(connection, mark[1])
+            _rows(connection, f"savepoint {_quoted(mark[0])}")
+
+
 def open_databases(
     connection: "Any",
     others: "dict[str, Any]",
     pragmas: "dict[str, Any]",
     callbacks: "list[Any]",
     seen: "Any",
+    transaction: "dict[str, Any] | None" = None,
 ) -> None:
     taps.Callback.hooks_are_muted = True
     try:
@@ -236,11 +320,7 @@ def open_databases(
             _make_equal(connection, "temp", others["temp"], callbacks)
             _rows(connection, "commit")
         if seen is not None:
-            is_changed = seen != _image(connection, "main")
-            _rows(connection, "begin")
-            _rows(connection, "pragma defer_foreign_keys = 1")
-            if is_changed:
-                _make_equal(connection, "main", seen, callbacks)
+            _begin_again(connection, seen, transaction or {}, callbacks)
     except BaseException:
         taps.Callback.hooks_are_muted = False
         raise
