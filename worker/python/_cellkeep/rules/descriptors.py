@@ -7,27 +7,32 @@ at the end is either a bare descriptor of the session's, or a library's own, whi
 import os
 import posix
 import stat
+import sys
 
 import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
 from _cellkeep import shield
-from _cellkeep.rules import CannotSave, Recipe, report_lost
+from _cellkeep.rules import CannotSave, Recipe, locks, report_lost
 from _cellkeep.rules.parts import Part, place, require
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from _cellkeep.snapshot.table import Call
 
 shield.protect(globals())
 
 _KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_PATH
+_LOCKABLE = stat.S_IFREG, stat.S_IFDIR
 STANDARD = range(3)
 
 # Of the save that is under way.
 _open: dict[int, os.stat_result] = {}
 _claimed: dict[int, Part | None] = {}
 _nameless: dict[tuple[int, int], Part] = {}
+_locks: "list[locks.Lock]" = []
 # Of the restore: numbers that wait for their descriptors, and descriptors that only served to make others.
 _reserved: set[int] = set()
 _temporary: list[int] = []
@@ -53,6 +58,8 @@ def begin(numbers: list[int]) -> "Call":
             del handed_out[fd]
     found = {fd: _status(fd) for fd in sorted({*numbers, *handed_out}) if fd not in STANDARD}
     _open.update((fd, status) for fd, status in found.items() if status is not None)
+    files = (fd for fd, status in _open.items() if stat.S_IFMT(status.st_mode) in _LOCKABLE)
+    _locks[:] = locks.held(files) if "fcntl" in sys.modules else ()
     return reserve, list(_open)
 
 
@@ -243,18 +250,26 @@ def _unclaimed() -> Recipe:
     for stream in STANDARD[1:]:
         if stream in handed_out and handed_out[stream] != posix.fstat(native.spare_stream(stream)).st_ino:
             report_lost(f"[{stream}]", "descriptor", "a standard stream is no longer redirected")
-    _claimed.clear()
     _nameless.clear()
     return Recipe(list, kept)
 
 
+def _kept_locks() -> Recipe:
+    """A library takes its own again, on the descriptors that it opens again."""
+    locks.take(lock for lock in _locks if lock[1] == "POSIX")
+    kept = [lock for lock in _locks if _claimed.get(lock[0]) is not None]
+    _claimed.clear()
+    return Recipe(list, kept)
+
+
 def end() -> "Call":
-    return release, Part(_unclaimed)
+    return release, Part(_unclaimed), Part(_kept_locks)
 
 
-def release(kept: list[object]) -> None:
+def release(kept: list[object], held: "Any" = ()) -> None:
     """A bare number that was lost stays taken, so that using it fails and cannot reach another file."""
     for fd in (*_reserved.difference(kept), *_temporary):
         posix.close(fd)
+    locks.take(held)
     _reserved.clear()
     _temporary.clear()
