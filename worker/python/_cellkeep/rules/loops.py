@@ -1,7 +1,7 @@
 """asyncio: event loops, with their timers, futures and tasks.
 
 A task is started again on its coroutine. Its first step meets the future that it was waiting for, which
-behaves as on any other step, so the coroutine notices nothing.
+behaves as on any other step, so the coroutine notices nothing. The restore takes that step.
 """
 
 import asyncio
@@ -12,8 +12,9 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, descriptors, keeper, report_lost, rule
-from _cellkeep.rules.layouts import Layout
+from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import blank, require, with_fields
+from _cellkeep.snapshot import classes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ _LOOP_SETTINGS = (
     "_default_executor",
 )
 _AWAITER = Layout("future:O")
+_PROBED_CANCELS = 21
 
 _unstarted: "dict[int, tuple[Any, ...]]" = {}
 
@@ -42,10 +44,16 @@ def _stepped_task(callback: object) -> "Any":
     return getattr(callback, "__self__", None) if name in ("task_wakeup", "TaskStepMethWrapper") else None
 
 
-def _tasks_in_turn(loop: "Any") -> list[object]:
-    ready = [task for handle in loop._ready if (task := _stepped_task(handle._callback)) is not None]
-    waiting = asyncio.all_tasks(loop).difference(ready)
-    return [*sorted(waiting, key=lambda task: (len(task.get_name()), task.get_name())), *ready]
+def _waiting_in_turn(loop: "Any") -> list[object]:
+    """The tasks that wait for one future are woken in the order of its callbacks."""
+    ready = [_stepped_task(handle._callback) for handle in loop._ready]
+    tasks: set[Any] = asyncio.all_tasks(loop).difference(ready)
+    turns = {
+        _stepped_task(callback): turn
+        for future in {task._fut_waiter for task in tasks}
+        for turn, (callback, _) in enumerate(getattr(future, "_callbacks", None) or ())
+    }
+    return sorted(tasks, key=lambda task: (turns.get(task, 0), len(task.get_name()), task.get_name()))
 
 
 @rule("asyncio.selector_events.BaseSelectorEventLoop", subclasses=True)
@@ -60,15 +68,16 @@ def save_loop(loop: "Any") -> Recipe:
     if len(loop._selector.get_map()) > 1 or loop._signal_handlers:
         report_lost(".readers", "asyncio callbacks", "it no longer watches any descriptor or signal")
     recipe.then(native.set_fields, {name: getattr(loop, name) for name in _LOOP_SETTINGS})
-    ready = [handle for handle in loop._ready if _stepped_task(handle._callback) is None]
-    return recipe.then(resume_loop, ready, loop._scheduled, _tasks_in_turn(loop))
+    ready = [_stepped_task(handle._callback) or handle for handle in loop._ready]
+    return recipe.then(resume_loop, ready, loop._scheduled, [], _waiting_in_turn(loop))
 
 
-def resume_loop(loop: "Any", ready: list[object], timers: list[object], tasks: list[object]) -> None:
-    """The tasks start once their coroutines are whole."""
-    loop._ready.extend(ready)
+def resume_loop(
+    loop: "Any", ready: list[object], timers: list[object], tasks: list[object], waiting: "Any" = ()
+) -> None:
+    """`ready` has handles and tasks. The tasks start once their coroutines are whole."""
     loop._scheduled = timers
-    native.defer(loop, _start_tasks, tasks)
+    native.defer(loop, _start_tasks, waiting, ready + tasks)
 
 
 @rule("asyncio.events.TimerHandle")
@@ -100,16 +109,42 @@ def save_future(future: "Any") -> Recipe:
     if not isinstance(future, _Task):
         recipe.then(begin_future, future.get_loop(), callbacks)
     elif future.done():
-        recipe.then(begin_future, future.get_loop(), []).then(_Task.set_name, future.get_name())
+        recipe.then(begin_future, future.get_loop(), [], future._coro, future.cancelling())
+        recipe.then(_Task.set_name, future.get_name())
     else:
         context = next((part for part in gc.get_referents(future) if type(part).__name__ == "Context"), None)
         options = {"loop": future.get_loop(), "name": future.get_name(), "context": context}
-        return recipe.then(prepare_task, future.get_coro(), options, callbacks, future._must_cancel)
+        cancels = future._must_cancel, future.cancelling()
+        return recipe.then(prepare_task, future.get_coro(), options, callbacks, *cancels)
     return recipe.then(finish_future, *_outcome(future)) if future.done() else recipe
 
 
-def begin_future(future: "Any", loop: object, callbacks: "list[Any]") -> None:
+def _begin_idle(task: "Any", coroutine: object) -> None:
+    """A task that never runs. With no coroutine at all, `get_coro` would crash."""
+    if not asyncio.iscoroutine(coroutine):
+        coroutine = classes.finished_generator(native.lookup("types", "CoroutineType"), "done", "done")
+    _Task.__init__(task, coroutine, loop=_Idle(), name="idle")
+
+
+def _count_cancels(task: object, count: int) -> None:
+    """Only `cancel` raises the count, so a probe shows where it lies."""
+    _begin_idle(probe := blank(_Task), None)
+    probe._log_destroy_pending = False
+    for _ in range(_PROBED_CANCELS):
+        probe.cancel()
+    start, size = _Future.__basicsize__, (_Task.__basicsize__ - _Future.__basicsize__) // 4
+    at = list(numbers_at(id(probe) + start, "i", size)).index(_PROBED_CANCELS)
+    numbers_at(id(task) + start, "i", size)[at] = count
+
+
+def begin_future(
+    future: "Any", loop: object, callbacks: "list[Any]", coroutine: object = None, cancels: int = 0
+) -> None:
     require(loop)
+    if isinstance(future, _Task):
+        _begin_idle(future, coroutine)
+    if cancels:
+        _count_cancels(future, cancels)
     _Future.__init__(future, loop=loop)
     for callback, context in callbacks:
         _Future.add_done_callback(future, callback, context=context)
@@ -125,15 +160,36 @@ def prepare_task(task: "Any", coroutine: object, options: "dict[str, Any]", *res
     _unstarted[id(task)] = coroutine, options, *rest
 
 
-def _start_tasks(_: object, tasks: "list[Any]") -> None:
-    for task in tasks:
+def _start_task(
+    task: "Any", coroutine: object, options: "Any", callbacks: "Any", must_cancel: bool, cancels: int = 0
+) -> None:
+    _Task.__init__(task, coroutine, **options)
+    for callback, context in callbacks:
+        task.add_done_callback(callback, context=context)
+    if must_cancel:
+        task.cancel()
+    if cancels:
+        _count_cancels(task, cancels)
+
+
+def _start_tasks(loop: "Any", waiting: "list[Any]", ready: "list[Any]") -> None:
+    first_steps = []
+    for task in waiting:
         if id(task) in _unstarted:
-            coroutine, options, callbacks, must_cancel = _unstarted.pop(id(task))
-            _Task.__init__(task, coroutine, **options)
-            for callback, context in callbacks:
-                task.add_done_callback(callback, context=context)
-            if must_cancel:
-                task.cancel()
+            _start_task(task, *_unstarted.pop(id(task)))
+            if not task._must_cancel:
+                first_steps.append(loop._ready.pop())
+    for entry in ready:
+        if id(entry) in _unstarted:
+            _start_task(entry, *_unstarted.pop(id(entry)))
+        elif isinstance(entry, asyncio.Handle):
+            loop._ready.append(entry)
+    asyncio._set_running_loop(loop)
+    try:
+        for handle in first_steps:
+            handle._run()
+    finally:
+        asyncio._set_running_loop(None)
 
 
 @rule("_asyncio.FutureIter")
@@ -154,6 +210,9 @@ def new_awaiter() -> object:
 class _Idle:
     def get_debug(self) -> bool:
         return False
+
+    def call_soon(self, *_: object, **__: object) -> None:
+        pass
 
 
 def fill_awaiter(awaiter: object, future: object) -> None:
