@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 
+from support import CELLKEEP
 from support.rpc import Server
 
 # A library's reducers are obeyed, which the session's own classes' never need to be.
@@ -96,6 +97,20 @@ USES = [
     "f'{v}'", "v + 1", "1 * v", "2 ** v", "-v", "v == 1", "1 < v", "1 in v", "int(v)", "memoryview(v)",
     "open(v)", "with v: pass", "await v",
 ]  # fmt: skip
+
+
+def test_keys_that_have_become_equal_are_named(session):
+    made = session.run(
+        textwrap.dedent("""
+        import dataclasses
+        Key = dataclasses.make_dataclass("Key", ["n"], unsafe_hash=True)
+        whole, merged = {Key(1): 1, Key(2): 2}, {Key(1): 1, (changed := Key(2)): 2}
+        changed.n = 1
+        """)
+    )
+    assert lost_names(made) == []
+    session.restart()
+    assert lost_names(session.run("pass")) == ["merged"]
 
 
 def test_any_use_of_a_placeholder_raises(session):
@@ -190,6 +205,16 @@ def test_other_versions_and_missing_libraries_are_named(start, library):
     with start() as server:
         result = server.call("run", session="old", code="n")
         assert (result["value"], lost_names(result)) == (2, ["sample", "Reduces", "sleeps", "Mine", "mine"])
+
+
+def test_a_finder_from_a_pth_file_is_not_added_again_by_each_restore(store, library):
+    library.with_name("finding.py").write_text("class Finder:\n    def find_spec(self, *_): pass\n")
+    library.with_name("finding.pth").write_text(
+        "import finding, sys; sys.meta_path.append(finding.Finder())\n"
+    )
+    code = "import sample, sys; sum(type(one).__name__ == 'Finder' for one in sys.meta_path)"
+    command = [CELLKEEP, "run", "--store", store, "--venv", library.parents[3], "--session", "s", "-c", code]
+    assert [subprocess.check_output(command, text=True) for _ in range(3)] == ["1\n"] * 3
 
 
 def test_an_operator_adds_a_rule_and_a_keeper(start, library):

@@ -13,6 +13,8 @@ class Lost:
     """The placeholder's type."""
 
 extras: dict[str, Any]
+# The first code, defaults and keyword defaults of the libraries' functions that may have others now.
+function_baselines: dict[Any, tuple[Any, Any, Any]]
 traceback: Any
 STORE_GLOBAL: int
 STORE_ATTR: int
@@ -90,3 +92,9 @@ def exit_callbacks() -> list[tuple[Any, tuple[Any, ...], dict[str, Any] | None]]
 
 def codec_registries() -> tuple[list[Any], dict[str, Any]]:
     """The interpreter's own list of search functions, and its dict of error handlers."""
+
+def interpreter_hooks() -> tuple[list[Any] | None, ...]:
+    """The audit hooks, then what runs before a fork, after it in the parent, and after it in the child."""
+
+def add_audit_hook(hook: object, /) -> None:
+    """The hook hears nothing until the restore has ended."""

@@ -53,9 +53,10 @@ PyObject *bridge_create(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = BRIDGE_NAME, .m_size = -1};
     AUTO_DECREF PyObject *module = PyModule_Create(&definition);
     PyObject *extras = extras_dict();
+    AUTO_DECREF PyObject *baselines = PyDict_New();
     if (module == NULL || PyModule_AddObjectRef(module, "extras", extras) < 0 ||
-        !lost_add_to_module(module) || PyModule_AddType(module, &PyCode_Type) < 0 ||
-        PyModule_AddType(module, &PyMethod_Type) < 0)
+        PyModule_AddObjectRef(module, "function_baselines", baselines) < 0 || !lost_add_to_module(module) ||
+        PyModule_AddType(module, &PyCode_Type) < 0 || PyModule_AddType(module, &PyMethod_Type) < 0)
         return NULL;
     if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddIntMacro(module, STORE_GLOBAL) < 0 ||
         PyModule_AddIntMacro(module, STORE_ATTR) < 0 || PyModule_AddIntMacro(module, EXTENDED_ARG) < 0)

@@ -8,6 +8,7 @@
 #include "worker/runtime/streams.h"
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/lost.h"
+#include "worker/snapshot/native/native.h"
 
 /* CPython's default: a lower one would stop our code, and under a higher one a reducer could pass the stack.
  */
@@ -87,6 +88,7 @@ void guard_raise(double seconds)
         Py_SetRecursionLimit(RECURSION_LIMIT);
     guard.collecting = PyGC_Disable() != 0;
     PyThreadState_EnterTracing(PyThreadState_Get());
+    interpreter_mute_audits();
 }
 
 /* A warning that is shown is also remembered, and one that the session made an error would lose the value. */
@@ -144,6 +146,7 @@ void guard_lower(void)
     if (guard.silent)
         end_silence();
     guard_heed_warnings();
+    interpreter_unmute_audits();
     PyThreadState_LeaveTracing(PyThreadState_Get());
     if (guard.collecting)
         PyGC_Enable();

@@ -1,6 +1,7 @@
 /*
- * Surrounds a save or a restore. While it stands, the collector and tracing are off. Code that is not the
- * worker's own runs through `guard_call`, which silences it, and interrupts it if it hangs or swells.
+ * Surrounds a save or a restore. While it stands, the collector, tracing and audit hooks are off. Code that
+ * is not the worker's own runs through `guard_call`, which silences it, and interrupts it if it hangs or
+ * swells.
  */
 #ifndef WORKER_SNAPSHOT_GUARD_H
 #define WORKER_SNAPSHOT_GUARD_H

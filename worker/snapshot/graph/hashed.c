@@ -1,5 +1,6 @@
 #include "worker/snapshot/graph/hashed.h"
 
+#include "worker/snapshot/lost.h"
 #include "worker/snapshot/stream/format.h"
 
 #define DEEPEST_KEY 8
@@ -76,13 +77,18 @@ static void place(PySetObject *set, size_t index, PyObject *member, Py_hash_t ha
     set->fill++;
 }
 
+static bool has_full_size(PyObject *table, PyObject *members)
+{
+    return PyDict_Check(table) ? PyDict_GET_SIZE(table) == PyList_GET_SIZE(members) / 2
+                               : PySet_GET_SIZE(table) == PyList_GET_SIZE(members);
+}
+
 /* 1, 0, or -1 with an exception set. */
 static int holds_all(PyObject *table, PyObject *members)
 {
     bool is_dict = PyDict_Check(table);
     Py_ssize_t stride = is_dict ? 2 : 1;
-    int found =
-        (is_dict ? PyDict_GET_SIZE(table) : PySet_GET_SIZE(table)) == PyList_GET_SIZE(members) / stride;
+    int found = has_full_size(table, members);
     for (Py_ssize_t i = 0; found == 1 && i + stride <= PyList_GET_SIZE(members); i += stride)
         found = (is_dict ? PyDict_Contains : PySet_Contains)(table, PyList_GET_ITEM(members, i));
     return found;
@@ -188,5 +194,12 @@ bool hashed_verify(PyObject *table, PyObject *members, PyObject *layout)
         forget_hash(PyList_GET_ITEM(members, i), 0);
     forget_hash(table, 0);
     int found = holds_all(table, members);
-    return found == 1 || (found == 0 && hashed_fill(table, members, layout));
+    if (found != 0)
+        return found == 1;
+    if (!hashed_fill(table, members, layout))
+        return false;
+    if (has_full_size(table, members))
+        return true;
+    PyErr_SetString(lost_cannot_save, "it had keys that were changed to be equal, and keeps one of them");
+    return false;
 }

@@ -3,6 +3,9 @@
 #include "worker/snapshot/library/watch.h"
 #include "worker/snapshot/objects/fields.h"
 
+/* A larger private dict is a table of data, whose baseline would only cost memory. */
+#define LARGEST_REGISTRY 2000
+
 struct holding {
     PyObject *live; /* the object, or its dict */
     PyObject *baseline;
@@ -19,7 +22,18 @@ static struct {
 
 static PyObject *copy_of(PyObject *live)
 {
-    return PyDict_Check(live) ? PyDict_Copy(live) : PySequence_List(live);
+    if (!PyDict_Check(live))
+        return PySequence_List(live);
+    if (PyDict_CheckExact(live))
+        return PyDict_Copy(live);
+    /* PyDict_Copy would call a subclass's own methods. */
+    AUTO_DECREF PyObject *copy = PyDict_New();
+    PyObject *key;
+    PyObject *value;
+    for (Py_ssize_t position = 0; copy != NULL && PyDict_Next(live, &position, &key, &value);)
+        if (PyDict_SetItem(copy, key, value) < 0)
+            return NULL;
+    return Py_XNewRef(copy);
 }
 
 /* A descriptor or a member of an enumeration is not a setting. */
@@ -30,12 +44,21 @@ static bool is_plain_instance(PyObject *object)
            type->tp_call == NULL && fields_native_base(type) == &PyBaseObject_Type;
 }
 
+/* Names that also end with an underscore are the interpreter's, or an enumeration's. */
+static bool may_be_registry(PyObject *name, PyObject *object)
+{
+    if (PyList_CheckExact(object))
+        return PyList_GET_SIZE(object) == 0;
+    return PyDict_Check(object) && PyDict_GET_SIZE(object) <= LARGEST_REGISTRY &&
+           PyUnicode_Tailmatch(name, EMBED_NAME("_"), 0, PY_SSIZE_T_MAX, 1) == 0;
+}
+
 bool holdings_add(PyObject *owner, PyObject *name, PyObject *object)
 {
-    bool is_container = PyDict_CheckExact(object) || PyList_CheckExact(object) || PySet_CheckExact(object);
+    bool is_container = PyDict_Check(object) || PyList_CheckExact(object) || PySet_Check(object);
     bool is_public = PyUnicode_GET_LENGTH(name) > 0 && PyUnicode_READ_CHAR(name, 0) != '_';
     if (is_public ? !is_container && !(PyModule_Check(owner) && is_plain_instance(object))
-                  : !PyList_CheckExact(object) || PyList_GET_SIZE(object) > 0)
+                  : !may_be_registry(name, object))
         return true;
     AUTO_DECREF PyObject *live = is_container ? Py_NewRef(object) : PyObject_GenericGetDict(object, NULL);
     if (live == NULL || watch_find(&holdings.watch, live) != 0)

@@ -1,7 +1,7 @@
 /*
- * The dicts, lists, sets and plain instances that libraries offer under public names, and the private lists
- * that start empty, which are registries more often than caches. They are saved by name, so a change made in
- * place would otherwise go unnoticed. Functions fail with an exception set.
+ * The dicts, lists, sets and plain instances that libraries offer under public names, and the private dicts
+ * and empty lists, which may be registries. They are saved by name, so a change made in place would otherwise
+ * go unnoticed. Functions fail with an exception set.
  */
 #ifndef WORKER_SNAPSHOT_LIBRARY_HOLDINGS_H
 #define WORKER_SNAPSHOT_LIBRARY_HOLDINGS_H

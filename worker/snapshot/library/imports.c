@@ -5,6 +5,7 @@
 
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/files/files.h"
+#include "worker/snapshot/library/functions.h"
 #include "worker/snapshot/library/library.h"
 
 static struct {
@@ -123,7 +124,13 @@ bool imports_start(void)
     imports.imported = imports.load != NULL ? PyDict_New() : NULL;
     watch_mappings();
     return imports.imported != NULL &&
-           PyDict_SetItemString(importlib, "_load_unlocked", NATIVE("load_module")) == 0 && library_start();
+           PyDict_SetItemString(importlib, "_load_unlocked", NATIVE("load_module")) == 0 && library_start() &&
+           functions_start();
+}
+
+bool imports_are_loading(void)
+{
+    return imports.depth > 0;
 }
 
 static PyObject *imported(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))

@@ -6,6 +6,8 @@
 
 /* Fails with an exception set. */
 MUST_CHECK bool imports_start(void);
+/* Whether a library's import is under way. */
+bool imports_are_loading(void);
 
 extern PyMethodDef imports_functions[];
 

@@ -3,6 +3,48 @@
 
 #include "worker/snapshot/native/native.h"
 
+/* The interpreter's list of audit hooks while they are muted, or NULL. */
+static PyObject *muted_hooks;
+
+void interpreter_mute_audits(void)
+{
+    PyInterpreterState *state = PyInterpreterState_Get();
+    muted_hooks = state->audit_hooks;
+    state->audit_hooks = NULL;
+}
+
+void interpreter_unmute_audits(void)
+{
+    if (muted_hooks == NULL)
+        return;
+    PyInterpreterState *state = PyInterpreterState_Get();
+    /* A library that was imported meanwhile may have added its own. */
+    if (state->audit_hooks != NULL &&
+        PyList_SetSlice(muted_hooks, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, state->audit_hooks) < 0)
+        PyErr_Clear();
+    Py_XSETREF(state->audit_hooks, muted_hooks);
+    muted_hooks = NULL;
+}
+
+static PyObject *add_audit_hook(PyObject *Py_UNUSED(module), PyObject *hook)
+{
+    if (muted_hooks == NULL)
+        muted_hooks = PyList_New(0);
+    return muted_hooks != NULL && PyList_Append(muted_hooks, hook) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *or_none(PyObject *list)
+{
+    return list != NULL ? list : Py_None;
+}
+
+static PyObject *interpreter_hooks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    const PyInterpreterState *state = PyInterpreterState_Get();
+    return PyTuple_Pack(4, or_none(muted_hooks), or_none(state->before_forkers),
+                        or_none(state->after_forkers_parent), or_none(state->after_forkers_child));
+}
+
 static PyObject *exit_callbacks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     const struct atexit_state *state = &PyInterpreterState_Get()->atexit;
@@ -37,5 +79,7 @@ static PyObject *codec_registries(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 PyMethodDef interpreter_functions[] = {
     {"codec_registries", codec_registries, METH_NOARGS, NULL},
     {"exit_callbacks", exit_callbacks, METH_NOARGS, NULL},
+    {"add_audit_hook", add_audit_hook, METH_O, NULL},
+    {"interpreter_hooks", interpreter_hooks, METH_NOARGS, NULL},
     {0},
 };

@@ -9,6 +9,10 @@ MUST_CHECK bool descriptors_start(void);
 /* In a new worker: forgets what the template opened. */
 void descriptors_after_fork(void);
 
+/* Between these two calls, no hook of `sys.addaudithook` hears of anything. They do not nest. */
+void interpreter_mute_audits(void);
+void interpreter_unmute_audits(void);
+
 extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[];
 
 #endif

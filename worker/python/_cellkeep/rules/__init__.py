@@ -93,14 +93,14 @@ RULE_SOURCES = _by_module(
     {
         "arrays": "numpy",
         "callables": "functools",
-        "contexts": "_contextvars",
+        "contexts": "_contextvars decimal.ContextManager",
         "databases": "sqlite3",
         "digests": "_hashlib",
         "files": "_io _multibytecodec posix",
         "foreign": "_ctypes ctypes",
         "frames": "pandas",
         "iterators": "itertools",
-        "libraries": "sympy tqdm",
+        "libraries": "joblib sympy tqdm",
         "logs": "logging",
         "loops": "_asyncio asyncio",
         "mappings": "mmap",
@@ -119,8 +119,10 @@ KEEPER_SOURCES = _by_module(
         "logs": "logging",
         "loops": "asyncio",
         "options": "mpmath numpy",
+        "privates": "joblib logging mpmath networkx numpy pydantic threading uuid",
         "process": "os",
-        "settings": "calendar csv decimal fileinput functools locale mimetypes multiprocessing random socket "
-        "threading tracemalloc urllib.request warnings weakref xml.etree.ElementTree",
+        "settings": "calendar csv decimal faulthandler fileinput functools locale mimetypes multiprocessing "
+        "random socket sqlite3 threading tracemalloc urllib.request warnings weakref "
+        "xml.etree.ElementTree",
     }
 )

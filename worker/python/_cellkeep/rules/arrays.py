@@ -237,3 +237,8 @@ def new_ufunc(function: "Any", inputs: int, outputs: int, identity: object) -> o
     if identity is None:
         return numpy.frompyfunc(function, inputs, outputs)
     return numpy.frompyfunc(function, inputs, outputs, identity=identity)
+
+
+@rule("numpy.busdaycalendar")
+def save_calendar(calendar: "Any") -> Recipe:
+    return Recipe(type(calendar), calendar.weekmask, calendar.holidays)

@@ -8,7 +8,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import shield
 from _cellkeep.rules import Lost, Recipe, keeper, rule
 from _cellkeep.rules.layouts import Layout
-from _cellkeep.rules.parts import Part
+from _cellkeep.rules.parts import Part, require
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _TOKEN = Layout("context:O variable:O old:O used:i")
+_LOCAL = Layout("inner:O outer:O")
 _probe: "Any" = _contextvars.ContextVar("probe")
 
 
@@ -103,6 +104,16 @@ def new_token() -> object:
 
 def fill_token(token: object, state: "dict[str, Any]") -> None:
     _TOKEN.write(token, state)
+
+
+@rule("decimal.ContextManager")
+def save_local_context(manager: object) -> Recipe:
+    return Recipe(native.lookup("decimal", "localcontext")).then(fill_local_context, _LOCAL.read(manager))
+
+
+def fill_local_context(manager: object, state: "dict[str, Any]") -> None:
+    require(*state.values())
+    _LOCAL.write(manager, state)
 
 
 @keeper("context variables", "sys")

@@ -29,3 +29,17 @@ def save_progress_bar(bar: object) -> Recipe:
 def new_progress_bar(cls: "Any") -> object:
     cls.get_lock()
     return blank(cls)
+
+
+@rule("sympy.polys.rings.PolyRing")
+def save_ring(ring: "Any") -> Recipe:
+    """Its reducer fails on its own dict."""
+    return Recipe(type(ring), ring.symbols, ring.domain, ring.order)
+
+
+@rule("joblib._utils._Sentinel")
+def save_unset_option(sentinel: object) -> Recipe:
+    """joblib tests for these with `is`, and has them under no name."""
+    defaults = native.lookup("joblib.parallel", "default_parallel_config")
+    keys = [key for key, value in defaults.items() if value is sentinel]
+    return Recipe(dict.get, defaults, keys[0]) if keys else reduced(sentinel)

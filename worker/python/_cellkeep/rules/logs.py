@@ -18,7 +18,7 @@ shield.protect(globals())
 
 _module = vars(logging)
 _Logger, _root = native.lookup("logging", "Logger"), native.lookup("logging", "root")
-_manager = _root.manager
+_manager, _PlaceHolder = _root.manager, native.lookup("logging", "PlaceHolder")
 _LEVELS = {50: "CRITICAL", 40: "ERROR", 30: "WARNING", 20: "INFO", 10: "DEBUG", 0: "NOTSET"}
 _SETTINGS = ("level", "handlers", "filters", "propagate", "disabled")
 _USUAL = 0, [], [], True, False  # type: ignore[var-annotated]
@@ -73,11 +73,17 @@ def _is_silenced(logger: "Any") -> bool:
 @keeper("logging", "logging")
 def keep_logging(_: object) -> "Call | None":
     loggers = {}
+    bare: list[str] = []
+    silenced: list[str] = []
     for name, logger in _manager.loggerDict.items():
-        if type(logger) is logging.PlaceHolder:
+        if type(logger) in (_PlaceHolder, logging.PlaceHolder):
             continue
         is_usual = type(logger) is _Logger and len(vars(logger)) == _USUAL_SIZE
-        if not is_usual or (_settings_of(logger) != _USUAL and not _is_silenced(logger)):
+        if is_usual and _settings_of(logger) == _USUAL:
+            bare.append(name)
+        elif is_usual and _is_silenced(logger):
+            silenced.append(name)
+        else:
             loggers[name] = type(logger), attributes(logger, "name", "parent", "manager", "_cache")
     if _settings_of(_root) != (logging.WARNING, *_USUAL[1:]):
         loggers[""] = type(_root), attributes(_root, "name", "parent", "_cache")
@@ -86,12 +92,26 @@ def keep_logging(_: object) -> "Call | None":
         settings |= {name: _module[name].copy() for name in ("_levelToName", "_nameToLevel")}
     if _module["_warnings_showwarning"] is not None:
         settings["_warnings_showwarning"] = _module["_warnings_showwarning"]
-    if not (loggers or settings or _manager.disable):
+    # As after `importlib.reload(logging)`, the usual way to make `basicConfig` work a second time.
+    if _module["root"] is not _root:
+        settings["root"] = _module["root"]
+    if not (_manager.loggerDict or loggers or settings or _manager.disable):
         return None
-    return set_logging, loggers, settings, int(_manager.disable)
+    return set_logging, loggers, settings, int(_manager.disable), bare, silenced
 
 
-def set_logging(loggers: "dict[str, Any]", settings: "dict[str, Any]", disable: int) -> None:
+def set_logging(
+    loggers: "dict[str, Any]",
+    settings: "dict[str, Any]",
+    disable: int,
+    bare: "Any" = (),
+    silenced: "Any" = (),
+) -> None:
+    for names, is_silenced in (bare, False), (silenced, True):
+        for name in names:
+            handlers = [logging.NullHandler()] if is_silenced else []
+            usual = zip(_SETTINGS, (logging.NOTSET, handlers, [], True, False), strict=True)
+            vars(find_logger(name, _Logger)).update(usual)
     for name, (cls, fields) in loggers.items():
         vars(find_logger(name, cls) if name else _root).update(fields)
     for name, value in settings.items():
@@ -99,4 +119,5 @@ def set_logging(loggers: "dict[str, Any]", settings: "dict[str, Any]", disable: 
             _module[name].update(value)
         else:
             _module[name] = value
-    logging.disable(disable)
+    _manager.disable = disable
+    _manager._clear_cache()

@@ -3,9 +3,11 @@
 import sys
 
 import _cellkeep_snapshot as native
+from _cellkeep_runtime import folders
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_VARIABLES, Lost, keeper, never_patches
+from _cellkeep.rules.parts import place
 from _cellkeep.rules.settings import keep_generator
 
 TYPE_CHECKING = False
@@ -16,11 +18,13 @@ if TYPE_CHECKING:
 
 shield.protect(globals())
 
-never_patches("matplotlib", "rcParams")
+for _name in "rcParams", "rcParamsDefault", "rcParamsOrig":
+    never_patches("matplotlib", _name)
 never_patches("matplotlib._pylab_helpers")
 
 # What a library's options were when last read, and how they then differed from its defaults.
 _seen: "dict[str, tuple[object, dict[str, object]]]" = {}
+_list_keys: list[str] = []
 
 
 def _is_same(first: object, second: object) -> bool:
@@ -101,6 +105,21 @@ def keep_rc_params(matplotlib: "Any") -> "Call | None":
     return (dict.update, now, changed) if changed else None
 
 
+@keeper("the lists in matplotlib.rcParams", "matplotlib", BEFORE_VARIABLES)
+def keep_rc_lists(matplotlib: "Any") -> "Call":
+    """The defaults share these lists, so nothing shows that one was changed in place."""
+    usual = matplotlib.rcParamsOrig
+    if not _list_keys:
+        _list_keys.extend(key for key, value in dict.items(usual) if type(value) is list)
+    return fill_rc_lists, usual, {key: dict.get(usual, key) for key in _list_keys}
+
+
+def fill_rc_lists(usual: "Any", lists: "dict[str, Any]") -> None:
+    for key, items in lists.items():
+        if type(live := dict.get(usual, key)) is list and type(items) is list:
+            live[:] = items
+
+
 @keeper("matplotlib's colours", "matplotlib")
 def keep_colormaps(matplotlib: "Any") -> "Call | None":
     registry = matplotlib.colormaps
@@ -112,6 +131,35 @@ def keep_colormaps(matplotlib: "Any") -> "Call | None":
 
 def add_colormaps(registry: "Any", added: dict[str, object]) -> None:
     registry._cmaps.update(added)
+
+
+@keeper("matplotlib's colour sequences", "matplotlib.colors")
+def keep_color_sequences(colors: "Any") -> "Call | None":
+    registry = colors._color_sequences
+    added = list(registry._color_sequences.items())[len(registry._BUILTIN_COLOR_SEQUENCES) :]
+    return (add_color_sequences, registry, dict(added)) if added else None
+
+
+def add_color_sequences(registry: "Any", added: dict[str, object]) -> None:
+    registry._color_sequences.update(added)
+
+
+@keeper("matplotlib's fonts", "matplotlib.font_manager")
+def keep_fonts(fonts: "Any") -> "Call | None":
+    """Those that `addfont` took from the session's files. A new manager finds the others by itself."""
+    known = fonts.fontManager.ttflist
+    if _seen.get("fonts", (None,))[0] != len(known):
+        own = [font.fname for font in known if font.fname[:1] != "/" or font.fname.startswith(folders())]
+        _seen["fonts"] = len(known), {path: place(path) for path in own}
+    paths = _seen["fonts"][1]
+    return (add_fonts, fonts.fontManager, list(paths.values())) if paths else None
+
+
+def add_fonts(manager: "Any", paths: list[str]) -> None:
+    known = {font.fname for font in manager.ttflist}
+    for path in paths:
+        if path not in known:
+            manager.addfont(path)
 
 
 @keeper("pyplot's figures", "matplotlib._pylab_helpers")

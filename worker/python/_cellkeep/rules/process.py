@@ -12,6 +12,7 @@ from _cellkeep_runtime import folders
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_IMPORTS, BEFORE_VARIABLES, LAST, keeper, report_lost
+from _cellkeep.snapshot import patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ _STANDARD_ERROR_HANDLERS = 8
 _environment: dict[bytes, bytes] = vars(os.environ)["_data"]
 _initial: dict[bytes, bytes] = {}
 _has_descriptors = False
+_hooks: "tuple[list[Any] | None, ...]" = (None,) * 4
+_kept_hooks: "Call | None" = None
 
 
 def _rules(name: str) -> "Any":
@@ -179,6 +182,26 @@ def register_exit_callbacks(callbacks: "list[Any]") -> None:
     for function, arguments, keywords in callbacks:
         if function not in present:
             native.lookup("atexit", "register")(function, *arguments, **keywords or {})
+
+
+@keeper("audit and fork hooks", "sys", LAST)
+def keep_hooks(_: object) -> "Call | None":
+    """A library's import adds its own again. None can be removed, so lists that are equal need no review."""
+    global _hooks, _kept_hooks
+    if (hooks := native.interpreter_hooks()) != _hooks:
+        _hooks = tuple(None if added is None else added.copy() for added in hooks)
+        kept = [list(filter(patches.is_sessions, added or ())) for added in hooks]
+        _kept_hooks = (add_hooks, *kept) if any(kept) else None
+    return _kept_hooks
+
+
+def add_hooks(audit: list[object], *at_fork: "list[Any]") -> None:
+    for hook in audit:
+        if type(hook) is not native.Lost:
+            native.add_audit_hook(hook)
+    for moment, hooks in zip(("before", "after_in_parent", "after_in_child"), at_fork, strict=True):
+        for hook in hooks:
+            posix.register_at_fork(**{moment: hook})
 
 
 @keeper("codecs", "codecs", BEFORE_VARIABLES)

@@ -4,6 +4,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_VARIABLES, LAST, keeper, never_patches, report_lost
+from _cellkeep.snapshot import patches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ _USUAL_FILTERS = [("default", None, DeprecationWarning, "__main__", 0)] + [
 ]
 _USUAL_DIALECTS = ["excel", "excel-tab", "unix"]
 _USUAL_FIELD_LIMIT = 128 * 1024
+_USUAL_CONTEXT = (
+    "Context(prec=28, rounding=ROUND_HALF_EVEN, Emin=-999999, Emax=999999, capitals=1, clamp=0, flags=[], "
+    "traps=[InvalidOperation, DivisionByZero, Overflow])"
+)
 # The Mersenne Twister's index and words.
 _TWISTER_SIZE = 625 * 4
 
@@ -82,18 +87,24 @@ def keep_warnings(warnings: "Any") -> "Call | None":
     """Inside `catch_warnings` the module has a list of filters other than its own."""
     own = native.lookup("warnings", "filters")
     other = None if warnings.filters is own else warnings.filters
-    has_shown = bool(_shown_warnings() or warnings.onceregistry)
+    shown = patches.shown_warnings()
+    has_shown = bool(shown or _shown_warnings() or warnings.onceregistry)
     if not has_shown and other is None and own == _USUAL_FILTERS:
         return None
     if _filters != own:
         _filters[:] = own
         _plain_filters[:] = [(a, _plain(text), c, _plain(module), n) for a, text, c, module, n in own]
     version = _filters_version(warnings) if has_shown else None
-    return set_warnings, warnings, _plain_filters.copy(), other, warnings.onceregistry.copy(), version
+    return set_warnings, warnings, _plain_filters.copy(), other, warnings.onceregistry.copy(), version, shown
 
 
 def set_warnings(
-    warnings: "Any", filters: "list[Any]", other: object, once: "dict[Any, Any]", version: int | None
+    warnings: "Any",
+    filters: "list[Any]",
+    other: object,
+    once: "dict[Any, Any]",
+    version: int | None,
+    shown: "Any" = (),
 ) -> None:
     warnings.resetwarnings()
     warnings.filters += [
@@ -104,7 +115,10 @@ def set_warnings(
     if other is not None:
         warnings.filters = other
     warnings.onceregistry.update(once)
-    for registry in warnings.onceregistry, _shown_warnings():
+    registries = {id(registry): registry for registry in (warnings.onceregistry, _shown_warnings())}
+    for namespace, registry in shown:
+        namespace["__warningregistry__"] = registries[id(registry)] = registry
+    for registry in registries.values():
         if "version" in registry:
             registry["version"] = _filters_version(warnings) if registry["version"] == version else -1
 
@@ -157,12 +171,47 @@ def keep_first_weekday(calendar: "Any") -> "Call | None":
 
 @keeper("thread names", "threading")
 def keep_thread_count(threading: "Any") -> "Call | None":
-    upcoming = int(repr(threading._counter.__self__)[len("count(") : -1])
+    upcoming = _upcoming(threading._counter.__self__)
     return None if upcoming == 1 else (set_thread_count, threading, upcoming)
 
 
 def set_thread_count(threading: "Any", upcoming: int) -> None:
     threading._counter = native.lookup("itertools", "count")(upcoming).__next__
+
+
+def _upcoming(counter: object) -> int:
+    return int(repr(counter)[len("count(") : -1])
+
+
+@keeper("the names of thread pools", "concurrent.futures.thread")
+def keep_pool_count(pools: "Any") -> "Call | None":
+    counter = pools.ThreadPoolExecutor._counter.__self__
+    return (advance, pools.ThreadPoolExecutor._counter, _upcoming(counter)) if _upcoming(counter) else None
+
+
+def advance(step: "Any", upcoming: int) -> None:
+    for _ in range(upcoming - _upcoming(step.__self__)):
+        step()
+
+
+@keeper("process names", "multiprocessing.process")
+def keep_process_count(process: "Any") -> "Call | None":
+    upcoming = _upcoming(process._process_counter)
+    return None if upcoming == 1 else (advance, process._process_counter.__next__, upcoming)
+
+
+@keeper("faulthandler", "faulthandler")
+def keep_fault_handler(faulthandler: "Any") -> "Call | None":
+    return (faulthandler.enable, 2) if faulthandler.is_enabled() else None
+
+
+@keeper("sqlite3's adapters", "_sqlite3")
+def keep_adapters(sqlite: "Any") -> "Call | None":
+    """The dict itself is kept as a patch, but SQLite's own types skip it until one is registered."""
+    for cls in int, float, str, bytearray:
+        if (adapter := sqlite.adapters.get((cls, sqlite.PrepareProtocol))) is not None:
+            return sqlite.register_adapter, cls, adapter
+    return None
 
 
 @keeper("multiprocessing's start method", "multiprocessing.context")
@@ -220,10 +269,13 @@ def keep_finalizers(weakref: "Any") -> "Call | None":
 @keeper("decimal.DefaultContext", "decimal")
 def keep_default_context(decimal: "Any") -> "Call | None":
     usual = decimal.DefaultContext
-    if (usual.prec, usual.rounding) == (28, decimal.ROUND_HALF_EVEN):
+    if repr(usual) == _USUAL_CONTEXT:
         return None
-    return set_default_context, usual, usual.prec, usual.rounding
+    rest = {name: getattr(usual, name) for name in ("Emin", "Emax", "capitals", "clamp")}
+    return set_default_context, usual, usual.prec, usual.rounding, rest | {"traps": dict(usual.traps)}
 
 
-def set_default_context(context: "Any", precision: int, rounding: str) -> None:
+def set_default_context(context: "Any", precision: int, rounding: str, rest: "Any" = ()) -> None:
     context.prec, context.rounding = precision, rounding
+    for name in rest:
+        setattr(context, name, rest[name])

@@ -40,6 +40,11 @@ def save_exception(error: BaseException) -> Recipe:
                 state[name] = value
         except AttributeError:
             continue
+    base = native.native_base(cls)
+    # An extension's own exception may hold more than its members show.
+    if base.__module__ != "builtins" and "__reduce__" in vars(base):
+        make, given, *_ = base.__reduce__(error)
+        return Recipe(make, *given).then(fill_exception, state).fields_of(error)
     parts = ("message", "exceptions") if issubclass(cls, BaseExceptionGroup) else ()
     arguments = [vars(BaseExceptionGroup)[name].__get__(error) for name in parts]
     return Recipe(new_exception, cls, *arguments).then(fill_exception, state).fields_of(error)

@@ -14,9 +14,14 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _MISSING = object()
+# What grows by more is a cache, whatever its name.
+_LARGEST_GROWTH = 500
 _changed: "list[tuple[str, Any, Any, Any]]" = []
 
 table.never_patches("posix", "environ")
+# Every import changes these.
+table.never_patches("_frozen_importlib", "_module_locks")
+table.never_patches("_frozen_importlib", "_blocking_on")
 table.never_patches("warnings", "filters")
 table.never_patches("_warnings", "filters")
 table.never_patches("_py_warnings", "filters")
@@ -27,7 +32,7 @@ def review() -> None:
     for holder, live, baseline in native.changed_holdings():
         path = native.library_path(holder)
         # A cache fills again by itself, and may hold what cannot be saved.
-        if path and not path[-1].lower().endswith("cache") and not {path, path[:1]} & table.unpatched:
+        if path and "cache" not in path[-1].lower() and not {path, path[:1]} & table.unpatched:
             _changed.append((".".join(path), holder, live, baseline))
 
 
@@ -45,6 +50,31 @@ def _dict_change(holder: object, live: "dict[Any, Any]", baseline: "dict[Any, An
     return (native.set_fields, holder, changed) if changed else None
 
 
+def _is_registration(value: "Any", depth: int = 3) -> bool:
+    """Whether it is or holds the session's code. An instance is more likely something that is under way."""
+    if type(value) in patches.PLAIN:
+        return False
+    if issubclass(type(value), tuple | list | dict):
+        base = native.native_base(type(value))
+        parts = dict.values(value) if issubclass(base, dict) else base.__iter__(value)
+        return depth > 0 and any(_is_registration(part, depth - 1) for part in parts)
+    return callable(value) and patches.is_sessions(value)
+
+
+def _registry_change(live: "dict[Any, Any]", baseline: "dict[Any, Any]") -> "Call | None":
+    """For a dict that its library may also use for bookkeeping. An int key may be an address or the like."""
+    if len(live) > _LARGEST_GROWTH + len(baseline):
+        return None
+    added = {
+        key: value
+        for key, value in dict.items(live)
+        if baseline.get(key, _MISSING) is not value
+        and type(key) is not int
+        and ((type(key) is str and type(value) in patches.PLAIN) or _is_registration((key, value)))
+    }
+    return (update, live, added, []) if added else None
+
+
 def _list_change(live: list[object], baseline: list[object]) -> "Call | None":
     """Additions at the ends are kept as such, as the next worker's libraries may have put more in it."""
     old = list(map(id, baseline))
@@ -60,7 +90,10 @@ def _set_change(live: set[object], baseline: list[object]) -> "Call":
 
 
 def _change(name: str, holder: object, live: "Any", baseline: "Any") -> "Call | None":
-    if name.rpartition(".")[2].startswith("_"):
+    is_private = name.rpartition(".")[2].startswith("_")
+    if isinstance(live, dict) and (is_private or type(live) is not dict):
+        return _registry_change(live, baseline)
+    if is_private:
         # A private list keeps only what the session holds too, such as a started patch of unittest.mock.
         held = [item for item in live if type(item) not in patches.PLAIN and native.is_saved(item)]
         return (register, live, held) if held else None
@@ -84,7 +117,17 @@ def update(live: dict[object, object], changed: dict[object, object], removed: l
         live.pop(key, None)
 
 
+def _is_librarys_instance(value: object) -> bool:
+    cls = type(value)
+    return cls is not object and native.native_base(cls) is object and native.library_path(cls) is not None
+
+
 def surround(live: list[object], head: list[object], tail: list[object]) -> None:
+    """A .pth file or an import may already have put its finder or the like there again."""
+    present = {type(item) for item in live if _is_librarys_instance(item) and not native.fields(item)}
+    head, tail = (
+        [item for item in end if type(item) not in present or native.fields(item)] for end in (head, tail)
+    )
     live[:] = head + live + tail
 
 

@@ -9,7 +9,8 @@ from _cellkeep.snapshot.table import Recipe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
+    from types import CodeType
     from typing import Any
 
     from _cellkeep.snapshot.table import Rule
@@ -18,7 +19,9 @@ shield.protect(globals())
 
 _PROTOCOL = 5
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__")
+_Function = type(shield.call)
 _modules = sys.modules
+_vocabularies: dict[type, set[str]] = {}
 
 
 def is_sessions(cls: type) -> bool:
@@ -40,7 +43,9 @@ def _has_own_protocol(cls: type) -> bool:
 def fallback(cls: type, fields_suffice: bool) -> "Rule | None":
     if is_sessions(cls):
         return None if fields_suffice else _reduced_as_base
-    return None if fields_suffice and (issubclass(cls, type) or not _has_own_protocol(cls)) else reduced
+    if fields_suffice and (issubclass(cls, type) or not _has_own_protocol(cls)):
+        return None
+    return _reduced_with_additions if cls.__dictoffset__ else reduced
 
 
 def _named(value: object, name: str) -> Recipe:
@@ -78,6 +83,45 @@ def reduced(value: object) -> Recipe:
     reducer = _registered(cls)
     parts = reducer(value) if reducer is not None else cls.__reduce_ex__(value, _PROTOCOL)
     return _named(value, parts) if isinstance(parts, str) else _recipe(value, parts)
+
+
+def codes(namespace: "dict[str, Any]", depth: int = 2) -> "Iterator[CodeType]":
+    """Of the functions in a module or class, and in its classes down to that depth."""
+    for value in list(namespace.values()):
+        if type(value) in (staticmethod, classmethod):
+            value = value.__func__
+        if type(value) is _Function:
+            pending = [value.__code__]
+            while pending:
+                yield (code := pending.pop())
+                pending += [inner for inner in code.co_consts if type(inner) is type(code)]
+        elif issubclass(type(value), type) and depth > 1:
+            yield from codes(native.class_namespace(value), depth - 1)
+
+
+def _vocabulary(cls: type) -> set[str]:
+    """Every name that the class has or that its code mentions."""
+    if cls not in _vocabularies:
+        found = _vocabularies.setdefault(cls, set())
+        for ancestor in cls.__mro__:
+            found.update(vars(ancestor))
+            for code in codes(dict(vars(ancestor)), 1):
+                found.update(code.co_names, (text for text in code.co_consts if type(text) is str))
+    return _vocabularies[cls]
+
+
+def _reduced_with_additions(value: object) -> Recipe:
+    """A reducer may pick the attributes that it knows. One that its class never mentions is the session's."""
+    recipe = reduced(value)
+    state: Any = recipe.steps[-1]
+    kept = state[1] if state[0] is set_state and type(state[1]) is dict else ()
+    fields = native.fields(value)
+    added = {
+        name: item
+        for name, item in fields.get(None, fields).items()
+        if name not in kept and type(name) is str and name[:1] != "_" and name not in _vocabulary(type(value))
+    }
+    return recipe.then(native.set_fields, added) if added else recipe
 
 
 def _reduced_as_base(value: object) -> Recipe:

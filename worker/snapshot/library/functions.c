@@ -1,0 +1,52 @@
+#include "worker/snapshot/library/functions.h"
+
+#include "worker/snapshot/bridge.h"
+#include "worker/snapshot/library/imports.h"
+#include "worker/snapshot/library/library.h"
+
+/* In the order of a baseline's items. */
+static const char *const part_names[] = {"__code__", "__defaults__", "__kwdefaults__"};
+
+static PyGetSetDef noting[COUNT_OF(part_names)];
+
+static bool note(PyObject *object)
+{
+    PyObject *baselines = NATIVE("function_baselines");
+    if (imports_are_loading() || !library_owns(object) || PyDict_GetItem(baselines, object) != NULL)
+        return true;
+    const PyFunctionObject *function = (PyFunctionObject *)object;
+    PyObject *defaults = function->func_defaults != NULL ? function->func_defaults : Py_None;
+    AUTO_DECREF PyObject *keywords =
+        function->func_kwdefaults != NULL ? PyDict_Copy(function->func_kwdefaults) : Py_NewRef(Py_None);
+    AUTO_DECREF PyObject *baseline =
+        keywords != NULL ? PyTuple_Pack(COUNT_OF(part_names), function->func_code, defaults, keywords) : NULL;
+    return baseline != NULL && PyDict_SetItem(baselines, object, baseline) == 0;
+}
+
+/* Only a dict can be changed by whoever has read it. */
+static PyObject *get_part(PyObject *function, void *context)
+{
+    const PyGetSetDef *original = context;
+    AUTO_DECREF PyObject *part = original->get(function, original->closure);
+    return part != NULL && (!PyDict_Check(part) || note(function)) ? Py_NewRef(part) : NULL;
+}
+
+static int set_part(PyObject *function, PyObject *part, void *context)
+{
+    const PyGetSetDef *original = context;
+    return note(function) ? original->set(function, part, original->closure) : -1;
+}
+
+bool functions_start(void)
+{
+    for (size_t i = 0; i < COUNT_OF(part_names); i++) {
+        AUTO_DECREF PyObject *found = PyObject_GetAttrString((PyObject *)&PyFunction_Type, part_names[i]);
+        if (found == NULL || !Py_IS_TYPE(found, &PyGetSetDescr_Type))
+            return PyErr_Format(PyExc_SystemError, "a function's %s is not as expected", part_names[i]) !=
+                   NULL;
+        PyGetSetDef **definition = &((PyGetSetDescrObject *)found)->d_getset;
+        noting[i] = (PyGetSetDef){part_names[i], get_part, set_part, (*definition)->doc, *definition};
+        *definition = &noting[i];
+    }
+    return true;
+}
