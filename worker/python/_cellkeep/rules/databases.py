@@ -8,6 +8,7 @@ On the way it passes through the image of each savepoint.
 import posix
 
 import _cellkeep_snapshot as native
+from _cellkeep_runtime import folders
 
 from _cellkeep import shield, taps
 from _cellkeep.rules import CannotSave, Recipe, report_lost, rule, transactions
@@ -91,8 +92,11 @@ def _exists(path: str) -> bool:
     return path.startswith("/") and posix.access(path, posix.F_OK)
 
 
-def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
-    """Each database's path or image, and the image that an open transaction sees of the main one."""
+def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | bool | None]":
+    """Each database's path or image, and the image that an open transaction sees of the main one.
+
+    That is True for a file that it has not changed, as reading one would lock it until the transaction ends.
+    """
     if connection.in_transaction:
         # A full-text index holds its changes back until something like this.
         try:
@@ -112,7 +116,7 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
         reason = "outside the main database, it is rolled back in a file, and committed in memory"
         report_lost(".transaction", "sqlite3 transaction", reason)
     if type(found["main"]) is not bytes:
-        return found, _image(connection, "main")
+        return found, not transactions.is_writing(connection) or _image(connection, "main")
     # A copy of the process can roll back only if that writes to no file.
     seen = found["main"]
     if len(found) == 1 and _pragma(connection, "journal_mode") == "memory":
@@ -122,11 +126,22 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | None]":
     return found, seen
 
 
+def _detach_file(path: str) -> None:
+    """Points the descriptors of a file at a copy of it."""
+    status = posix.stat(path)
+    copy = posix.open(folders()[1], posix.O_TMPFILE | posix.O_RDWR, 0o600)
+    with open(path, "rb") as source:
+        while posix.sendfile(copy, source.fileno(), None, status.st_size):
+            pass
+    for fd in native.open_descriptors():
+        if posix.fstat(fd)[1:3] == status[1:3]:
+            posix.dup2(copy, fd)
+
+
 def _savepoint_images(connection: "Any", names: list[str]) -> list[bytes]:
-    """In a copy of the process, which must not write to the files that it shares."""
-    with shield.StandardImports():
-        resource = native.lookup("resource")
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+    """In a copy of the process. A rollback writes to the database if changes have left the page cache."""
+    if _exists(path := _rows(connection, "pragma database_list")[0][2]):
+        _detach_file(path)
     images: list[bytes] = []
     for name in reversed(names):
         _rows(connection, f"rollback to {_quoted(name)}")
@@ -143,17 +158,18 @@ def _may_have_spilled(connection: "Any", size: int) -> bool:
     return bool(2 * size > (-1024 * room if room < 0 else room * _pragma(connection, "page_size")))
 
 
-def _transaction(connection: "Any", size: int) -> "dict[str, Any]":
+def _transaction(connection: "Any", seen: "Any") -> "dict[str, Any]":
     found: dict[str, Any] = {"is_writing": transactions.is_writing(connection)}
     try:
         found["violations"] = transactions.violations(connection)
         marks, is_implicit = transactions.savepoints(connection)
-        if marks:
+        images = [seen] * len(marks)
+        if marks and seen is not True:
             # The copy would change the log's index, which is shared memory.
-            if _pragma(connection, "journal_mode") == "wal" and _may_have_spilled(connection, size):
+            if _pragma(connection, "journal_mode") == "wal" and _may_have_spilled(connection, len(seen)):
                 raise CannotSave("the database is too large to read them beside a write-ahead log")
             images = from_copy(lambda: _savepoint_images(connection, [name for name, _ in marks]))
-            found |= {"savepoints": list(zip(marks, images, strict=True)), "is_implicit": is_implicit}
+        found |= {"savepoints": list(zip(marks, images, strict=True)), "is_implicit": is_implicit}
     except CannotSave as failure:
         report_lost(".savepoints", "sqlite3 savepoints", str(failure))
     return found
@@ -182,7 +198,7 @@ def save_connection(connection: "Any") -> Recipe:
     _CONNECTION.set(connection, text_factory=str, check_same_thread=0, detect_types=0)
     try:
         pragmas, counters, databases, seen = _inquire(connection)
-        transaction = {} if seen is None else _transaction(connection, len(seen))
+        transaction = {} if seen is None else _transaction(connection, seen)
         level = connection.isolation_level
         limits = [Connection.getlimit(connection, category) for category in _LIMITS]
     finally:
@@ -279,9 +295,9 @@ def _register(connection: object, callbacks: "list[Any]") -> None:
 
 
 def _begin_again(
-    connection: "Any", seen: bytes, transaction: "dict[str, Any]", callbacks: "list[Any]"
+    connection: "Any", seen: "Any", transaction: "dict[str, Any]", callbacks: "list[Any]"
 ) -> None:
-    current = _image(connection, "main")
+    current = seen is True or _image(connection, "main")
     if not transaction.get("is_implicit"):
         _rows(connection, "begin immediate" if transaction.get("is_writing") else "begin")
     for mark, image in (*transaction.get("savepoints", ()), (None, seen)):
