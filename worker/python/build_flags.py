@@ -18,8 +18,11 @@ def link_flags() -> str:
     libraries = f"{setting('LIBS')} {setting('SYSLIBS')}"
     runs_shared = f"lib{name}.so" in Path("/proc/self/maps").read_text()
     has_shared = Path(folder, f"lib{name}.so").exists()
-    if archive.exists() and not (runs_shared and has_shared):
-        built_in = " ".join(word for word in setting("MODLIBS").split() if word.startswith(("-l", "-L")))
+    needs = setting("MODLIBS").split()
+    # Debian 13's archive needs another from CPython's build folder, which no package has.
+    is_partial = any(word.endswith(".a") and not os.path.isabs(word) for word in needs)
+    if archive.exists() and not (has_shared and (runs_shared or is_partial)):
+        built_in = " ".join(word for word in needs if word.startswith(("-l", "-L")))
         # Extension modules find the API in the executable, so all of it must be there.
         whole = f"-Wl,--export-dynamic -Wl,--whole-archive {archive} -Wl,--no-whole-archive"
         return f"-no-pie {whole} {built_in} {libraries}"
