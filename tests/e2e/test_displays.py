@@ -38,6 +38,12 @@ def test_a_figure_is_sent_when_it_is_new_or_changed(images, plotting):
     assert len(images("axes.set_title('again')")) == 1
 
 
+def test_drawing_a_display_leaves_the_canvas_as_it_was(images, plotting):
+    code = "figure, axes = plt.subplots(); figure.canvas.draw(); pixels = figure.canvas.buffer_rgba()"
+    assert images(f"{code}; before = bytes(pixels)")
+    assert plotting.value("before == bytes(pixels) == bytes(figure.canvas.buffer_rgba())")
+
+
 def test_show_sends_the_figure_and_starts_another(images):
     first, second = images(
         "plt.plot([1, 2]); one = plt.gcf(); plt.show(); plt.plot([2, 1]); plt.show(); plt.close()"

@@ -45,6 +45,17 @@ def _watch(figure: "Any") -> None:
     figure.stale_callback = _unchanged
 
 
+def _draw(figure: "Any", image: io.BytesIO) -> None:
+    """With a renderer of its own, as the session may hold a view of the pixels in the canvas's."""
+    canvas = vars(figure.canvas)
+    kept = {name: canvas[name] for name in ("renderer", "_lastKey") if name in canvas}
+    canvas.update(dict.fromkeys(kept))
+    try:
+        figure.savefig(image, format="png", bbox_inches="tight")
+    finally:
+        canvas.update(kept)
+
+
 def _show(figure: "Any", *, even_unchanged: bool = False) -> None:
     from binascii import crc32
 
@@ -52,7 +63,7 @@ def _show(figure: "Any", *, even_unchanged: bool = False) -> None:
         return
     image = io.BytesIO()
     try:
-        figure.savefig(image, format="png", bbox_inches="tight")
+        _draw(figure, image)
     except Exception as failure:
         _note(f"a figure could not be drawn: {type(failure).__name__}: {failure}")
     else:
