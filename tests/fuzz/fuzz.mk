@@ -10,7 +10,9 @@ FUZZ := $(BUILD)/fuzz
 # The warnings are chosen for gcc, and the ordinary build enforces them.
 FUZZ_MAKE = $(MAKE) -s BUILD=$(FUZZ) CC=clang HARDENING=-fPIE WARNINGS=-w \
 	CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
-FUZZ_RUN = UBSAN_OPTIONS=print_stacktrace=1 $(FUZZ)/fuzz_$1 -timeout=30 -artifact_prefix=$(FUZZ)/found/$1- $(FUZZ_FLAGS)
+# Leaks are looked for at exit alone. Between inputs, what the store's threads are using at times passes for one.
+FUZZ_RUN = UBSAN_OPTIONS=print_stacktrace=1 $(FUZZ)/fuzz_$1 -timeout=30 -detect_leaks=0 \
+	-artifact_prefix=$(FUZZ)/found/$1- $(FUZZ_FLAGS)
 
 .PHONY: fuzz fuzz-replay $(FUZZ_NAMES:%=fuzz-%)
 
