@@ -47,19 +47,9 @@ def judge(passed, output):
 
 def outside(module, timeout, results):
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            "bwrap",
-            "--ro-bind",
-            "/",
-            "/",
-            "--bind",
-            results / "library",
-            STANDARD_LIBRARY,
-            "--dev",
-            "/dev",
-            "--proc",
-            "/proc",
-        ]
+        command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        command += ["--bind", results / "library", STANDARD_LIBRARY]
+        command += ["--bind", results / "venv", results / "venv"]
         command += ["--tmpfs", "/tmp", "--bind", folder, "/tmp/work", "--chdir", "/tmp/work"]
         command += ["--unshare-all", "--uid", "1000", "--gid", "1000", "--die-with-parent"]
         command += ["env", "--default-signal"]

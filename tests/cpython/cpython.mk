@@ -1,4 +1,4 @@
-# CPython's own regression suite, outside a session and inside one. It takes about half an hour on two cores.
+# CPython's own regression suite, outside a session and inside one. It takes about a quarter of an hour on two cores.
 .PHONY: test-cpython
 test-cpython: $(PROGRAMS) venv
 	@$(INSTALL_PACKAGES) bench

@@ -63,6 +63,13 @@ class Callback:
             return 0
         return self.function(*arguments)
 
+    # The report of an exception in a callback shows this in its place.
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.function, name)
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
 
 def callbacks_of(connection: object) -> "list[tuple[str, dict[Any, Any]]]":
     """Each call that registered one: the method, and its arguments by position or name."""
