@@ -68,10 +68,15 @@ static bool must_fail(const char *name)
 
 STEPS(DEFINE_FAULTY)
 
+#define DEFINE_LAST(name)                     \
+    DECLARE(name)                             \
+    long faulty_##name(PARAMETERS)            \
+    {                                         \
+        plan->is_over = true;                 \
+        return real_##name(a, b, c, d, e, f); \
+    }
+
 /* The worker's first frame says that it is confined. */
-DECLARE(channel_send)
-long faulty_channel_send(PARAMETERS)
-{
-    plan->is_over = true;
-    return real_channel_send(a, b, c, d, e, f);
-}
+DEFINE_LAST(channel_send)
+/* The supervisor is removing a cgroup, which takes more steps the longer its processes take to end. */
+DEFINE_LAST(unlinkat)
