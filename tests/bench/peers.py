@@ -10,7 +10,7 @@ import pydantic_monty
 import sandlock
 from jupyter_client.manager import KernelManager
 
-from bench.timing import measure, private_memory
+from bench.timing import measure, private_memory, timing
 
 SYSTEM = [path for path in ("/usr", "/lib", "/lib64", "/bin", "/etc/alternatives") if os.path.exists(path)]
 READABLE = [*SYSTEM, sys.base_prefix, sys.prefix]
@@ -31,9 +31,7 @@ def bubblewrap(code):
         "/tmp",
     ]
     command += [word for path in READABLE for word in ("--ro-bind", path, path)]
-    return measure(
-        lambda: subprocess.run([*command, sys.executable, "-c", code], env=ENVIRONMENT, check=True)
-    )
+    return timing(lambda: subprocess.run([*command, sys.executable, "-c", code], env=ENVIRONMENT, check=True))
 
 
 def sandlocked(code):

@@ -1,5 +1,6 @@
 """Taking samples, and printing them."""
 
+import functools
 import math
 import statistics
 import time
@@ -37,6 +38,17 @@ def measure(action, *, before=None, most=2000, least=7, seconds=2.0):
         del kept
         deadline = min(deadline, time.monotonic() + seconds)
     return Sample(times[1:])
+
+
+def in_turns(*sides, turns=6, seconds=3.0):
+    """Measures each side a little at a time, so that a drift in the machine's speed falls on all alike."""
+    rounds = [[side(seconds=seconds / turns, least=2) for side in sides] for _ in range(turns)]
+    return [Sample([value for part in parts for value in part.values]) for parts in zip(*rounds, strict=True)]
+
+
+def timing(action, **options):
+    """A side for `in_turns`."""
+    return functools.partial(measure, action, **options)
 
 
 def private_memory(pid):

@@ -14,7 +14,7 @@ import cloudpickle
 import dill
 
 from bench import peers
-from bench.timing import Sample, measure, private_memory
+from bench.timing import Sample, in_turns, measure, private_memory, timing
 from support import CELLKEEP
 from support.processes import descendants
 from support.rpc import Server
@@ -65,7 +65,7 @@ def whole_session(server, code="1+1"):
         session.value(code)
         session.call("delete")
 
-    return measure(run)
+    return timing(run)
 
 
 def first_result(server):
@@ -80,36 +80,32 @@ def first_result(server):
         opened.append(server.open())
         opened[0].value("1+1")
 
-    return measure(run, before=rest, seconds=4)
+    return timing(run, before=rest)
 
 
-def increment(session, set_up="", **options):
+def increment(session, set_up=""):
     session.value(f"{set_up}\nx = 0")
-    return measure(lambda: session.value("x += 1"), **options)
+    return timing(lambda: session.value("x += 1"))
 
 
 def sessions():
-    bubblewrap = peers.bubblewrap("1+1")
-    others = {"sandlock": peers.sandlocked("1+1"), "monty": peers.monty_session("1+1")}
-    with supervisor() as server:
-        yield Row(
-            "Whole session (open, 1+1, delete)", whole_session(server), "bubblewrap", bubblewrap, 6, others
-        )
-        yield Row(
-            "First result, from a ready worker", first_result(server), "bubblewrap", bubblewrap, 25, others
-        )
-
     command = [CELLKEEP, "run", "--venv", sys.prefix, "-c", "1+1"]
-    ours = measure(lambda: subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True))
-    yield Row(
-        "One-shot cellkeep run -c 1+1", ours, "bubblewrap", bubblewrap, 1, {"sandlock": others["sandlock"]}
-    )
+    once = timing(lambda: subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True))
+    with supervisor() as server:
+        whole, first, bubblewrap, one_shot = in_turns(
+            whole_session(server), first_result(server), peers.bubblewrap("1+1"), once
+        )
+    others = {"sandlock": peers.sandlocked("1+1"), "monty": peers.monty_session("1+1")}
+    yield Row("Whole session (open, 1+1, delete)", whole, "bubblewrap", bubblewrap, 6, others)
+    yield Row("First result, from a ready worker", first, "bubblewrap", bubblewrap, 25, others)
+    others = {"sandlock": others["sandlock"]}
+    yield Row("One-shot cellkeep run -c 1+1", one_shot, "bubblewrap", bubblewrap, 1, others)
 
     code = "import numpy, pandas"
     with supervisor("--preload", "numpy", "--preload", "pandas") as server:
-        ours = whole_session(server, code)
+        ours, theirs = in_turns(whole_session(server, code), peers.bubblewrap(code))
     others = {"sandlock": peers.sandlocked(code)}
-    yield Row("Whole session with numpy and pandas", ours, "bubblewrap", peers.bubblewrap(code), 30, others)
+    yield Row("Whole session with numpy and pandas", ours, "bubblewrap", theirs, 30, others)
 
 
 def idle_memory(server):
@@ -123,29 +119,23 @@ def idle_memory(server):
 
 
 def runs():
-    with peers.ipykernel() as kernel:
+    with peers.ipykernel() as kernel, supervisor() as server:
         kernel.run("x = 0")
-        kernel_memory = Sample([kernel.private_memory()], "B")
-        plain = measure(lambda: kernel.run("x += 1"))
-        kernel.run(LIBRARIES)
-        with_libraries = measure(lambda: kernel.run("x += 1"))
-    with supervisor() as server:
-        yield Row(
-            "Private memory of an idle session", idle_memory(server), "ipykernel", kernel_memory, None, {}
+        theirs = Sample([kernel.private_memory()], "B")
+        yield Row("Private memory of an idle session", idle_memory(server), "ipykernel", theirs, None, {})
+
+        in_kernel = timing(lambda: kernel.run("x += 1"))
+        manual, committed, theirs = in_turns(
+            increment(server.open(snapshot="manual")), increment(server.open()), in_kernel
         )
         others = {"monty": peers.monty_run("x = 0", "x += 1")}
-        yield Row(
-            "x += 1, manual snapshots",
-            increment(server.open(snapshot="manual")),
-            "ipykernel",
-            plain,
-            25,
-            others,
-        )
+        yield Row("x += 1, manual snapshots", manual, "ipykernel", theirs, 25, others)
         others = {"monty, dumped and not stored": peers.monty_run("x = 0", "x += 1", dump=True)}
-        yield Row("x += 1, committed", increment(server.open()), "ipykernel", plain, 10, others)
-        ours = increment(server.open(), LIBRARIES)
-        yield Row("x += 1, committed, with three libraries", ours, "ipykernel", with_libraries, 3, {})
+        yield Row("x += 1, committed", committed, "ipykernel", theirs, 10, others)
+
+        kernel.run(LIBRARIES)
+        ours, theirs = in_turns(increment(server.open(), LIBRARIES), in_kernel)
+        yield Row("x += 1, committed, with three libraries", ours, "ipykernel", theirs, 3, {})
 
 
 def restore(session, **options):
@@ -160,12 +150,15 @@ def snapshots():
     # pickle finds a class by its name, so the peers' copy of the state lives in the real __main__.
     namespace = vars(sys.modules["__main__"])
     for (name, code), bar in zip(STATES.items(), (3, 5, 15), strict=True):
+        exec(f"scale = 1\n{code}", namespace)
         with supervisor() as server:
             session = server.open(limits=ROOMY)
-            saving = increment(session, f"scale = 1\n{code}")
+            saving, dumps = in_turns(
+                increment(session, f"scale = 1\n{code}"),
+                timing(lambda: cloudpickle.dumps(namespace["data"])),
+                turns=4,
+            )
             restoring = restore(session)
-        exec(f"scale = 1\n{code}", namespace)
-        dumps = measure(lambda: cloudpickle.dumps(namespace["data"]))
         others = {"dill": measure(lambda: dill.dumps(namespace["data"]), least=3)}
         yield Row(f"x += 1, committed, beside {name}", saving, "cloudpickle.dumps", dumps, bar, others)
         blob = pickle.dumps(namespace.pop("data"), 5)
@@ -183,12 +176,12 @@ def snapshots():
 
 
 def cpu_bound():
-    """Each side times itself, in turns, so that a drift of the machine falls on both."""
-    timed = f"import time\n{CPU_BOUND}\n"
+    """Each side times itself, in turns and on one core, so that a drift of the machine falls on both."""
+    timed = f"import os, time\nos.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n{CPU_BOUND}\n"
     timed += "work(); start = time.perf_counter(); work(); print(time.perf_counter() - start)"
     ours, theirs = [], []
     with supervisor() as server:
-        for _ in range(15):
+        for _ in range(25):
             ours.append(float(server.open(temporary=True).run(timed)["stdout"]))
             theirs.append(float(subprocess.check_output([sys.executable, "-c", timed])))
     others = {"monty": peers.monty_run(CPU_BOUND, "work()")}
@@ -196,7 +189,6 @@ def cpu_bound():
 
 
 def discovery():
-    python = measure(lambda: subprocess.run([sys.executable, "-c", "pass"], check=True))
     with tempfile.TemporaryDirectory() as folder, supervisor() as server:
         package = Path(folder, "project/big")
         for group, number in itertools.product(range(20), range(50)):
@@ -206,7 +198,10 @@ def discovery():
         (package / "__init__.py").touch()
         target = {"ref": "big.part7.m7:run", "paths": [str(package.parent)]}
         assert len(server.call("resolve", **target)["files"]) > 1000
-        ours = measure(lambda: server.call("resolve", **target))
+        ours, python = in_turns(
+            timing(lambda: server.call("resolve", **target)),
+            timing(lambda: subprocess.run([sys.executable, "-c", "pass"], check=True)),
+        )
         yield Row("resolve in a package of 1,000 files", ours, "python -c pass", python, 1, {})
 
         def first_call():
@@ -221,7 +216,7 @@ def growth_with_size():
         for scale in (1, 10):
             with supervisor() as server:
                 session = server.open(limits=ROOMY)
-                samples.append((increment(session, f"scale = {scale}\n{code}"), restore(session, least=3)))
+                samples.append((increment(session, f"scale = {scale}\n{code}")(), restore(session, least=3)))
         for verb, small, large in zip(("x += 1 beside", "Restore"), *samples, strict=True):
             yield f"{verb} {name}", small, large, f"{large.p50 / small.p50:.1f}"
 
@@ -233,9 +228,8 @@ def growth_with_sessions():
             for _ in range(count):
                 server.open().value("x = 1")
             manual = server.open(snapshot="manual")
-            samples.append(
-                (whole_session(server), first_result(server), increment(manual), increment(server.open()))
-            )
+            sides = whole_session(server), first_result(server), increment(manual), increment(server.open())
+            samples.append([side() for side in sides])
     names = ("Whole session", "First result", "x += 1, manual", "x += 1, committed")
     for name, few, many in zip(names, *samples, strict=True):
         yield f"{name}, among 100 live sessions", few, many, f"{many.p50 / few.p50:.1f}"

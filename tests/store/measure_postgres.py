@@ -13,7 +13,10 @@ def server_cpu(postgres):
     first = (postgres.folder / "data/postmaster.pid").read_text().split()[0]
     ticks = 0
     for pid in [first, *Path(f"/proc/{first}/task/{first}/children").read_text().split()]:
-        ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        try:
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        except (FileNotFoundError, ProcessLookupError):
+            return server_cpu(postgres)  # Its time has just passed to the first.
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
