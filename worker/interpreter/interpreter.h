@@ -25,10 +25,10 @@ const char *interpreter_version(void);
  * after-fork hooks, renews what forks must not share, and enters the workspace. Descriptors 0 to 2 are in
  * place.
  */
-MUST_CHECK bool interpreter_after_fork(struct error *error);
+MUST_CHECK bool interpreter_after_fork(const struct channel *channel, struct error *error);
 /* For a worker that nobody waits for yet: takes now the page faults of a first run and save. Leaves no trace.
  */
-void interpreter_rehearse(struct channel *channel);
+void interpreter_rehearse(void);
 /* Answers requests until the supervisor closes the channel. READY has been sent. */
 _Noreturn void interpreter_serve(struct channel *channel);
 

@@ -111,9 +111,8 @@ static void serve_request(struct bytes request, struct buffer *reply, struct buf
         answer(bytes_of_string("save"), buffer_bytes(rider), reply);
 }
 
-void interpreter_rehearse(struct channel *channel)
+void interpreter_rehearse(void)
 {
-    streams_note_channel(channel->fd);
     /* A small snapshot stays in the queue of this channel, and a larger one just fails. */
     struct channel nowhere = {.fd = -1};
     AUTO_BUFFER struct buffer request = {0};
@@ -131,7 +130,6 @@ void interpreter_rehearse(struct channel *channel)
 _Noreturn void interpreter_serve(struct channel *channel)
 {
     served = channel;
-    streams_note_channel(channel->fd);
     module_use_channel(channel);
     if (fcntl(channel->fd, F_SETFD, FD_CLOEXEC) < 0 || pthread_atfork(NULL, NULL, leave_channel) != 0)
         _exit(EXIT_FAILURE);

@@ -117,7 +117,7 @@ const char *interpreter_version(void)
     return version;
 }
 
-bool interpreter_after_fork(struct error *error)
+bool interpreter_after_fork(const struct channel *channel, struct error *error)
 {
     /* The template forked without telling Python, whose hooks for the child undo those for before the fork.
      */
@@ -126,6 +126,6 @@ bool interpreter_after_fork(struct error *error)
     run_after_fork();
     if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
-    return streams_after_fork(error) && stack_after_fork(error) &&
+    return streams_after_fork(channel->fd, error) && stack_after_fork(error) &&
            succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(error);
 }

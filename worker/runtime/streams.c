@@ -62,8 +62,9 @@ bool streams_settle(struct error *error)
     return reopen(STDIN_FILENO, error) && reopen(STDOUT_FILENO, error) && reopen(STDERR_FILENO, error);
 }
 
-bool streams_after_fork(struct error *error)
+bool streams_after_fork(int channel, struct error *error)
 {
+    channel_fd = channel;
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
         streams[fd].spare = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_SPARE_FD);
         if (streams[fd].spare < 0)
@@ -139,11 +140,6 @@ void streams_flush(void)
 int streams_spare(int fd)
 {
     return streams[fd].spare;
-}
-
-void streams_note_channel(int fd)
-{
-    channel_fd = fd;
 }
 
 int streams_channel(void)

@@ -8,8 +8,8 @@
 MUST_CHECK bool streams_start(struct error *error);
 /* After the preloads: makes the streams as a session expects to find them. */
 MUST_CHECK bool streams_settle(struct error *error);
-/* Takes descriptors 0 to 2, as they are now, for the session's own. */
-MUST_CHECK bool streams_after_fork(struct error *error);
+/* Takes descriptors 0 to 2, as they are now, for the session's own, and notes the channel's. */
+MUST_CHECK bool streams_after_fork(int channel, struct error *error);
 /* Makes `input` all that descriptor 0 and sys.stdin hold, and opens again what the last run closed. */
 MUST_CHECK bool streams_renew(struct bytes input, struct error *error);
 void streams_flush(void);
@@ -17,7 +17,6 @@ void streams_flush(void);
 int streams_spare(int fd);
 
 /* The worker's one other descriptor. Its number is high, and those above it are free. */
-void streams_note_channel(int fd);
 int streams_channel(void);
 
 #endif

@@ -41,10 +41,10 @@ static bool prepare_worker(struct init *init, struct channel *channel, struct er
         !privileges_limit_descriptors(error) ||
         (confinement->folder != NULL &&
          !environment_relocate(confinement->template->setup, confinement->folder, error)) ||
-        !interpreter_after_fork(error))
+        !interpreter_after_fork(channel, error))
         return false;
     if (confinement->spawn->has_leisure)
-        interpreter_rehearse(channel);
+        interpreter_rehearse();
     return close(confinement->link) == 0 || error_errno(error, ERROR_ISOLATION, "cannot close init's socket");
 }
 
