@@ -1,5 +1,6 @@
 """Finds the rule for a class and runs the keepers, reading each file of rules when it is first needed."""
 
+import _imp
 import sys
 
 import _cellkeep_snapshot as native
@@ -21,6 +22,13 @@ _CORE_SOURCES = {
     "typing": ("generics",),
     "weakref": ("views",),
 }
+
+_PACKAGE_RULES = "_cellkeep.rules.packages."
+_PACKAGES = [
+    name.removeprefix(_PACKAGE_RULES)
+    for name in _imp._frozen_module_names()  # type: ignore[attr-defined]
+    if name.startswith(_PACKAGE_RULES)
+]
 
 _modules = sys.modules
 _read: set[str] = set()
@@ -108,6 +116,7 @@ def _review_imports() -> None:
     for module, names in KEEPER_SOURCES.items():
         if _library(module) is not None:
             _read_sources("rules", names)
+    _read_sources("rules.packages", tuple(name for name in _PACKAGES if _library(name) is not None))
     _active[:] = sorted(
         (order, name, keep, imported)
         for name, (module, order, keep) in (table.keepers | _operators_keepers).items()
