@@ -1,9 +1,7 @@
 #include "worker/snapshot/graph/identity.h"
 
 #define LAST_SAVE ((1U << 24) - 1)
-#define REGION_SHIFT 16
 #define GRAIN_SHIFT 4 /* no two objects start in the same 16 bytes */
-#define REGION_GRAINS (1U << (REGION_SHIFT - GRAIN_SHIFT))
 #define TOLERATED_STALE_MARKS 1024
 
 _Static_assert(sizeof(struct mark) == sizeof(uint64_t), "a mark is a table's value");
@@ -14,12 +12,16 @@ static struct {
     unsigned save;
 } lasting;
 
+void identity_forget(void)
+{
+    table_free(&lasting.marks);
+    lasting.save = lasting.last_id = 0;
+}
+
 void identity_begin(struct identity *identity)
 {
-    if (lasting.save == LAST_SAVE || lasting.last_id > INT32_MAX) {
-        table_free(&lasting.marks);
-        lasting.save = lasting.last_id = 0;
-    }
+    if (lasting.save == LAST_SAVE || lasting.last_id > INT32_MAX)
+        identity_forget();
     *identity = (struct identity){.marks = &lasting.marks, .save = ++lasting.save};
 }
 
@@ -39,9 +41,8 @@ void identity_end(struct identity *identity)
 {
     if (lasting.marks.count > 2 * ARRAY_COUNT(&identity->named, PyObject *) + TOLERATED_STALE_MARKS)
         drop_stale_marks(identity);
-    for (size_t i = 0; i < identity->regions.capacity; i++)
-        free((void *)identity->regions.entries[i].value);
-    table_free(&identity->regions);
+    bitset_free(&identity->ids);
+    bitset_free(&identity->addresses);
     table_free(&identity->positions);
     objects_free(&identity->trail);
     objects_free(&identity->named);
@@ -61,38 +62,24 @@ struct mark *identity_name(struct identity *identity, PyObject *object)
     struct mark *mark = (struct mark *)table_slot(&lasting.marks, (uintptr_t)object);
     if (mark == NULL || !objects_push(&identity->named, object))
         return (struct mark *)PyErr_NoMemory();
-    *mark =
-        (struct mark){.id = mark->id != 0 ? mark->id : ++lasting.last_id, .save = identity->save & LAST_SAVE};
-    return mark;
-}
-
-static size_t grain_of(const PyObject *object)
-{
-    return (uintptr_t)object >> GRAIN_SHIFT & (REGION_GRAINS - 1);
+    uint32_t id = mark->id;
+    while (id == 0 || bitset_has(&identity->ids, id))
+        id = ++lasting.last_id;
+    *mark = (struct mark){.id = id, .save = identity->save & LAST_SAVE};
+    return bitset_add(&identity->ids, id) ? mark : (struct mark *)PyErr_NoMemory();
 }
 
 bool identity_note(struct identity *identity, PyObject *object)
 {
-    uintptr_t region = (uintptr_t)object >> REGION_SHIFT;
-    if (object != NULL && region != identity->region) {
-        uint64_t *bits = table_slot(&identity->regions, region);
-        if (bits != NULL && *bits == 0)
-            *bits = (uintptr_t)calloc(REGION_GRAINS / 8, 1);
-        if (bits == NULL || *bits == 0)
-            return PyErr_NoMemory() != NULL;
-        identity->region = region;
-        identity->region_bits = (uint8_t *)*bits;
-    }
-    if (object != NULL)
-        identity->region_bits[grain_of(object) / 8] |= (uint8_t)(1U << grain_of(object) % 8);
+    if (object != NULL && !bitset_add(&identity->addresses, (uintptr_t)object >> GRAIN_SHIFT))
+        return PyErr_NoMemory() != NULL;
     return objects_push(&identity->trail, object);
 }
 
 bool identity_trace(struct identity *identity, PyObject *object, int64_t *position)
 {
     *position = -1;
-    const uint8_t *bits = (uint8_t *)table_get(&identity->regions, (uintptr_t)object >> REGION_SHIFT);
-    if (bits == NULL || (bits[grain_of(object) / 8] >> grain_of(object) % 8 & 1) == 0)
+    if (!bitset_has(&identity->addresses, (uintptr_t)object >> GRAIN_SHIFT))
         return true;
     for (; identity->indexed < ARRAY_COUNT(&identity->trail, PyObject *); identity->indexed++) {
         PyObject *earlier = ARRAY_ITEMS(&identity->trail, PyObject *)[identity->indexed];

@@ -5,12 +5,15 @@
  * renumbers nothing. An object with one reference needs none, and is only noted in a trail, in case a weak
  * reference or a reducer leads to it a second time.
  *
+ * No save gives one id to two objects: an id that it has used is replaced, wherever the old mark came from.
  * Every object noted is kept alive until the save ends, so that no address can come to mean another.
  */
 #ifndef WORKER_SNAPSHOT_GRAPH_IDENTITY_H
 #define WORKER_SNAPSHOT_GRAPH_IDENTITY_H
 
 #include "worker/snapshot/objects/fields.h"
+
+#include "worker/snapshot/bitset.h"
 
 struct __attribute__((may_alias)) mark {
     uint32_t id;
@@ -23,15 +26,16 @@ struct identity {
     unsigned save;
     struct buffer named;  /* of objects */
     struct buffer trail;  /* of objects, and of NULL for those that cannot be met again */
-    struct table regions; /* from a region of memory to a bit for each address in the trail */
-    uintptr_t region;     /* the last one used */
-    uint8_t *region_bits;
+    struct bitset ids; /* of those named */
+    struct bitset addresses; /* of those in the trail */
     struct table positions; /* in the trail, plus 1; made on demand */
     size_t indexed;
 };
 
 void identity_begin(struct identity *identity);
 void identity_end(struct identity *identity);
+/* Forgets the ids of earlier saves. Not during one. */
+void identity_forget(void);
 /* After a restore, gives an object the id that it had in the snapshot. Without memory it will get another. */
 void identity_adopt(PyObject *object, uint32_t id);
 

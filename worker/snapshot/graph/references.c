@@ -19,6 +19,8 @@ bool references_keep_id(struct references *references, uint64_t id, PyObject *ob
 
 void references_release(struct references *references)
 {
+    /* A waiting worker has rehearsed a save, whose ids mean other objects. */
+    identity_forget();
     for (size_t i = 0; i < ARRAY_COUNT(&references->pages, PyObject **); i++) {
         PyObject **page = ARRAY_ITEMS(&references->pages, PyObject **)[i];
         for (size_t j = 0; page != NULL && j < IDS_IN_PAGE; j++) {
