@@ -35,11 +35,12 @@
  *   stage        plan, wanted; then send's DATA, END  nothing
  *   call         ref, args?, kwargs?, functions?      as run
  *
- * Any request may carry `save`: {fresh, timeout}. After its REPLY (but not after a REFUSAL) the worker then
- * answers as if `save` had been requested too, which spares a round trip. A snapshot is a run of chunks, each
- * either new (DATA) or one of the snapshot that the worker last saved or restored (REUSE). `fresh` says that
- * the supervisor does not hold that snapshot. `timeout` is how many seconds the supervisor will wait.
- * A worker reads up to END even when it will refuse.
+ * Any request may carry `save`: {fresh, timeout, memory}. After its REPLY (but not after a REFUSAL) the
+ * worker then answers as if `save` had been requested too, which spares a round trip. A snapshot is a run of
+ * chunks, each either new (DATA) or one of the snapshot that the worker last saved or restored (REUSE).
+ * `fresh` says that the supervisor does not hold that snapshot. `timeout` is how many seconds the supervisor
+ * will wait, and `memory` is the session's limit. A save that runs short of either is refused with
+ * ERROR_LIMIT. A worker reads up to END even when it will refuse.
  */
 #ifndef POLICY_FRAME_H
 #define POLICY_FRAME_H

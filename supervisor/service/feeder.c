@@ -92,6 +92,12 @@ static void exchange_done(void *context, const struct outcome *outcome)
     done(request, &told, sizes);
 }
 
+double feeder_timeout(const struct request *request)
+{
+    double asked = wire_number(request_param(request, "timeout"), 0);
+    return fmax(fmax(request->session->settings.limits.timeout, asked), LEAST_TIMEOUT);
+}
+
 static bool begin(struct feeder *feeder, const char *op, struct error *error)
 {
     static const struct exchange_events events = {.done = exchange_done, .drained = read_more};
@@ -102,7 +108,7 @@ static bool begin(struct feeder *feeder, const char *op, struct error *error)
         return error_no_memory(error);
     struct exchange exchange = {
         .request = buffer_bytes(&message),
-        .limits.timeout = fmax(feeder->request->session->settings.limits.timeout, LEAST_TIMEOUT),
+        .limits.timeout = feeder_timeout(feeder->request),
         .events = &events,
         .context = feeder,
     };

@@ -10,5 +10,7 @@ typedef void feeder_done(struct request *request, const struct outcome *outcome,
 /* A step: asks `worker` for `op` (restore or inspect) on one or more chunks of the request's session. */
 void feeder_start(struct request *request, struct monitor *worker, const char *op, struct store_chunks chunks,
                   feeder_done *done);
+/* The seconds that the worker has for it: the session's timeout or the request's, and never very few. */
+double feeder_timeout(const struct request *request);
 
 #endif

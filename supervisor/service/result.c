@@ -81,7 +81,16 @@ static void put_lost(struct buffer *out, struct bytes at_restore, struct bytes a
     out->failed |= entries.failed;
 }
 
-void result_put_news(struct buffer *out, struct session *session, struct bytes saved)
+static void put_unsaved(struct buffer *out, const struct session *session, const struct error *cause)
+{
+    struct error warning = *cause;
+    error_prefix(&warning, "the state was not saved, and the store still has generation %" PRId64,
+                 session->generation);
+    wire_put_text(out, bytes_of_string(warning.message));
+}
+
+static void put_news(struct buffer *out, struct session *session, struct bytes saved,
+                     const struct error *unsaved)
 {
     struct bytes at_restore[SHAPE_MOST_FIELDS];
     struct bytes at_save[SHAPE_MOST_FIELDS];
@@ -92,12 +101,19 @@ void result_put_news(struct buffer *out, struct session *session, struct bytes s
 
     struct wire_items warnings = wire_items_of(at_restore[WARNINGS]);
     wire_put_string(out, "warnings");
-    wire_put_array(out, warnings.left + session->dropped_changes);
+    wire_put_array(out, warnings.left + session->dropped_changes + (unsaved != NULL));
     buffer_append_bytes(out, warnings.rest);
     if (session->dropped_changes)
         wire_put_string(out, "changes that no snapshot held were dropped");
+    if (unsaved != NULL)
+        put_unsaved(out, session, unsaved);
     session->dropped_changes = false;
     buffer_free(&session->news);
+}
+
+void result_put_news(struct buffer *out, struct session *session, struct bytes saved)
+{
+    put_news(out, session, saved, NULL);
 }
 
 static void put_state(struct buffer *out, const struct session *session, const char *unless_unsaved)
@@ -147,7 +163,8 @@ void result_reply(struct request *request, const struct task_report *report)
     else
         wire_put_nil(out);
     put_state(out, request->session, outcome_worker_lives(outcome) ? "saved" : "rolled_back");
-    result_put_news(out, request->session, outcome_worker_lives(outcome) ? outcome->saved : BYTES_NONE);
+    put_news(out, request->session, outcome_worker_lives(outcome) ? outcome->saved : BYTES_NONE,
+             report->unsaved);
     wire_put_string(out, "usage");
     wire_put_map(out, 3);
     wire_field_float(out, "wall", outcome->wall);

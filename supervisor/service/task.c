@@ -64,6 +64,23 @@ static void report(struct running_task *running, const struct outcome *outcome)
     release(running);
 }
 
+/* The state is sound, and only the limits keep it from the store: so a result is still delivered. */
+static void keep_unsaved(struct running_task *running, const struct outcome *outcome,
+                         const struct error *cause)
+{
+    if (running->task.effect == TASK_SAVES) {
+        fail_unsaved(running, cause);
+        return;
+    }
+    struct outcome replied = *outcome;
+    replied.kind = OUTCOME_REPLIED;
+    replied.saved = BYTES_NONE;
+    running->request->session->out_of_step = true;
+    draft_free(take_pointer(&running->draft));
+    running->task.done(running->request, &(struct task_report){.outcome = &replied, .unsaved = cause});
+    release(running);
+}
+
 static void committed(void *context, const struct error *error)
 {
     struct running_task *running = context;
@@ -144,6 +161,9 @@ static void on_done(void *context, const struct outcome *outcome)
 
     if (outcome->kind == OUTCOME_FAILED)
         fail(running, &request->error);
+    else if (outcome->kind == OUTCOME_REFUSED && outcome->reply.size > 0 &&
+             outcome->error.code == ERROR_LIMIT)
+        keep_unsaved(running, outcome, &outcome->error);
     else if (outcome->kind == OUTCOME_REFUSED &&
              (outcome->reply.size > 0 || running->task.effect == TASK_SAVES))
         fail_unsaved(running, &outcome->error);
@@ -209,9 +229,10 @@ static void pack_request(struct buffer *out, const struct running_task *running,
     wire_field_string(out, "op", task->op);
     if (running->draft != NULL) {
         wire_put_string(out, "save");
-        wire_put_map(out, 2);
+        wire_put_map(out, 3);
         wire_field_bool(out, "fresh", running->request->session->out_of_step);
         wire_field_float(out, "timeout", save_timeout);
+        wire_field_int(out, "memory", (int64_t)running->request->session->settings.limits.memory);
     }
     buffer_append_bytes(out, extra.rest);
     for (size_t i = 0; i < passed; i++)

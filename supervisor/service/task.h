@@ -15,6 +15,7 @@ enum task_effect {
 struct task_report {
     const struct outcome *outcome;
     uint64_t stored_bytes;
+    const struct error *unsaved; /* why the change was kept and not saved; or NULL */
 };
 
 struct task {

@@ -43,6 +43,11 @@ static void fail_to_wake(struct request *request, const struct outcome *outcome)
                        "the worker was killed while it restored generation %" PRId64
                        " of '%s'; nothing was changed",
                        session->generation, session->name);
+    else if (outcome->kind == OUTCOME_TIMEOUT)
+        request_refuse(request, ERROR_RESTORE_FAILED,
+                       "generation %" PRId64 " of '%s' did not restore within %g s. It stays in the store; "
+                       "try again, or with a longer timeout",
+                       session->generation, session->name, feeder_timeout(request));
     else
         request_refuse(request, ERROR_RESTORE_FAILED,
                        "generation %" PRId64 " of '%s' will not restore: %s. It stays in the store; "

@@ -57,6 +57,9 @@ def is_saved(value: object, /) -> bool:
 
 def report_unsaved(name: str, type: str, reason: str, /) -> bool: ...
 def report_unrestored(name: str, type: str, reason: str, /) -> None: ...
+def is_shortage(failure: BaseException, /) -> bool:
+    """Whether it comes from a lack of memory or time. Whoever catches such a failure raises it again."""
+
 def initial_environment() -> list[bytes]:
     """The NAME=value entries that the worker began with."""
 

@@ -12,6 +12,7 @@
 #include "worker/snapshot/native/native.h"
 #include "worker/snapshot/objects/fields.h"
 #include "worker/snapshot/objects/recipes.h"
+#include "worker/snapshot/shortage.h"
 
 static PyObject *attributes;            /* a copy, which the session cannot reach */
 static struct buffer first_environment; /* of the strings, which libc never frees */
@@ -42,10 +43,10 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,      class_functions,       decoder_functions,     encoder_functions,
-    fields_functions,   frame_functions,       function_functions,    guard_functions,
-    holdings_functions, parameter_functions,   imports_functions,     library_functions,
-    view_functions,     descriptors_functions, interpreter_functions, memory_functions,
+    own_functions,     class_functions,    decoder_functions, encoder_functions,     fields_functions,
+    frame_functions,   function_functions, guard_functions,   holdings_functions,    parameter_functions,
+    imports_functions, library_functions,  view_functions,    descriptors_functions, interpreter_functions,
+    memory_functions,  shortage_functions,
 };
 
 PyObject *bridge_create(void)

@@ -1,3 +1,9 @@
+/*
+ * Nothing can tell slow code from code that never ends, so a rule decides. A call is endless once it alone
+ * has used half of the save's time, or has added half of the memory limit and more than a few copies of the
+ * whole session would. What other calls have used is never held against it: when the save itself runs out of
+ * time, that is a shortage, and no value is lost.
+ */
 #include "worker/snapshot/guard.h"
 
 #include <fcntl.h>
@@ -9,19 +15,28 @@
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/lost.h"
 #include "worker/snapshot/native/native.h"
+#include "worker/snapshot/shortage.h"
 
 /* CPython's default: a lower one would stop our code, and under a higher one a reducer could pass the stack.
  */
 #define RECURSION_LIMIT 1000
 #define TICK_SIGNAL (SIGRTMAX - 2)
 #define TICK_NANOSECONDS 20000000
-/* One call may take this share of the time that is left. */
-#define SHARE_OF_TIME 0.25
-/* And it may add this much to the process's peak, or double it. */
-#define LEAST_GROWTH_KIB (256L * 1024)
+/* A save stops this long before the supervisor would end the worker. */
+#define SECONDS_TO_REFUSE 1.0
+#define MAX_COPIES 3
+
+enum verdict {
+    VERDICT_NONE,
+    VERDICT_HANGS,
+    VERDICT_SWELLS,
+    VERDICT_OUT_OF_TIME
+};
 
 static struct {
+    struct guard_limits limits; /* all zeros in a restore */
     double deadline;
+    double call_seconds;
     int recursion_limit;
     bool collecting;
     bool silent;
@@ -29,17 +44,34 @@ static struct {
     PyObject *warnings, *filters;
     bool has_timer, ticking;
     timer_t timer;
-    bool calling, interrupted;
+    bool calling;
+    enum verdict verdict;
     /* Set by the first tick of a call, so that quick calls cost no system call. */
     double call_deadline;
-    long call_peak;
+    uint64_t call_peak;
 } guard;
 
-static long peak_memory(void)
+static uint64_t peak_memory(void)
 {
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_maxrss;
+    return (uint64_t)usage.ru_maxrss * KIB;
+}
+
+static enum verdict judge_call(void)
+{
+    double now = clock_now();
+    uint64_t peak = peak_memory();
+    if (guard.call_peak == 0) {
+        uint64_t half = guard.limits.memory / 2;
+        guard.call_deadline = now + guard.call_seconds;
+        guard.call_peak = peak + (half > MAX_COPIES * peak ? half : MAX_COPIES * peak);
+    }
+    if (now >= guard.call_deadline)
+        return VERDICT_HANGS;
+    if (peak > guard.call_peak)
+        return VERDICT_SWELLS;
+    return now - *guard.limits.waited >= guard.deadline ? VERDICT_OUT_OF_TIME : VERDICT_NONE;
 }
 
 /* A handler of Python's, as only that can end a sleep or a wait for a lock. */
@@ -47,15 +79,8 @@ static PyObject *tick(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments
 {
     if (!guard.calling)
         Py_RETURN_NONE;
-    double now = clock_now();
-    long peak = peak_memory();
-    if (guard.call_peak == 0) {
-        guard.call_deadline = now + (guard.deadline - now) * SHARE_OF_TIME;
-        guard.call_peak = peak + (peak > LEAST_GROWTH_KIB ? peak : LEAST_GROWTH_KIB);
-    }
-    if (now < guard.call_deadline && peak <= guard.call_peak)
+    if (guard.verdict == VERDICT_NONE && (guard.verdict = judge_call()) == VERDICT_NONE)
         Py_RETURN_NONE;
-    guard.interrupted = true;
     /* Which `except Exception` does not catch. */
     PyErr_SetNone(PyExc_KeyboardInterrupt);
     return NULL;
@@ -80,9 +105,11 @@ static void start_ticking(void)
         set_ticks(TICK_NANOSECONDS);
 }
 
-void guard_raise(double seconds)
+void guard_raise(const struct guard_limits *limits)
 {
-    guard.deadline = clock_now() + seconds;
+    guard.limits = limits != NULL ? *limits : (struct guard_limits){0};
+    guard.deadline = clock_now() + guard.limits.seconds - SECONDS_TO_REFUSE;
+    guard.call_seconds = guard.limits.seconds / 2;
     guard.recursion_limit = Py_GetRecursionLimit();
     if (guard.recursion_limit != RECURSION_LIMIT)
         Py_SetRecursionLimit(RECURSION_LIMIT);
@@ -156,29 +183,34 @@ void guard_lower(void)
 
 PyObject *guard_call(PyObject *callable, PyObject *const *arguments, size_t count)
 {
-    if (!guard.ticking) {
-        guard_silence();
+    guard_silence();
+    if (!guard.ticking && guard.limits.seconds > 0)
         start_ticking();
-    }
     if (guard.warnings == NULL)
         ignore_warnings();
     guard.calling = true;
-    guard.interrupted = false;
+    guard.verdict = VERDICT_NONE;
     guard.call_peak = 0;
     PyObject *result = PyObject_Vectorcall(callable, arguments, count, NULL);
     guard.calling = false;
-    if (guard.interrupted) {
-        Py_CLEAR(result);
-        PyErr_SetString(lost_cannot_save, clock_now() >= guard.call_deadline
-                                              ? "its type's code did not finish in time, and was interrupted"
-                                              : "its type's code took too much memory, and was interrupted");
+    if (guard.verdict == VERDICT_NONE)
+        return result;
+    Py_XDECREF(result);
+    if (guard.verdict == VERDICT_OUT_OF_TIME) {
+        shortage_raise_timeout();
+    } else if (guard.verdict == VERDICT_SWELLS) {
+        PyErr_SetString(lost_cannot_save, "its type's code took too much memory, and was interrupted");
+    } else {
+        /* So that any number of such calls fit in the save's time. */
+        guard.call_seconds /= 2;
+        PyErr_SetString(lost_cannot_save, "its type's code did not finish in time, and was interrupted");
     }
-    return result;
+    return NULL;
 }
 
 bool guard_interrupted(void)
 {
-    return guard.interrupted;
+    return guard.verdict == VERDICT_HANGS || guard.verdict == VERDICT_SWELLS;
 }
 
 static PyObject *interpreter_settings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))

@@ -1,15 +1,22 @@
 /*
  * Surrounds a save or a restore. While it stands, the collector, tracing and audit hooks are off. Code that
- * is not the worker's own runs through `guard_call`, which silences it, and interrupts it if it hangs or
- * swells.
+ * is not the worker's own runs through `guard_call`, which silences it. In a save it also interrupts code
+ * that hangs or swells. A restore is never interrupted: the supervisor's deadline ends it as a whole.
  */
 #ifndef WORKER_SNAPSHOT_GUARD_H
 #define WORKER_SNAPSHOT_GUARD_H
 
 #include "worker/embed.h"
 
-/* `seconds` is the time for the whole operation. */
-void guard_raise(double seconds);
+/* What a whole save may use. */
+struct guard_limits {
+    double seconds;
+    const double *waited; /* the seconds so far that were the supervisor's, and do not count */
+    uint64_t memory;      /* the session's limit, in bytes */
+};
+
+/* `limits` is NULL for a restore. */
+void guard_raise(const struct guard_limits *limits);
 void guard_lower(void);
 /* Discards output from now until the guard is lowered. */
 void guard_silence(void);
@@ -17,7 +24,7 @@ void guard_silence(void);
 void guard_heed_warnings(void);
 /* A new reference, or NULL with an exception set. */
 MUST_CHECK PyObject *guard_call(PyObject *callable, PyObject *const *arguments, size_t count);
-/* Whether the last call was interrupted. */
+/* Whether the last call was interrupted as one that would never end. Running out of time is a shortage. */
 bool guard_interrupted(void);
 
 extern PyMethodDef guard_functions[];

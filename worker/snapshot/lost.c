@@ -1,6 +1,7 @@
 #include "worker/snapshot/lost.h"
 
 #include "worker/snapshot/preview.h"
+#include "worker/snapshot/shortage.h"
 #include "worker/snapshot/stream/format.h"
 
 #define LONGEST_FIELD ((size_t)1000)
@@ -63,6 +64,8 @@ void losses_free(struct losses *losses)
 
 PyObject *lost_reason(const char *doing)
 {
+    if (shortage_pending())
+        return NULL;
     AUTO_DECREF PyObject *exception = embed_take_exception();
     if (exception == NULL)
         return PyUnicode_FromFormat("%s failed", doing);

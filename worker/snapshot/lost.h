@@ -27,7 +27,7 @@ struct wire_items losses_close(struct losses *losses);
 void losses_free(struct losses *losses);
 
 /* Takes the current exception and says why a value was lost: a new str, or NULL. `doing` is as "saving it".
- */
+ * A shortage is no reason: it stays set, and the result is NULL. */
 MUST_CHECK PyObject *lost_reason(const char *doing);
 /* Such as "socket.socket": a new str, or NULL. It runs no Python. */
 MUST_CHECK PyObject *lost_type_name(PyTypeObject *type);

@@ -1,5 +1,6 @@
 #include "worker/snapshot/snapshot.h"
 
+#include "policy/limits.h"
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/files/files.h"
 #include "worker/snapshot/graph/decoder.h"
@@ -8,11 +9,9 @@
 #include "worker/snapshot/library/imports.h"
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/native/native.h"
+#include "worker/snapshot/shortage.h"
 #include "worker/snapshot/stream/check.h"
 #include "worker/snapshot/variables.h"
-
-/* For a request that does not say how long the supervisor will wait. */
-#define DEFAULT_SECONDS 30.0
 
 static struct {
     PyObject *home;
@@ -140,11 +139,15 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
     struct encoder encoder;
 
     writer_start(&writer, channel, &session.last, error);
-    guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
+    guard_raise(&(struct guard_limits){
+        .seconds = wire_number(wire_get(request, "timeout"), limits_default.timeout),
+        .waited = &writer.waited,
+        .memory = (uint64_t)wire_int(wire_get(request, "memory"), (int64_t)limits_default.memory),
+    });
     bool saved = encoder_begin(&encoder, &writer, &losses, session.home) &&
                  put_session(&encoder, &variables, session.files_match_last);
     if (PyErr_Occurred())
-        saved = embed_fail(error, ERROR_SAVE_FAILED);
+        saved = variables_fail(&variables, error);
     encoder_end(&encoder);
     guard_lower();
 
@@ -277,15 +280,17 @@ static bool read_session(struct reader *reader, struct buffer *reply)
            reader_finish(reader) && put_warnings(packages, reply);
 }
 
-bool snapshot_restore(struct channel *channel, struct bytes request, struct buffer *reply,
+bool snapshot_restore(struct channel *channel, struct bytes Py_UNUSED(request), struct buffer *reply,
                       struct error *error)
 {
     struct incoming incoming = {.channel = channel};
     AUTO_READER struct reader reader = {.source = receive_piece, .context = &incoming, .error = error};
-    guard_raise(wire_number(wire_get(request, "timeout"), DEFAULT_SECONDS));
+    guard_raise(NULL);
     guard_silence();
     bool restored = read_session(&reader, reply);
-    if (PyErr_Occurred())
+    if (shortage_pending())
+        restored = error_set(error, ERROR_RESTORE_FAILED, "it ran out of %s", shortage_take());
+    else if (PyErr_Occurred())
         restored = embed_fail(error, ERROR_RESTORE_FAILED);
     guard_lower();
     drain(&incoming);

@@ -3,6 +3,7 @@
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/guard.h"
 #include "worker/snapshot/preview.h"
+#include "worker/snapshot/shortage.h"
 
 /* A value this large ends its chunk, so that a change to the next variable does not store its tail again. */
 #define LARGE_VALUE (8 * KIB)
@@ -63,14 +64,29 @@ bool variables_save(struct variables *variables, struct encoder *encoder)
     PyObject *value;
     for (Py_ssize_t position = 0; PyDict_Next(namespace, &position, &name, &value);) {
         uint64_t start = writer_position(encoder->writer);
-        if (!encoder_put_variable(encoder, name, value))
+        if (!encoder_put_variable(encoder, name, value)) {
+            variables->unfinished = Py_NewRef(name);
             return false;
+        }
         uint64_t size = writer_position(encoder->writer) - start;
         if (size >= LARGE_VALUE)
             writer_cut(encoder->writer);
         list(variables, encoder, name, value, size);
     }
     return true;
+}
+
+bool variables_fail(const struct variables *variables, struct error *error)
+{
+    if (!shortage_pending())
+        return embed_fail(error, ERROR_SAVE_FAILED);
+    const char *lacking = shortage_take();
+    if (variables->unfinished == NULL || !PyUnicode_Check(variables->unfinished))
+        return error_set(error, ERROR_LIMIT, "the save ran out of %s", lacking);
+    AUTO_BUFFER struct buffer name = {0};
+    preview_text(&name, variables->unfinished, LONGEST_NAME);
+    return error_set(error, ERROR_LIMIT, "the save ran out of %s at the variable '%.*s'", lacking,
+                     BYTES_FORMAT(buffer_bytes(&name)));
 }
 
 struct wire_items variables_listed(const struct variables *variables)
@@ -82,4 +98,5 @@ void variables_free(struct variables *variables)
 {
     buffer_free(&variables->items);
     buffer_free(&variables->scratch);
+    Py_CLEAR(variables->unfinished);
 }

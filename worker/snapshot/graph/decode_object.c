@@ -36,10 +36,12 @@ static struct path_step step_at(const void *context, size_t depth)
 PyObject *decode_loss(struct decoder *decoder, size_t depth, PyObject *class)
 {
     AUTO_DECREF PyObject *reason = lost_reason("restoring it");
+    if (reason == NULL)
+        return NULL;
     AUTO_DECREF PyObject *type = class == NULL || !PyType_Check(class)
                                      ? PyUnicode_FromString("object")
                                      : lost_type_name((PyTypeObject *)class);
-    if (reason == NULL || type == NULL)
+    if (type == NULL)
         return NULL;
     AUTO_BUFFER struct buffer path = {0};
     preview_path(&path, decoder->root, depth, step_at, decoder);

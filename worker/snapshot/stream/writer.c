@@ -1,5 +1,6 @@
 #include "worker/snapshot/stream/writer.h"
 
+#include "policy/clock.h"
 #include "worker/snapshot/stream/unchanged.h"
 
 /* Chunks of items are small, as one changed variable costs a whole chunk. */
@@ -57,8 +58,11 @@ static void close_record(struct writer *writer)
 
 static void send_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
 {
-    if (!writer->failed)
-        writer->failed = !channel_queue(writer->channel, kind, payload, writer->error);
+    if (writer->failed)
+        return;
+    double start = clock_now();
+    writer->failed = !channel_queue(writer->channel, kind, payload, writer->error);
+    writer->waited += clock_now() - start;
 }
 
 static void send_run(struct writer *writer)

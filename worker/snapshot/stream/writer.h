@@ -21,6 +21,7 @@ struct writer {
     uint8_t *items;
     uint32_t first_record; /* of the chunk */
     uint64_t sent;         /* the stream's size before the chunk */
+    double waited;         /* seconds spent handing frames to the supervisor */
     struct ledger ledger;
     struct ledger *last;
     size_t expected; /* the chunk of the last snapshot that is likely to come next */

@@ -68,21 +68,26 @@ def in_folder(number: int, path: str) -> str:
 
 def from_copy(read: "Callable[[], Any]") -> "Any":
     """The plain data that `read` gives in a fork, for state that cannot be read without using it up."""
-    marshal = native.lookup("marshal")
+    marshal, sigkill = native.lookup("marshal"), native.lookup("_signal", "SIGKILL")
     reading, writing = posix.pipe()
     with open(reading, "rb") as source, open(writing, "wb") as sink:
         if (child := posix.fork()) == 0:
             try:
                 sink.write(marshal.dumps(read()))
                 sink.flush()
+            except MemoryError:
+                posix.kill(posix.getpid(), sigkill)  # as the kernel would have
             finally:
                 posix._exit(0)
         try:
             sink.close()
             data = source.read()
         finally:
-            posix.kill(child, native.lookup("_signal", "SIGKILL"))
-            posix.waitpid(child, 0)
+            # One that has closed the pipe by exiting keeps its own status.
+            posix.kill(child, sigkill)
+            status = posix.waitpid(child, 0)[1]
+    if status == sigkill:
+        raise MemoryError
     if not data:
         raise CannotSave("what it has yet to give could not be read")
     return marshal.loads(data)

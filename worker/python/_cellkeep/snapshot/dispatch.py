@@ -152,6 +152,8 @@ def capture(
         try:
             call = keep(module)
         except Exception as failure:
+            if native.is_shortage(failure):
+                raise
             reason = str(failure) if type(failure) is native.CannotSave else f"saving it raised {failure!r}"
             table.report_lost(name, "process state", reason)
         else:

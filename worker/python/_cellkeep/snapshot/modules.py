@@ -125,6 +125,8 @@ def import_again(names: str) -> None:
             try:
                 native.lookup(name)
             except (Exception, SystemExit) as failure:
+                if native.is_shortage(failure):
+                    raise
                 _failures.append(f"{name} could not be imported again: {type(failure).__name__}: {failure}")
     finally:
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
