@@ -18,6 +18,40 @@ static void drop_consumed(struct channel *channel)
     channel->consumed = 0;
 }
 
+int channel_take_attached(struct channel *channel)
+{
+    int attached = channel->has_attached ? channel->attached : -1;
+    channel->has_attached = false;
+    return attached;
+}
+
+static void drop_attached(struct channel *channel)
+{
+    int attached = channel_take_attached(channel);
+    close_fd(&attached);
+}
+
+/* As read, which would discard a descriptor. */
+static ssize_t receive(struct channel *channel, void *room, size_t count)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_LEN(sizeof(int))];
+    } ancillary;
+    struct msghdr message = {.msg_iov = &(struct iovec){room, count},
+                             .msg_iovlen = 1,
+                             .msg_control = &ancillary,
+                             .msg_controllen = sizeof ancillary.space};
+    ssize_t received = recvmsg(channel->fd, &message, MSG_CMSG_CLOEXEC);
+    if (received > 0 && message.msg_controllen == sizeof ancillary.space &&
+        ancillary.header.cmsg_type == SCM_RIGHTS) {
+        drop_attached(channel);
+        memcpy(&channel->attached, ancillary.space + CMSG_LEN(0), sizeof(int));
+        channel->has_attached = true;
+    }
+    return received;
+}
+
 static bool fill(struct channel *channel, size_t wanted, struct error *error)
 {
     struct buffer *incoming = &channel->incoming;
@@ -26,7 +60,7 @@ static bool fill(struct channel *channel, size_t wanted, struct error *error)
         uint8_t *room = buffer_reserve(incoming, count);
         if (room == NULL)
             return error_no_memory(error);
-        ssize_t received = read(channel->fd, room, count);
+        ssize_t received = receive(channel, room, count);
         if (received == 0)
             return error_set(error, ERROR_WORKER_FAILED, "the channel was closed");
         if (received > 0)
@@ -103,6 +137,7 @@ bool channel_queue(struct channel *channel, enum frame_kind kind, struct bytes p
 void channel_close(struct channel *channel)
 {
     close_fd(&channel->fd);
+    drop_attached(channel);
     buffer_free(&channel->outgoing);
     buffer_free(&channel->incoming);
     channel->consumed = 0;

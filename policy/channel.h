@@ -10,11 +10,15 @@ struct channel {
     struct buffer outgoing;
     struct buffer incoming;
     size_t consumed; /* how much of `incoming` has been handed out */
+    bool has_attached;
+    int attached;
 };
 
 /* Waits for a checked frame, whose payload is valid until the next call. After a failure the channel is dead.
  */
 MUST_CHECK bool channel_receive(struct channel *channel, struct frame *frame, struct error *error);
+/* The descriptor that last came with a frame, which the caller then owns; or -1. */
+MUST_CHECK int channel_take_attached(struct channel *channel);
 /* Holds a small frame back to share a write with the next. A large one goes at once, uncopied. */
 MUST_CHECK bool channel_queue(struct channel *channel, enum frame_kind kind, struct bytes payload,
                               struct error *error);

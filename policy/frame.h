@@ -8,7 +8,7 @@
  *
  *   op           the request's other fields           the reply's fields
  *   run          code, inputs?, stdin?, functions?,   status (ok, error, exit), exit_code, error,
- *                filename?, script?                   value, repr, displays
+ *                filename?, script?, stdin_attached?  value, repr, displays
  *   exec         argv, stdin?                         as run
  *   write_file   path, data, offset?                  size
  *   read_file    path, offset?, length?               data, size (of the whole file)
@@ -17,6 +17,8 @@
  *   save         save                                 lost, variables; DATA and REUSE frames come first
  *   restore      nothing; DATA frames and END follow  lost, warnings
  *   inspect      nothing; DATA frames and END follow  hash_seed, variables, lost; builds no object
+ *
+ * With `stdin_attached`, a descriptor comes with the request (SCM_RIGHTS), and takes the place of `stdin`.
  *
  * Grading, after which a worker serves nothing more. A checker and its candidate each send HOST_CALL
  * {message}, and get the other's next message as the answer. With `source`, the checker runs it itself.

@@ -1,7 +1,6 @@
 #include "supervisor/cli/execute.h"
 
 #include <signal.h>
-#include <sys/ioctl.h>
 
 #include "policy/wire.h"
 #include "supervisor/cli/outlet.h"
@@ -23,6 +22,7 @@ struct buffer *execution_field(struct execution *execution, const char *key)
 void execution_free(struct execution *execution)
 {
     buffer_free(&execution->fields);
+    inlet_free(execution->inlet);
 }
 
 static int exit_status(struct bytes result, int interrupting_signal)
@@ -97,6 +97,17 @@ struct attempt {
     int signal;
 };
 
+static bool ask_with_inlet(struct runner *runner, struct attempt *attempt, const struct buffer *params,
+                           struct error *error)
+{
+    struct inlet *inlet = attempt->execution->inlet;
+    if (inlet != NULL && !inlet_start(inlet, runner, error))
+        return false;
+    runner->input = inlet != NULL ? inlet_descriptor(inlet) : -1;
+    bool replied = runner_ask(runner, attempt->execution->method, params, &attempt->reply, error);
+    return (inlet == NULL || inlet_finish(inlet, error)) && replied;
+}
+
 static bool execute(struct runner *runner, void *context, struct error *error)
 {
     struct attempt *attempt = context;
@@ -116,21 +127,22 @@ static bool execute(struct runner *runner, void *context, struct error *error)
     attempt->outlets[0].runner = attempt->outlets[1].runner = runner;
     runner->show_output = show_output;
     runner->output_context = attempt->outlets;
-    bool replied = runner_ask(runner, attempt->execution->method, &params, &attempt->reply, error);
+    bool replied = ask_with_inlet(runner, attempt, &params, error);
     for (size_t i = 0; i < COUNT_OF(attempt->outlets); i++)
         outlet_leave_loop(&attempt->outlets[i]);
     attempt->signal = runner->signal;
     return replied;
 }
 
-static const char *warning_about_stdin(const struct execution *execution)
+static const char *warning_about_stdin(const struct execution *execution, struct bytes result)
 {
-    int unread = 0;
-    if (execution->stdin_fate == STDIN_CUT_SHORT ||
-        (execution->stdin_fate == STDIN_PASSED_OVER && ioctl(STDIN_FILENO, FIONREAD, &unread) == 0 &&
-         unread > 0))
-        return "standard input was silent and still open, so the code saw it end early; --stdin waits for "
-               "its end";
+    if (execution->withholds_terminal &&
+        bytes_is(wire_text(wire_get(wire_get(result, "error"), "type")), "EOFError"))
+        return "the code's stdin was empty, as it may read the terminal only with --stdin";
+    if (execution->inlet != NULL && inlet_is_waiting(execution->inlet) &&
+        bytes_is(wire_text(wire_get(result, "status")), "timeout"))
+        return "standard input was still open; if the code was waiting for it, --stdin waits for its end "
+               "before the run starts";
     return NULL;
 }
 
@@ -142,7 +154,7 @@ static bool report(struct invocation *invocation, const struct attempt *attempt,
     }
     AUTO_BUFFER struct buffer merged = {0};
     result_merge_losses(&merged, buffer_bytes(&attempt->reply), buffer_bytes(&attempt->opened),
-                        warning_about_stdin(attempt->execution));
+                        warning_about_stdin(attempt->execution, buffer_bytes(&attempt->reply)));
     if (merged.failed)
         return error_no_memory(error);
     struct bytes result = buffer_bytes(&merged);

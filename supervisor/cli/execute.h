@@ -3,17 +3,15 @@
 #define SUPERVISOR_CLI_EXECUTE_H
 
 #include "supervisor/cli/command.h"
+#include "supervisor/cli/inlet.h"
 
 struct execution {
     const char *method;
     struct buffer fields; /* the params but `session` and `stream`, with no head */
     size_t field_count;
-    bool is_script; /* which writes its own traceback to standard error */
-    enum {
-        STDIN_SETTLED,
-        STDIN_PASSED_OVER, /* it was silent, and the code does not seem to read it */
-        STDIN_CUT_SHORT
-    } stdin_fate;
+    bool is_script;      /* which writes its own traceback to standard error */
+    struct inlet *inlet; /* owned; NULL unless standard input is streamed */
+    bool withholds_terminal;
 };
 
 extern const struct command_option option_session;

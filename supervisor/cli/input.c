@@ -1,7 +1,6 @@
 #include "supervisor/cli/input.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <poll.h>
 
 #include "policy/wire.h"
@@ -36,15 +35,12 @@ bool input_read_some(int fd, const char *path, struct buffer *out, size_t most, 
     return true;
 }
 
-bool input_read_all(int fd, const char *path, struct buffer *out, double first_wait, double later_wait,
-                    bool *ended, struct error *error)
+bool input_read_all(int fd, const char *path, struct buffer *out, struct error *error)
 {
-    for (*ended = false; !*ended;) {
-        double milliseconds = 1000 * (out->size == 0 ? first_wait : later_wait);
-        if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
-                 milliseconds < INT_MAX ? (int)milliseconds : -1) == 0)
-            return true;
-        if (!input_read_some(fd, path, out, READ_SIZE, ended, error))
+    for (bool ended = false; !ended;) {
+        /* Whoever shares it may have made it non-blocking. */
+        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1);
+        if (!input_read_some(fd, path, out, READ_SIZE, &ended, error))
             return false;
         if (out->size > WIRE_MAX_SIZE)
             return error_set(error, ERROR_TOO_LARGE, "%s is larger than the limit of %d MiB", name_of(path),

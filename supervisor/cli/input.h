@@ -9,11 +9,7 @@ MUST_CHECK int input_open(const char *path, struct error *error);
 /* Appends what one read gives, up to `most` bytes. `*ended` is set at the end of the file. */
 MUST_CHECK bool input_read_some(int fd, const char *path, struct buffer *out, size_t most, bool *ended,
                                 struct error *error);
-/*
- * Reads until the end, which sets `*ended`, or until nothing has come for too long: `first_wait` seconds
- * before the first byte, `later_wait` after it. INFINITY will do. ERROR_TOO_LARGE past what a message holds.
- */
-MUST_CHECK bool input_read_all(int fd, const char *path, struct buffer *out, double first_wait,
-                               double later_wait, bool *ended, struct error *error);
+/* Appends all up to the end. ERROR_TOO_LARGE past what a message holds. */
+MUST_CHECK bool input_read_all(int fd, const char *path, struct buffer *out, struct error *error);
 
 #endif

@@ -73,7 +73,7 @@ bool runner_do(struct invocation *invocation, bool with_store,
     if (!with_store)
         invocation->config.unused_store = take_pointer(&invocation->config.store);
 
-    struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants};
+    struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants, .input = -1};
     struct error later;
     bool succeeded = start(&runner, error) && work(&runner, context, error);
     if (runner.service != NULL) {
@@ -107,10 +107,15 @@ static bool on_output(void *context, struct bytes params)
     return true;
 }
 
+static int on_input(void *runner)
+{
+    return ((struct runner *)runner)->input;
+}
+
 bool runner_ask(struct runner *runner, const char *method, const struct buffer *params, struct buffer *result,
                 struct error *error)
 {
-    static const struct request_events events = {.reply = on_reply, .output = on_output};
+    static const struct request_events events = {.reply = on_reply, .output = on_output, .input = on_input};
     if (params->failed)
         return error_no_memory(error);
     if (runner->signal != 0)

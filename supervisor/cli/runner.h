@@ -16,6 +16,7 @@ struct runner {
     /* If set, takes its `output`. */
     void (*show_output)(void *context, struct bytes params);
     void *output_context;
+    int input; /* what a `run` gets as its stdin, borrowed; or -1 */
     /* The rest is runner.c's. */
     struct event *signal_events[3];
     struct buffer *result;

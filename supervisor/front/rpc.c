@@ -277,7 +277,8 @@ static void refuse(struct rpc *rpc, struct bytes message, const struct error *er
 
 static bool submit(struct rpc *rpc, const struct envelope *envelope, struct error *error)
 {
-    static const struct request_events events = {on_reply, on_output, on_host_call};
+    static const struct request_events events = {
+        .reply = on_reply, .output = on_output, .host_call = on_host_call};
     struct rpc_setup *setup = &rpc->setup;
     if (setup->identify != NULL && bytes_is(envelope->first, "hello")) {
         const struct tenant *tenant = setup->identify(setup->context, envelope->second, error);

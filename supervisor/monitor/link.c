@@ -1,11 +1,14 @@
 #include "supervisor/monitor/link.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
+
 #define FIRST_READ (4 * KIB)
 #define LARGEST_READ (256 * KIB)
 
 bool link_init(struct link *link, struct error *error)
 {
-    *link = (struct link){.fd = -1, .outgoing = evbuffer_new()};
+    *link = (struct link){.fd = -1, .attached = -1, .outgoing = evbuffer_new()};
     return link->outgoing != NULL || error_no_memory(error);
 }
 
@@ -14,7 +17,8 @@ void link_free(struct link *link)
     if (link->outgoing != NULL)
         evbuffer_free(link->outgoing);
     buffer_free(&link->incoming);
-    *link = (struct link){.fd = -1};
+    close_fd(&link->attached);
+    *link = (struct link){.fd = -1, .attached = -1};
 }
 
 bool link_queue(struct link *link, enum frame_kind kind, struct bytes payload, struct error *error)
@@ -31,10 +35,47 @@ bool link_queue(struct link *link, enum frame_kind kind, struct bytes payload, s
     return true;
 }
 
+bool link_queue_request(struct link *link, struct bytes request, const int *attached, struct error *error)
+{
+    AUTO_CLOSE int copy = -1;
+    if (attached != NULL && (copy = fcntl(*attached, F_DUPFD_CLOEXEC, 0)) < 0)
+        return error_errno(error, ERROR_OVERLOADED, "cannot copy a descriptor for the worker");
+    if (!link_queue(link, FRAME_REQUEST, request, error))
+        return false;
+    close_fd(&link->attached);
+    link->attached = take_fd(&copy);
+    return true;
+}
+
+/* False if the socket is full. After any other failure, the worker refuses the request that needed it. */
+static bool send_attached(struct link *link)
+{
+    uint8_t first;
+    evbuffer_copyout(link->outgoing, &first, 1);
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } ancillary = {.space = {0}};
+    ancillary.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(ancillary.space + CMSG_LEN(0), &link->attached, sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){&first, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &ancillary,
+                             .msg_controllen = sizeof ancillary};
+    if (sendmsg(link->fd, &message, MSG_NOSIGNAL) == 1)
+        evbuffer_drain(link->outgoing, 1);
+    else if (errno == EAGAIN || errno == EINTR)
+        return false;
+    close_fd(&link->attached);
+    return true;
+}
+
 void link_flush(struct link *link)
 {
-    if (link->fd >= 0 && link_backlog(link) > 0 && evbuffer_write(link->outgoing, link->fd) < 0 &&
-        errno != EAGAIN && errno != EINTR)
+    if (link->fd < 0 || link_backlog(link) == 0 || (link->attached >= 0 && !send_attached(link)))
+        return;
+    if (evbuffer_write(link->outgoing, link->fd) < 0 && errno != EAGAIN && errno != EINTR)
         evbuffer_drain(link->outgoing, link_backlog(link));
 }
 

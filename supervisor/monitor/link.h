@@ -10,6 +10,7 @@
 struct link {
     int fd; /* borrowed; -1 until the worker is ready, while frames may be queued already */
     struct evbuffer *outgoing;
+    int attached; /* goes with the next byte; or -1 */
     struct buffer incoming;
     size_t consumed; /* how much of `incoming` has been handed out */
 };
@@ -19,6 +20,9 @@ void link_free(struct link *link);
 
 MUST_CHECK bool link_queue(struct link *link, enum frame_kind kind, struct bytes payload,
                            struct error *error);
+/* A duplicate of `*attached`, unless that is NULL, reaches the worker no later than the request. */
+MUST_CHECK bool link_queue_request(struct link *link, struct bytes request, const int *attached,
+                                   struct error *error);
 /* Writes what the socket will take. A closed socket drops the rest: the reading side will find out why. */
 void link_flush(struct link *link);
 size_t link_backlog(const struct link *link);

@@ -396,7 +396,7 @@ bool monitor_exchange(struct monitor *monitor, const struct exchange *exchange, 
         return false;
     }
     if (exchange->kind != EXCHANGE_DESCRIBE &&
-        !link_queue(&monitor->link, FRAME_REQUEST, exchange->request, error))
+        !link_queue_request(&monitor->link, exchange->request, exchange->attached, error))
         return false;
     monitor->exchange = *exchange;
     if (monitor->phase != DOOMED)

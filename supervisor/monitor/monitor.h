@@ -63,6 +63,7 @@ enum exchange_kind {
 struct exchange {
     enum exchange_kind kind;
     struct bytes request; /* copied */
+    const int *attached;  /* a descriptor, of which the worker gets a duplicate with the request; or NULL */
     struct limits limits; /* timeout, cpu, host_timeout, host_calls and output apply here */
     double save_timeout;
     bool stay_thawed; /* for a worker that is about to be used again or freed */

@@ -8,8 +8,22 @@
 static void start_run(struct request *request)
 {
     static const char *const passed[] = {"filename", "script", "functions", "code", "stdin", "inputs", NULL};
+    const struct request_events *events = request->events;
+    int input = events != NULL && events->input != NULL ? events->input(request->context) : -1;
+    AUTO_BUFFER struct buffer extra = {0};
+    if (input >= 0) {
+        wire_put_map(&extra, 1);
+        wire_field_bool(&extra, "stdin_attached", true);
+    }
+    if (extra.failed) {
+        error_no_memory(&request->error);
+        request_fail_noted(request);
+        return;
+    }
     task_start(request, &(struct task){.op = "run",
                                        .passed = passed,
+                                       .extra = buffer_bytes(&extra),
+                                       .attached = input >= 0 ? &input : NULL,
                                        .effect = TASK_CHANGES,
                                        .code = wire_data(request_param(request, "code")),
                                        .done = result_reply});

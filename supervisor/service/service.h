@@ -64,6 +64,9 @@ struct request_events {
     bool (*output)(void *context, struct bytes params);
     /* {session, name, args, kwargs}, to be answered with request_answer. If NULL, `functions` is refused. */
     void (*host_call)(void *context, uint32_t call, struct bytes params);
+    /* As a `run` starts: a descriptor that its code is to have as stdin, or -1. The tenant gets a duplicate,
+     * so it must have been made for the purpose. May be NULL. */
+    int (*input)(void *context);
 };
 
 /*

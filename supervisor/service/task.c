@@ -289,6 +289,7 @@ static bool begin(struct running_task *running, struct error *error)
     if (message.failed || running->code.failed)
         return error_no_memory(error);
     exchange.request = buffer_bytes(&message);
+    exchange.attached = running->task.attached;
     return monitor_exchange(session->worker, &exchange, error);
 }
 

@@ -22,6 +22,7 @@ struct task {
     const char *op;
     const char *const *passed; /* the request's params that the worker gets, up to a NULL; or NULL */
     struct bytes extra;        /* a map of more fields for it; or empty */
+    const int *attached;       /* a descriptor for it; or NULL */
     enum task_effect effect;
     struct bytes code; /* for the history */
     /* Or NULL. Sends DATA and END after the request with monitor_send: called at once, and whenever there is

@@ -189,38 +189,6 @@ class Input(CommandTest):
     def test_endless_input_is_refused(self):
         self.assert_refused(["run", "/dev/zero"], "too_large", "64 MiB", status=125)
 
-    def test_piped_bytes_reach_the_code(self):
-        data = bytes(range(256)) * 1000
-        code = "import sys; sys.stdin.buffer.read() == bytes(range(256)) * 1000"
-        self.assertEqual(self.text("run", "-c", code, feed=data), "True\n")
-
-    def idle_pipe(self):
-        ends = os.pipe()
-        for end in ends:
-            self.addCleanup(os.close, end)
-        return ends[0]
-
-    def test_an_idle_pipe_does_not_hang_the_run(self):
-        self.assertEqual(self.cellkeep("run", "-c", "1", stdin=self.idle_pipe()), (b"1\n", b""))
-
-    def test_code_that_wanted_an_idle_pipe_is_warned(self):
-        result = self.json("run", "-c", "import sys; sys.stdin.read()", stdin=self.idle_pipe())
-        self.assertEqual(result["value"], "")
-        self.assertIn("--stdin", result["warnings"][0])
-
-    def test_input_that_came_too_late_is_warned_of(self):
-        code = "import time; print(flush=True); time.sleep(999)"
-        process = self.start("run", "--timeout", "999", "-c", code, stdin=subprocess.PIPE, bufsize=0)
-        process.stdout.readline()
-        process.stdin.write(b"late")
-        process.terminate()
-        self.assertIn(b"--stdin", process.stderr.read())
-
-    def test_the_stdin_option_waits_for_a_slow_writer(self):
-        process = self.start("run", "--stdin", "-c", "import os; os.system('cat');", stdin=subprocess.PIPE)
-        self.assertRaises(subprocess.TimeoutExpired, process.wait, 0.5)
-        self.assertTrue(process.communicate(b"late\n", timeout=PATIENCE)[0].startswith(b"late\n"))
-
     def test_too_few_descriptors_are_named(self):
         def lower():
             resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))

@@ -49,15 +49,14 @@ static bool run_to_end(char **argv, int *status, struct error *error)
            error_errno(error, ERROR_INTERNAL, "the session took the status of %s", argv[0]);
 }
 
-bool run_command(struct channel *Py_UNUSED(channel), struct bytes request, struct buffer *reply,
-                 struct error *error)
+bool run_command(struct channel *channel, struct bytes request, struct buffer *reply, struct error *error)
 {
     AUTO_STRING_LIST struct string_list argv = {0};
     if (!string_list_unpack(&argv, wire_get(request, "argv"), error))
         return false;
     if (argv.count == 0)
         return error_set(error, ERROR_BAD_PARAMS, "argv must name a command");
-    if (!streams_renew(wire_data(wire_get(request, "stdin")), error))
+    if (!streams_renew(channel, request, error))
         return false;
 
     /* A session that ignores SIGCHLD, or reaps in a handler, would lose the status. */

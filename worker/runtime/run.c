@@ -50,9 +50,9 @@ static PyObject *unpack_inputs(struct bytes inputs, struct error *error)
 /* All that can refuse the request. The names are bound last, so that a refusal changes nothing. */
 static bool begin(struct channel *channel, struct bytes request, struct error *error)
 {
-    AUTO_DECREF PyObject *inputs = unpack_inputs(wire_get(request, "inputs"), error);
-    if (inputs == NULL || !streams_renew(wire_data(wire_get(request, "stdin")), error) ||
-        !host_begin(channel, wire_get(request, "functions"), globals, error))
+    AUTO_DECREF PyObject *inputs =
+        streams_renew(channel, request, error) ? unpack_inputs(wire_get(request, "inputs"), error) : NULL;
+    if (inputs == NULL || !host_begin(channel, wire_get(request, "functions"), globals, error))
         return false;
     if (PyDict_Check(inputs) && PyDict_Update(globals, inputs) < 0) {
         host_end();

@@ -4,6 +4,8 @@
 #include <stdio_ext.h>
 #include <sys/mman.h>
 
+#include "policy/wire.h"
+
 #define STREAM_COUNT 3
 /* Out of the way of the low numbers, which the session's own files should get as they would in a script. */
 #define FIRST_SPARE_FD 50
@@ -19,7 +21,7 @@ static struct stream {
     {.name = "stderr", .label = "<stderr>", .mode = "wb", .errors = "backslashreplace"},
 };
 
-static bool had_input;
+static bool had_input, had_pipe;
 static int channel_fd = -1;
 
 bool streams_start(struct error *error)
@@ -74,21 +76,62 @@ bool streams_after_fork(int channel, struct error *error)
 }
 
 /* A file, not a pipe: it takes any size at once, and nobody has to feed it. */
-static bool replace_input(struct bytes input, struct error *error)
+static bool hold_input(struct bytes input, int *file, struct error *error)
 {
-    AUTO_CLOSE int file = memfd_create("stdin", 0);
-    if (file < 0)
+    if ((*file = memfd_create("stdin", MFD_CLOEXEC)) < 0)
         return error_errno(error, ERROR_LIMIT, "cannot hold the run's stdin");
     for (size_t done = 0; done < input.size;) {
-        ssize_t written = pwrite(file, input.data + done, input.size - done, (off_t)done);
+        ssize_t written = pwrite(*file, input.data + done, input.size - done, (off_t)done);
         if (written < 0)
             return error_errno(error, ERROR_LIMIT, "cannot hold the run's stdin");
         done += (size_t)written;
     }
-    if (file == STDIN_FILENO)
-        take_fd(&file);
-    else if (dup2(file, STDIN_FILENO) < 0)
+    return true;
+}
+
+/* Leaves `*input` at -1 if the request has none. */
+static bool open_input(struct channel *channel, struct bytes request, int *input, struct error *error)
+{
+    if (wire_bool(wire_get(request, "stdin_attached"), false))
+        return (*input = channel_take_attached(channel)) >= 0 ||
+               error_set(error, ERROR_LIMIT, "cannot receive the run's stdin: too many files are open");
+    struct bytes data = wire_data(wire_get(request, "stdin"));
+    return data.size == 0 || hold_input(data, input, error);
+}
+
+/* A FileIO asks only once whether it can seek, so that layer alone goes when the answer changes. */
+static bool note_seeking(bool is_pipe, struct error *error)
+{
+    struct stream *stream = &streams[STDIN_FILENO];
+    if (is_pipe == had_pipe)
+        return true;
+    PyObject *raw =
+        PyObject_CallFunction((PyObject *)Py_TYPE(stream->raw), "isO", STDIN_FILENO, stream->mode, Py_False);
+    if (raw == NULL)
+        return embed_fail(error, ERROR_INTERNAL);
+    Py_SETREF(stream->raw, raw);
+    had_pipe = is_pipe;
+    return true;
+}
+
+static bool renew_input(struct channel *channel, struct bytes request, struct error *error)
+{
+    AUTO_CLOSE int input = -1;
+    if (!open_input(channel, request, &input, error))
+        return false;
+    bool has_input = input >= 0;
+    if (!has_input && !had_input)
+        return true;
+    had_input = true;
+    /* It has that number already if the last run closed it. */
+    if (input == STDIN_FILENO ? fcntl(take_fd(&input), F_SETFD, 0) < 0
+                              : dup2(has_input ? input : streams[STDIN_FILENO].spare, STDIN_FILENO) < 0)
         return error_errno(error, ERROR_INTERNAL, "cannot replace stdin");
+    __fpurge(stdin);
+    clearerr(stdin);
+    if (!note_seeking(lseek(STDIN_FILENO, 0, SEEK_CUR) < 0, error) || !reopen(STDIN_FILENO, error))
+        return false;
+    had_input = has_input;
     return true;
 }
 
@@ -99,22 +142,15 @@ static bool is_closed(const struct stream *stream)
     return closed != Py_False;
 }
 
-bool streams_renew(struct bytes input, struct error *error)
+bool streams_renew(struct channel *channel, struct bytes request, struct error *error)
 {
-    bool stale_input = had_input || input.size > 0;
-    had_input = input.size > 0;
+    if (!renew_input(channel, request, error))
+        return false;
     for (int fd = 0; fd < STREAM_COUNT; fd++) {
-        bool stale = fd == STDIN_FILENO && stale_input;
-        if ((stale || fcntl(fd, F_GETFD) < 0) && dup2(streams[fd].spare, fd) < 0)
+        if (fcntl(fd, F_GETFD) < 0 && dup2(streams[fd].spare, fd) < 0)
             return error_errno(error, ERROR_INTERNAL, "cannot restore %s", streams[fd].name);
-        if (stale && input.size > 0 && !replace_input(input, error))
+        if (is_closed(&streams[fd]) && !reopen(fd, error))
             return false;
-        if ((stale || is_closed(&streams[fd])) && !reopen(fd, error))
-            return false;
-    }
-    if (stale_input) {
-        __fpurge(stdin);
-        clearerr(stdin);
     }
     return true;
 }

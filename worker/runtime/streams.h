@@ -4,14 +4,16 @@
 
 #include "worker/embed.h"
 
+#include "policy/channel.h"
+
 /* In the template. */
 MUST_CHECK bool streams_start(struct error *error);
 /* After the preloads: makes the streams as a session expects to find them. */
 MUST_CHECK bool streams_settle(struct error *error);
 /* Takes descriptors 0 to 2, as they are now, for the session's own, and notes the channel's. */
 MUST_CHECK bool streams_after_fork(int channel, struct error *error);
-/* Makes `input` all that descriptor 0 and sys.stdin hold, and opens again what the last run closed. */
-MUST_CHECK bool streams_renew(struct bytes input, struct error *error);
+/* Gives descriptor 0 and sys.stdin the request's input alone, and opens again what the last run closed. */
+MUST_CHECK bool streams_renew(struct channel *channel, struct bytes request, struct error *error);
 void streams_flush(void);
 /* A copy of a standard descriptor as the session first had it. */
 int streams_spare(int fd);
