@@ -7,6 +7,7 @@
 #include "policy/clock.h"
 
 #define CONNECT_SECONDS "5"
+#define DIVISION_BY_ZERO "22012" /* which only SQL_SAME_STORE can cause */
 
 enum {
     SILENCE_SECONDS = 10,
@@ -99,6 +100,13 @@ static void report(struct pipeline *pipeline, const PGresult *result)
     /* No state means an error of libpq's own, and 57P that the server is ending the connection. */
     if (state == NULL || message == NULL || strncmp(state, "57P", 3) == 0) {
         break_off(pipeline, message != NULL ? message : pipeline->pq.errorMessage(pipeline->connection), 0);
+        return;
+    }
+    if (strcmp(state, DIVISION_BY_ZERO) == 0) {
+        db_fail(
+            pipeline->db, ERROR_STORE_UNAVAILABLE,
+            "the store %s is no longer the one that was opened: its tables were replaced; restart cellkeep",
+            pipeline->db->name);
         return;
     }
     size_t i = 0;

@@ -56,6 +56,7 @@ struct postgres_db {
     struct db db;
     struct pipeline pipeline;
     char *url;
+    int64_t identity; /* the oid of the table `format`, once the store has been opened */
     enum db_mode mode;
     int row, row_count;
     double lease_seconds;
@@ -102,16 +103,33 @@ static void renew_row(struct postgres_db *self)
         self->lease_seconds = (double)pipeline_int(&self->pipeline, 0, 0) / 1000;
 }
 
+/* Tables are made only at opening. Made again later, they would hide that every session has gone. */
+static void check_format(struct postgres_db *self)
+{
+    bool exists = ask(self, find_format);
+    if (!exists && self->identity != 0)
+        db_fail(
+            &self->db, ERROR_STORE_UNAVAILABLE,
+            "the store %s is no longer the one that was opened: its tables were removed; restart cellkeep",
+            self->db.name);
+    else if (!exists)
+        create_tables(self);
+    if (!ask(self, "SELECT version, tableoid FROM format")) {
+        db_fail_damaged(&self->db, "it has no format version");
+        return;
+    }
+    db_check_version(&self->db, pipeline_int(&self->pipeline, 0, 0));
+    if (self->identity == 0)
+        self->identity = pipeline_int(&self->pipeline, 0, 1);
+}
+
 static void join(struct postgres_db *self)
 {
     pipeline_connect(&self->pipeline, self->url);
     tell(self, configure);
-    if (!ask(self, find_format))
-        create_tables(self);
-    if (ask(self, "SELECT version FROM format"))
-        db_check_version(&self->db, pipeline_int(&self->pipeline, 0, 0));
-    else
-        db_fail_damaged(&self->db, "it has no format version");
+    check_format(self);
+    /* The server may have lost the reservation since: it may be a standby, or restored from a backup. */
+    self->db.end_id = self->db.next_id;
     /* The server may not know yet that our last connection broke. The lock is shared for the same reason. */
     if (self->lease_seconds > 0)
         tell(self, END_TRANSACTIONS_OF("id = $1"));
@@ -133,6 +151,7 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
     tell(self, beginnings[mode]);
     if (mode == DB_WRITE)
         tell(self, "SET LOCAL synchronous_commit = off");
+    db_run(db, SQL_SAME_STORE, DB_INT(self->identity));
 }
 
 static void run(struct db *db, struct db_call call)

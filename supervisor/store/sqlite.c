@@ -16,6 +16,7 @@
 #include "policy/clock.h"
 #include "supervisor/store/checkpointer.h"
 #include "supervisor/store/db.h"
+#include "supervisor/store/files.h"
 
 #define APPLICATION_ID 0x636b6570 /* "ckep" */
 #define PAGE_SIZE_BYTES 4096
@@ -40,10 +41,12 @@ struct sqlite_db {
     struct db db;
     char path[PATH_MAX];
     int holders_fd;
+    struct store_files files;
     sqlite3 *connection;
     struct checkpointer *checkpointer;
     sqlite3_stmt *statements[SQL_STATEMENT_COUNT], *controls[CONTROL_COUNT];
     sqlite3_stmt *current; /* the one that may have rows left */
+    enum db_mode mode;
     bool durable, syncing;
     double busy_since;
 };
@@ -249,6 +252,10 @@ static bool has_room(struct sqlite_db *self, uint64_t growth)
 static void begin(struct db *db, enum db_mode mode, size_t growth)
 {
     struct sqlite_db *self = sqlite_of(db);
+    self->mode = mode;
+    store_files_check(&self->files, db);
+    if (db->failed)
+        return;
     if (mode == DB_READ) {
         control(self, CONTROL_BEGIN_READ);
         return;
@@ -270,7 +277,10 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
 
 static void commit(struct db *db)
 {
-    control(sqlite_of(db), CONTROL_COMMIT);
+    struct sqlite_db *self = sqlite_of(db);
+    control(self, CONTROL_COMMIT);
+    if (self->mode == DB_PROMISE)
+        store_files_check(&self->files, db);
 }
 
 static void rollback(struct db *db)
@@ -319,9 +329,12 @@ static void close_db(struct db *db)
         sqlite3_finalize(self->statements[i]);
     for (size_t i = 0; i < COUNT_OF(self->controls); i++)
         sqlite3_finalize(self->controls[i]);
+    /* Folding rescues the commits of a log that was removed, but would also delete one that is not ours. */
     if (self->connection != NULL)
-        sqlite3_db_config(self->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, log_is_short(self), NULL);
+        sqlite3_db_config(self->connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+                          log_is_short(self) || store_files_are_displaced(&self->files), NULL);
     sqlite3_close(self->connection);
+    store_files_free(&self->files);
     close_fd(&self->holders_fd);
     free(self);
 }
@@ -367,6 +380,7 @@ static void join_holders(struct sqlite_db *self, const char *folder)
     struct flock lock = holder_lock(self->db.holder);
     if (self->holders_fd < 0 || fcntl(self->holders_fd, F_OFD_SETLK, &lock) != 0)
         fail_system(&self->db, "open", errno);
+    store_files_note(&self->files, &self->db, STORE_FILE_HOLDERS, path, "");
 }
 
 static void open_connection(struct sqlite_db *self)
@@ -429,6 +443,15 @@ static void check_format(struct sqlite_db *self)
                 "%s is not a cellkeep store: it is another program's database", self->path);
 }
 
+/* If the database is a link, SQLite keeps the other two beside its target. */
+static void note_files(struct sqlite_db *self)
+{
+    const char *real = sqlite3_db_filename(self->connection, "main");
+    store_files_note(&self->files, &self->db, STORE_FILE_DATABASE, self->path, "");
+    store_files_note(&self->files, &self->db, STORE_FILE_LOG, real, "-wal");
+    store_files_note(&self->files, &self->db, STORE_FILE_INDEX, real, "-shm");
+}
+
 /* SQLite does not wait for its locks while it changes to a log, so supervisors open a store one at a time. */
 static void open_in_turn(struct sqlite_db *self)
 {
@@ -439,6 +462,8 @@ static void open_in_turn(struct sqlite_db *self)
         }
     open_connection(self);
     check_format(self);
+    if (!self->db.failed)
+        note_files(self);
     /* Compiled now, since it must work when memory has run out. */
     if (!self->db.failed)
         prepare(self, &self->controls[CONTROL_ROLLBACK], control_texts[CONTROL_ROLLBACK]);

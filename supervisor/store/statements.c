@@ -65,6 +65,8 @@ static const struct {
     [SQL_RESERVE_IDS] = {"UPDATE blocks SET last = last + 1 RETURNING last",
                          "SELECT nextval('blocks'), set_config('synchronous_commit', 'on', true)"},
     [SQL_LOCK] = {"SELECT $1", "SELECT pg_advisory_xact_lock($1)"},
+    /* Fails, by dividing by zero, if the tables were made anew. An answer would cost a round trip. */
+    [SQL_SAME_STORE] = {"SELECT $1", "SELECT 1 / count(*) FROM format WHERE tableoid::bigint = $1"},
 
     [SQL_TENANT_FIND] = {"SELECT id, hash_seed FROM tenants WHERE name = $1"},
     [SQL_TENANT_SEED] = {"SELECT hash_seed FROM tenants WHERE id = $1"},

@@ -11,6 +11,7 @@ enum dialect {
 
 enum statement {
     SQL_RESERVE_IDS,
+    SQL_SAME_STORE,
     SQL_LOCK,
 
     SQL_TENANT_FIND,

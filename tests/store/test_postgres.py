@@ -280,3 +280,26 @@ def test_the_password_reaches_no_message_and_no_worker(postgres, store):
     look = "import os, sys; print(os.environ, sys.orig_argv, sys.argv)"
     assert run(store, look).returncode == 0
     assert run(store.replace(f":{PASSWORD}", ""), look, PGPASSWORD=PASSWORD).returncode == 0
+
+
+@pytest.mark.parametrize("dropped", ["schema", "database"])
+def test_a_dropped_store_is_an_error_and_so_is_one_made_in_its_place(postgres, store, dropped):
+    with Server(store) as old:
+        session = old.open("s")
+        session.run("x = 'old'")
+        if dropped == "schema":
+            postgres.new_store()
+        else:
+            postgres.sql("DROP DATABASE store WITH (FORCE)", "postgres")
+            postgres.sql("CREATE DATABASE store OWNER cellkeep", "postgres")
+        with pytest.raises(RpcError, match=r"not saved.*(does not exist|were removed)"):
+            session.run("x")
+        assert postgres.sql("SELECT to_regnamespace('cellkeep')") == ""
+        with Server(store) as new:
+            new.open("s").run("x = 'new'")
+        with pytest.raises(RpcError, match=r"store_unavailable.*not saved.*were replaced"):
+            session.run("x")
+        with pytest.raises(RpcError, match=r"store_unavailable.*were replaced"):
+            old.open("another")
+    with Server(store) as server:
+        assert Session(server, "s").value("x") == "new"

@@ -1,7 +1,9 @@
 """The default store, through real supervisors."""
 
 import os
+import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -174,3 +176,60 @@ def test_a_backup_of_a_store_in_use_opens(store, session, tmp_path):
         db.backup(copy)
     with Server(tmp_path / "backup") as restored:
         assert restored.open("test").value("x") == 1
+
+
+FILES = ["store.db", "store.db-wal", "store.db-shm", "holders"]
+
+
+def test_a_removed_store_is_an_error_and_is_not_made_again(store):
+    with Server(store) as server:
+        session = server.open("s")
+        session.run("x = 1")
+        shutil.rmtree(store)
+        for request in (
+            partial(session.run, "x = 2"),
+            partial(server.open, "new"),
+            partial(session.call, "history"),
+        ):
+            with pytest.raises(RpcError, match=r"store_unavailable.*store\.db was removed"):
+                request()
+        assert server.open(temporary=True).value("1") == 1
+    assert server.process.returncode == 125
+    assert not store.exists()
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("fate", ["removed", "replaced"])
+def test_each_file_of_the_store_must_stay_in_its_place(store, session, name, fate):
+    session.run("x = 1")
+    aside = (store / name).rename(store.with_name("aside"))
+    if fate == "replaced":
+        shutil.copy(aside, store / name)
+    with pytest.raises(RpcError, match=f"store_unavailable.*not saved.*{name} was {fate}"):
+        session.run("x = 2")
+    aside.rename(store / name)
+    assert session.run("x += 1")["state"] == "saved"
+    session.restart()
+    assert session.value("x") == 3
+
+
+def test_a_store_made_in_the_place_of_another_is_left_alone(store):
+    with Server(store) as old:
+        session = old.open("s")
+        session.run(noise(1))
+        shutil.rmtree(store)
+        with Server(store) as new:
+            new.open("s").run("x = 'new'")
+        with pytest.raises(RpcError, match="was replaced"):
+            session.run("x = 'old'")
+    with Server(store) as server:
+        assert Session(server, "s").value("x") == "new"
+    audit(store)
+
+
+def test_the_commits_of_a_removed_log_are_rescued_at_exit(store):
+    with Server(store) as server:
+        server.open("s").run("x = 1")
+        (store / "store.db-wal").unlink()
+    with Server(store) as server:
+        assert Session(server, "s").value("x") == 1

@@ -1,0 +1,38 @@
+/*
+ * Notices that a SQLite store's files are no longer the ones that were opened. SQLite would go on committing
+ * to files that have no name, and nobody could read those commits again.
+ */
+#ifndef SUPERVISOR_STORE_FILES_H
+#define SUPERVISOR_STORE_FILES_H
+
+#include <sys/types.h>
+
+#include "supervisor/store/db.h"
+
+enum store_file {
+    STORE_FILE_DATABASE,
+    STORE_FILE_LOG,
+    STORE_FILE_INDEX,
+    STORE_FILE_HOLDERS,
+    STORE_FILE_COUNT
+};
+
+/* All zeros has none. */
+struct store_files {
+    struct {
+        char *path; /* NULL if there was no such file */
+        dev_t device;
+        ino_t inode;
+    } items[STORE_FILE_COUNT];
+};
+
+/* Notes the file at `stem` and `suffix`. The caller holds it open, so no other file can get its inode. */
+void store_files_note(struct store_files *files, struct db *db, enum store_file which, const char *stem,
+                      const char *suffix);
+/* Fails `db`, naming the file, unless each is still in its place. */
+void store_files_check(const struct store_files *files, struct db *db);
+/* Whether another file has taken the place of one of them. */
+bool store_files_are_displaced(const struct store_files *files);
+void store_files_free(struct store_files *files);
+
+#endif
