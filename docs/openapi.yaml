@@ -284,8 +284,9 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [generation, variables, lost]
+                required: [generation, variables, truncated, lost]
                 properties:
+                  truncated: {type: boolean, description: "The list reached its bound of about 1 MiB, and stops there"}
                   generation: {$ref: "#/components/schemas/Count"}
                   lost: {$ref: "#/components/schemas/Lost"}
                   variables:

@@ -53,6 +53,8 @@
 
 #define FRAME_HEADER_SIZE 5
 #define FRAME_MAX_DATA (1 * MIB)
+/* A worker lists no more variables once their entries pass this size, so a list that does is a cut one. */
+#define FRAME_FULL_INDEX (1008 * KIB)
 
 /* Sent to a worker whose time is up, which may answer with a TRACEBACK before it is killed. */
 #define FRAME_TRACEBACK_SIGNAL (SIGRTMAX - 1)

@@ -61,3 +61,9 @@ void config_free(struct config *config)
     string_list_free(&config->hosts);
     *config = (struct config){0};
 }
+
+bool profile_set_limit(struct profile *profile, const char *name, const char *text, struct error *error)
+{
+    profile->names_generations |= strcmp(name, "generations") == 0;
+    return limits_parse(&profile->limits, name, text, error);
+}

@@ -17,6 +17,7 @@ struct profile {
     struct string_list ro_binds;    /* host paths that sessions may read */
     struct string_list environment; /* NAME=value */
     struct limits limits;
+    bool names_generations; /* that limit is the operator's choice, not the default */
 };
 
 struct tenant {
@@ -73,5 +74,8 @@ struct config {
 MUST_CHECK bool config_init(struct config *config, struct error *error);
 void config_free_tenant(struct tenant *tenant);
 void config_free(struct config *config);
+/* As limits_parse, for a limit that the operator names. */
+MUST_CHECK bool profile_set_limit(struct profile *profile, const char *name, const char *text,
+                                  struct error *error);
 
 #endif

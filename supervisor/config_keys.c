@@ -237,7 +237,7 @@ bool config_key_apply(const struct config_entry *entry, struct error *error)
     if (key != NULL)
         return key->read((char *)entry->target + key->offset, entry, error);
     if (entry->section == CONFIG_PROFILE && limits_has(entry->key))
-        return limits_parse(&((struct profile *)entry->target)->limits, entry->key, entry->value, error);
+        return profile_set_limit(entry->target, entry->key, entry->value, error);
 
     AUTO_BUFFER struct buffer known = {0};
     for (key = keys; key < keys + COUNT_OF(keys); key++)

@@ -132,6 +132,7 @@ class Variables(Record):
     generation: int
     variables: list[Variable]
     lost: list[Lost]
+    truncated: bool = False
 
 
 @dataclass(frozen=True)

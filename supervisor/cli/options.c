@@ -148,7 +148,7 @@ static bool apply_isolation(struct invocation *invocation, const char *value, st
 
 static bool set_limit(struct invocation *invocation, const char *name, const char *value, struct error *error)
 {
-    if (limits_parse(&invocation->config.profiles->limits, name, value, error))
+    if (profile_set_limit(invocation->config.profiles, name, value, error))
         return true;
     error->code = ERROR_USAGE;
     return false;

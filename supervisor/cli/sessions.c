@@ -23,6 +23,8 @@ static bool show(struct invocation *invocation, const struct query *query, struc
         print_table(&out, query->columns, wire_get(result, query->rows));
     bool printed =
         query->shows_generation ? print_generation(result, error) : print_buffer(STDOUT_FILENO, &out, error);
+    if (wire_bool(wire_get(result, "truncated"), false))
+        print_note("the list is truncated: the session has more %s than a snapshot lists", query->rows);
     print_losses(result);
     return printed;
 }

@@ -178,6 +178,8 @@ void mcp_describe_variables(struct mcp_content *content, struct bytes result)
         buffer_printf(&lines, "%.*s: %.*s = %.*s\n", FIELD_TEXT(variable, "name"),
                       FIELD_TEXT(variable, "type"), FIELD_TEXT(variable, "preview"));
     put_built_part(content, &lines, "There are no variables.\n");
+    if (wire_bool(wire_get(result, "truncated"), false))
+        buffer_printf(&content->text, "[the list is truncated: the session has more variables]\n");
 }
 
 void mcp_describe_history(struct mcp_content *content, struct bytes result)

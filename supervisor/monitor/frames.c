@@ -39,8 +39,7 @@ static bool take_answer(struct monitor *monitor, const struct frame *frame, stru
         return error_set(error, ERROR_BAD_MESSAGE, "it answered without reading what it was sent");
     if (!monitor_check_cpu(monitor))
         return true;
-    if (to_request)
-        monitor->outcome.wall = clock_now() - monitor->started;
+    monitor->outcome.wall = clock_now() - monitor->started;
     if (frame->kind == FRAME_REFUSAL) {
         monitor->outcome.kind = OUTCOME_REFUSED;
         read_refusal(&monitor->outcome.error, frame->payload);

@@ -128,7 +128,7 @@ static void measure(struct monitor *monitor)
     monitor->outcome.usage =
         (struct sandbox_usage){.cpu = fmax(now.cpu - monitor->usage.cpu, 0), .memory = now.memory};
     monitor->usage = now;
-    if (monitor->outcome.wall == 0)
+    if (monitor->outcome.wall == 0 || !outcome_worker_lives(&monitor->outcome))
         monitor->outcome.wall = clock_now() - monitor->started;
 }
 

@@ -28,6 +28,14 @@ static bool unpack_settings(struct settings *settings, struct bytes stored, cons
     return true;
 }
 
+/* Other limits hold for one `open`, but a lower `generations` would erase what a later one cannot bring back.
+ */
+static void keep_history(struct settings *settings, const struct settings *before)
+{
+    if (settings->keeps_history && before->limits.generations > settings->limits.generations)
+        settings->limits.generations = before->limits.generations;
+}
+
 static void adopt_generation(struct request *request)
 {
     struct session *session = request->session;
@@ -57,6 +65,34 @@ bool lease_read_newest(struct request *request, struct store *store, struct erro
                                  error);
 }
 
+/* Works out the settings of a session that has just been acquired, and stores them if they are new. */
+static bool settle_settings(struct claim *claim, struct store *store, struct bytes stored,
+                            struct error *error)
+{
+    const struct tenant *tenant = claim->request->account->tenant;
+    AUTO_BUFFER struct buffer packed = {0};
+    struct settings before;
+    bool is_sound = unpack_settings(&before, stored, tenant, error);
+    if (claim->has_settings) {
+        /* So `open` mends settings that are damaged. */
+        if (is_sound)
+            keep_history(&claim->settings, &before);
+        return pack_settings(&packed, &claim->settings, error) &&
+               (bytes_equal(buffer_bytes(&packed), stored) ||
+                store_configure(store, claim->lease, buffer_bytes(&packed), error));
+    }
+    claim->settings = before;
+    if (stored.size > 0 || before.limits.generations <= limits_default.generations)
+        return is_sound;
+    /* An import, never opened, follows the profile. Another supervisor must know how long its history is. */
+    wire_put_map(&packed, 1);
+    wire_put_string(&packed, "limits");
+    wire_put_map(&packed, 1);
+    wire_field_int(&packed, "generations", (int64_t)before.limits.generations);
+    return packed.failed ? error_no_memory(error)
+                         : store_configure(store, claim->lease, buffer_bytes(&packed), error);
+}
+
 static bool run_acquire(struct store_job *job, struct store *store, struct error *error)
 {
     struct claim *claim = CONTAINER_OF(job, struct claim, job);
@@ -67,7 +103,7 @@ static bool run_acquire(struct store_job *job, struct store *store, struct error
         return false;
 
     struct store_claim asked = {session_store_name(request->session), claim->creation,
-                                buffer_bytes(&settings), tenant->max_sessions};
+                                buffer_bytes(&settings), tenant->max_sessions, .keeps_settings = true};
     struct store_session acquired = {0};
     if (!store_acquire(store, &asked, &acquired, error))
         return false;
@@ -75,8 +111,7 @@ static bool run_acquire(struct store_job *job, struct store *store, struct error
     claim->lease = acquired.lease;
     request->created = acquired.created;
     request->stored.hash_seed = request->account->hash_seed;
-    if ((claim->has_settings ||
-         unpack_settings(&claim->settings, buffer_bytes(&stored_settings), tenant, error)) &&
+    if (settle_settings(claim, store, buffer_bytes(&stored_settings), error) &&
         (acquired.created || lease_read_newest(request, store, error)))
         return true;
     store_release(store, acquired.lease);
@@ -153,7 +188,9 @@ void lease_take(struct request *request, enum store_creation creation, const str
 
 void lease_configure(struct request *request, const struct settings *settings, step *next)
 {
-    submit_claim(request, &(struct claim){.job.run = run_configure, .settings = *settings}, next);
+    struct claim claim = {.job.run = run_configure, .settings = *settings};
+    keep_history(&claim.settings, &request->session->settings);
+    submit_claim(request, &claim, next);
 }
 
 void lease_reload(struct request *request, step *next)

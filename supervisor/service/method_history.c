@@ -42,10 +42,13 @@ static bool read_vars(struct request *request, struct store *store, struct error
     if (!store_read_generation(store, session_store_name(request->session), generation_asked(request), stored,
                                error))
         return false;
-    wire_put_map(&request->result, 3);
+    wire_put_map(&request->result, 4);
     wire_field_int(&request->result, "generation", stored->number);
-    return put_index(&request->result, "variables", shape_variable, &stored->variables, error) &&
-           put_index(&request->result, "lost", shape_lost, &stored->lost, error);
+    if (!put_index(&request->result, "variables", shape_variable, &stored->variables, error))
+        return false;
+    wire_field_bool(&request->result, "truncated",
+                    wire_items_of(buffer_bytes(&stored->variables)).rest.size > FRAME_FULL_INDEX);
+    return put_index(&request->result, "lost", shape_lost, &stored->lost, error);
 }
 
 void method_vars(struct request *request)

@@ -59,6 +59,8 @@ static bool read_settings(const struct request *request, struct settings *settin
         .limits = request->account->tenant->profile->limits,
         .manual = bytes_is(wire_text(mode), "manual"),
         .temporary = wire_bool(request_param(request, "temporary"), false),
+        .keeps_history = !request->account->tenant->profile->names_generations &&
+                         !wire_is_given(wire_get(request_param(request, "limits"), "generations")),
     };
     if (mode.size > 0 && !settings->manual && !bytes_is(wire_text(mode), "each_run"))
         return error_set(error, ERROR_BAD_PARAMS, "open: 'snapshot' must be 'each_run' or 'manual'");

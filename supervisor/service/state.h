@@ -85,6 +85,7 @@ struct settings {
     struct limits limits;
     bool manual;
     bool temporary;
+    bool keeps_history; /* nobody named `generations`, so a higher one that the session has stays */
 };
 
 /* A snapshot as the supervisor knows it. */

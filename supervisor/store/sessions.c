@@ -168,7 +168,7 @@ static bool take_over(struct store *store, const struct store_claim *claim, stru
         abandon_puts(store, session->id);
     session->fence++;
     set_holder(db, session, db->holder);
-    if (claim->settings.size > 0)
+    if (claim->settings.size > 0 && !claim->keeps_settings)
         write_settings(store, session->id, claim->settings);
     return true;
 }

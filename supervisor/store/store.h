@@ -49,6 +49,7 @@ struct store_claim {
     enum store_creation creation;
     struct bytes settings; /* replace those stored, unless empty */
     uint64_t max_sessions; /* ERROR_LIMIT rather than give the tenant more; 0 for no limit */
+    bool keeps_settings;   /* `settings` are only for a session that is created */
 };
 
 struct store_session {

@@ -36,6 +36,7 @@ def test_history_vars_rewind_and_delete(supervisor, session):
     session.run("x = 2")
     assert [entry.code for entry in session.history()][-2:] == ["x = 1", "x = 2"]
     assert [(v.name, v.preview) for v in session.vars(1).variables] == [("x", "1")]
+    assert session.vars(1).truncated is False
     assert session.rewind(1).generation == 3
     assert session.run("x").value == 1
     assert session.fork("other", generation=2).run("x").value == 2

@@ -1,7 +1,11 @@
 """history, vars, fork, rewind, export and import, as methods."""
 
+import json
+import subprocess
+
 import pytest
 
+from support import CELLKEEP
 from support.rpc import Server, Session, refusal
 from support.snapshots import export, import_as
 
@@ -30,6 +34,50 @@ def test_the_oldest_generations_go(server):
     assert numbers(session) == [4, 5, 6]
     assert refusal(session.call, "rewind", generation=3).code == "unknown_generation"
     assert session.value("x") == 5
+
+
+def test_only_an_open_that_names_generations_lowers_it(server):
+    session = server.open("a", limits={"generations": 1000})
+    for n in range(110):
+        session.run(f"x = {n}")
+    server.open("a").run("pass")
+    session.restart()
+    server.open("a").run("pass")
+    assert numbers(session) == list(range(1, 113))
+    server.open("a", limits={"generations": 2}).run("pass")
+    assert numbers(session) == [112, 113]
+
+
+@pytest.mark.parametrize("name", ["opened", "forked", "imported"])
+def test_a_plain_command_drops_no_history(store, name):
+    def command(*words):
+        done = subprocess.run([CELLKEEP, *words, "--store", store, "--json"], input="", capture_output=True)
+        assert done.returncode == 0, done
+        return json.loads(done.stdout)
+
+    with Server(store, "--limit", "generations=1000") as server:
+        (opened := server.open("opened")).run("pass")
+        opened.call("fork", new="forked")
+        import_as(server, "imported", export(opened))
+        for n in range(110):
+            server.call("run", session=name, code=f"x = {n}")
+    command("rewind", name, "2")
+    command("run", "--session", name, "-c", "x")
+    assert [entry["generation"] for entry in command("history", name)["generations"]][-113] == 1
+    command("run", "--session", name, "-c", "x", "--limit", "generations=5")
+    assert len(command("history", name)["generations"]) == 5
+
+
+def test_vars_says_when_it_is_cut(server, session, store):
+    session.run("x = 1")
+    session.run("globals().update((f'v{n}', n) for n in range(40_000))")
+    import_as(server, "copy", export(session))
+    assert session.call("vars", generation=1)["truncated"] is False
+    for name in "test", "copy":
+        listed = server.call("vars", session=name)
+        assert listed["truncated"] and 10_000 < len(listed["variables"]) < 40_000
+    shown = subprocess.run([CELLKEEP, "vars", "test", "--store", store], capture_output=True, text=True)
+    assert "truncated" in shown.stderr
 
 
 def test_vars_reads_any_generation(session):

@@ -71,6 +71,21 @@ def test_history_fork_and_rewind(store):
     asyncio.run(main())
 
 
+def test_a_call_drops_no_history_and_a_cut_list_says_so(server, store):
+    session = server.open("main", limits={"generations": 1000})
+    for n in range(110):
+        session.run(f"x = {n}")
+    session.restart()
+
+    async def main():
+        async with connect(store, "--session", "main") as client:
+            await say(client, "run_python", code="globals().update((f'v{n}', n) for n in range(40_000))")
+            assert "the list is truncated" in await say(client, "list_variables")
+            assert "[generation 1: ok]" in await say(client, "show_history")
+
+    asyncio.run(main())
+
+
 def test_files_and_commands(store):
     picture = io.BytesIO()
     Image.effect_noise((99, 99), 50).save(picture, "PNG")

@@ -107,3 +107,8 @@ def test_a_reducer_may_grow_with_the_memory_limit(session, trouble):
     assert session.run("import boxes; held = [boxes.Box()]")["lost"] == []
     trouble.write_text("")
     assert_whole(session)
+
+
+def test_the_wall_time_includes_the_save(session, trouble):
+    trouble.write_text("save:time.sleep(0.5)")
+    assert session.run("import boxes; held = [boxes.Box()]")["usage"]["wall"] >= 0.5

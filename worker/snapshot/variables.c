@@ -9,6 +9,9 @@
 #define LARGE_VALUE (8 * KIB)
 #define LONGEST_NAME 256
 
+_Static_assert(FRAME_FULL_INDEX + FORMAT_LARGE <= FORMAT_MAX_LISTING,
+               "the entry that fills the index must fit");
+
 static bool is_listed(PyObject *name)
 {
     if (!PyUnicode_Check(name))
@@ -40,7 +43,7 @@ static void put_scratch(struct variables *variables, const char *key)
 static void list(struct variables *variables, const struct encoder *encoder, PyObject *name, PyObject *value,
                  uint64_t size)
 {
-    if (!is_listed(name) || variables->items.size > FORMAT_MAX_LISTING - FORMAT_LARGE)
+    if (!is_listed(name) || variables->items.size > FRAME_FULL_INDEX)
         return;
     wire_put_map(&variables->items, 4);
     preview_text(&variables->scratch, name, LONGEST_NAME);
