@@ -124,7 +124,8 @@ static void decode_graph(struct bytes input)
     AUTO_DECREF PyObject *home = PyDict_New();
     struct header header;
     REQUIRE(reader_start(&reader, &header));
-    if (decoder_run(&reader, &losses, home))
+    AUTO_DECREF PyObject *doubted = NULL;
+    if (decoder_run(&reader, &losses, home, &doubted))
         REQUIRE(!PyErr_Occurred());
     else
         REQUIRE(PyErr_Occurred() || error.message[0] != '\0');

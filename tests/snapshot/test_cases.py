@@ -5,6 +5,7 @@ as lost but the names in its `lost`. With `"allow": "lost"` it may differ once i
 with `"allow": "different"` it may differ anyway.
 """
 
+import contextlib
 import importlib.util
 import json
 import sys
@@ -13,7 +14,9 @@ import pytest
 
 from support import ROOT
 from support.rpc import Server
+from support.snapshots import doubled_ids, export
 
+PRELOADS = "numpy", "pandas", "matplotlib.pyplot"
 CASES = [
     pytest.param(case, id=case["name"])
     for path in sorted(ROOT.glob("tests/cases/sessions*.jsonl"))
@@ -27,21 +30,35 @@ def shared_server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def session(shared_server, case):
-    if missing := [name for name in case["needs"] if importlib.util.find_spec(name) is None]:
+@pytest.fixture(scope="module")
+def preloaded_server(tmp_path_factory):
+    """Its workers wait, and start with libraries that the session did not import."""
+    modules = [name for name in PRELOADS if is_installed(name.partition(".")[0])]
+    options = [word for name in modules for word in ("--preload", name)]
+    with Server(tmp_path_factory.mktemp("store"), "--venv", sys.prefix, *options) as server:
+        yield server
+
+
+def is_installed(package):
+    return importlib.util.find_spec(package) is not None
+
+
+@contextlib.contextmanager
+def session_for(server, case):
+    if missing := [name for name in case["needs"] if not is_installed(name)]:
         pytest.skip(f"{missing[0]} is not installed")
-    opened = shared_server.open()
-    yield opened
-    opened.call("delete")
+    session = server.open()
+    try:
+        yield session
+    finally:
+        session.call("delete")
 
 
 def outcome(result):
     return result["error"] and result["error"]["traceback"], result["status"], result["stdout"]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_each_cell_in_a_new_worker(session, case):
+def check_with_restores(session, case):
     lost = {}
     for cell, printed in zip(case["cells"], case["stdout"], strict=True):
         session.restart()
@@ -52,10 +69,25 @@ def test_each_cell_in_a_new_worker(session, case):
                 return
             pytest.fail(f"{cell}\nwanted:\n{printed}\ngot:\n{result['stdout']}\n{outcome(result)[0]}\n{lost}")
         assert result["state"] == "saved", result
+        assert result["warnings"] == []
     assert "allow" in case or sorted(lost) == sorted(case.get("lost", [])), lost
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_saving_changes_nothing(session, case):
-    for cell, printed in zip(case["cells"], case["stdout"], strict=True):
-        assert outcome(session.run(cell, timeout=120)) == (None, "ok", printed), cell
+def test_each_cell_in_a_new_worker(shared_server, case):
+    with session_for(shared_server, case) as session:
+        check_with_restores(session, case)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_through_a_preloaded_server(preloaded_server, case):
+    with session_for(preloaded_server, case) as session:
+        check_with_restores(session, case)
+        assert doubled_ids(export(session)) == []
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_saving_changes_nothing(shared_server, case):
+    with session_for(shared_server, case) as session:
+        for cell, printed in zip(case["cells"], case["stdout"], strict=True):
+            assert outcome(session.run(cell, timeout=120)) == (None, "ok", printed), cell

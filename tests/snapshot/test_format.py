@@ -1,6 +1,5 @@
 """docs/snapshot-format.md is enough to read a snapshot, and snapshots of each format still restore."""
 
-import ctypes
 import re
 import subprocess
 import sys
@@ -12,7 +11,9 @@ from support import ROOT
 from support.rpc import RpcError
 from support.snapshots import (
     ACTION,
+    KINDS,
     VARIABLES,
+    checksum,
     export,
     import_as,
     record_spans,
@@ -22,7 +23,6 @@ from support.snapshots import (
     values,
 )
 
-KINDS = ["header", "files", "process", "graph", "variables", "lost", "end", "data"]
 LIST, TUPLE, DICT, INSTANCE, GLOBAL, BYTES, BIG_INT = 16, 17, 18, 21, 24, 32, 34
 
 # Each holds this session, exported by a cellkeep that embeds that version of Python.
@@ -45,17 +45,6 @@ next(counter), next(keys)
 FIXTURE_CHECK = """
 [weak().double(), next(counter), repr(rows), repr(error), list(keys), json.marker, open("notes/a.txt").read()]
 """
-
-
-class Hash(ctypes.Structure):
-    _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
-
-
-def checksum(data, seed):
-    function = ctypes.CDLL("libxxhash.so.0").XXH3_128bits_withSeed
-    function.restype = Hash
-    result = function(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(seed))
-    return (result.high << 64 | result.low).to_bytes(16)
 
 
 def minor_of(session):

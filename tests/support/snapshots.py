@@ -1,18 +1,31 @@
 """Snapshots as bytes: moving them through the protocol, and reading them by docs/snapshot-format.md alone."""
 
+import ctypes
 import itertools
 
 import msgpack
 
 PIECE = 8 << 20
 
-NAME, INTERNED, STOP, VARIABLES, ACTION = 1, 2, 6, 27, 28
+KINDS = ["header", "files", "process", "graph", "variables", "lost", "end", "data"]
+NAME, INTERNED, REFERENCE, STOP, RECIPE, VARIABLES, ACTION = 1, 2, 3, 6, 23, 27, 28
 # Children that always follow, and children for each unit of the marker's number.
 SHAPES = {
     16: (0, 1), 17: (0, 1), 18: (0, 2), 19: (1, 1), 20: (1, 1), 21: (1, 2), 22: (2, 2),
     23: (0, 1), 24: (0, 1), 25: (2, 0), 26: (2, 0), 27: (0, 2), 28: (2, 0),
 }  # fmt: skip
 BLOBS = range(32, 40)
+
+
+class Hash(ctypes.Structure):
+    _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
+
+
+def checksum(data, seed):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_128bits_withSeed
+    function.restype = Hash
+    result = function(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(seed))
+    return (result.high << 64 | result.low).to_bytes(16)
 
 
 def export(session):
@@ -76,6 +89,44 @@ def tree(items, item):
 def roots(section):
     items = iter(section)
     return [tree(items, item) for item in items]
+
+
+def doubled_ids(data):
+    """The ids that name two values. A recipe that leads back to its own value rightly names it again."""
+    found = sections(data)
+    items = iter(found.get("process", []) + found["graph"])
+    named, doubled, label = set(), [], None
+    stack = []  # of [children left, id if it is a recipe's]
+    for item in items:
+        operation, number = (
+            (item.code, int.from_bytes(item.data)) if type(item) is msgpack.ExtType else (0, 0)
+        )
+        if operation in (NAME, INTERNED):
+            if number in named and all(number != recipe for _, recipe in stack):
+                doubled.append(number)
+            named.add(label := number)
+            continue
+        if operation in BLOBS:
+            take_bytes(items, number)
+        if stack:
+            stack[-1][0] = 0 if operation == STOP else stack[-1][0] - 1
+        fixed, each = SHAPES.get(operation, (0, 0))
+        stack.append([fixed + each * number, label if operation == RECIPE else None])
+        label = None
+        while stack and stack[-1][0] == 0:
+            stack.pop()
+    return doubled
+
+
+def resealed(data):
+    """The snapshot with right checksums, after an edit that kept its size."""
+    data, sums = bytearray(data), []
+    for (kind, size, _, body), (_, end) in zip(values(data)[1:], record_spans(data), strict=True):
+        if kind == "end":
+            data[end - 16 : end] = checksum(b"".join(sums), 0)
+        sums.append(checksum(bytes(data[end - size + 5 : end]), KINDS.index(kind) << 32 | len(body)))
+        data[end - size - 16 : end - size] = sums[-1]
+    return bytes(data)
 
 
 def record_spans(data):

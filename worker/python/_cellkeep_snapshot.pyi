@@ -52,6 +52,9 @@ def import_count() -> int:
     """Rises with each library that is imported."""
 
 def defer(value: object, function: Callable[..., object], /, *arguments: object) -> None: ...
+def retry_later(name: str, call: tuple[Any, ...], /) -> None:
+    """Leaves an action for later restores, for as long as the session holds a value that is dormant."""
+
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""
 

@@ -4,6 +4,7 @@
 
 #include "worker/runtime/extras.h"
 #include "worker/snapshot/graph/decoder.h"
+#include "worker/snapshot/graph/dormant.h"
 #include "worker/snapshot/graph/encoder.h"
 #include "worker/snapshot/guard.h"
 #include "worker/snapshot/library/holdings.h"
@@ -43,10 +44,10 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,     class_functions,    decoder_functions, encoder_functions,     fields_functions,
-    frame_functions,   function_functions, guard_functions,   holdings_functions,    parameter_functions,
-    imports_functions, library_functions,  view_functions,    descriptors_functions, interpreter_functions,
-    memory_functions,  shortage_functions,
+    own_functions,         decode_loss_functions, dormant_functions, class_functions,    decoder_functions,
+    encoder_functions,     fields_functions,      frame_functions,   function_functions, guard_functions,
+    holdings_functions,    parameter_functions,   imports_functions, library_functions,  view_functions,
+    descriptors_functions, interpreter_functions, memory_functions,  shortage_functions,
 };
 
 PyObject *bridge_create(void)

@@ -45,6 +45,13 @@ void losses_add_file(struct losses *losses, enum folder folder, const char *path
     losses_add(losses, buffer_bytes(&name), bytes_of_string("file"), bytes_of_string(reason));
 }
 
+void losses_add_all(struct losses *losses, struct wire_items entries)
+{
+    for (struct bytes entry; wire_next(&entries, &entry);)
+        losses_add(losses, wire_text(wire_get(entry, "name")), wire_text(wire_get(entry, "type")),
+                   wire_text(wire_get(entry, "reason")));
+}
+
 struct wire_items losses_close(struct losses *losses)
 {
     if (losses->omitted > 0) {
@@ -159,13 +166,21 @@ static Py_hash_t placeholder_hash(PyObject *self)
     return PyBaseObject_Type.tp_hash(self);
 }
 
+static int placeholder_traverse(PyObject *self, visitproc visit, void *arg)
+{
+    Py_VISIT(((struct placeholder *)self)->children);
+    return 0;
+}
+
 static void placeholder_dealloc(PyObject *self)
 {
     struct placeholder *lost = (struct placeholder *)self;
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(lost->children);
     Py_DECREF(lost->name);
     Py_DECREF(lost->type);
     Py_DECREF(lost->reason);
-    PyObject_Free(self);
+    PyObject_GC_Del(self);
 }
 
 static PyNumberMethods placeholder_number = {
@@ -211,6 +226,8 @@ PyTypeObject lost_placeholder_type = {
     .tp_name = "cellkeep.Lost",
     .tp_doc = "Stands for a value that the session's snapshot could not hold.",
     .tp_basicsize = sizeof(struct placeholder),
+    .tp_flags = Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = placeholder_traverse,
     .tp_dealloc = placeholder_dealloc,
     .tp_repr = placeholder_repr,
     .tp_hash = placeholder_hash,
@@ -232,7 +249,8 @@ PyObject *lost_placeholder(struct bytes name, PyObject *type, PyObject *reason)
 {
     AUTO_DECREF PyObject *text =
         PyUnicode_DecodeUTF8((const char *)name.data, (Py_ssize_t)name.size, "replace");
-    struct placeholder *lost = text != NULL ? PyObject_New(struct placeholder, &lost_placeholder_type) : NULL;
+    struct placeholder *lost =
+        text != NULL ? (struct placeholder *)PyType_GenericAlloc(&lost_placeholder_type, 0) : NULL;
     if (lost != NULL) {
         lost->name = Py_NewRef(text);
         lost->type = Py_NewRef(type);

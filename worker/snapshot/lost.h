@@ -22,6 +22,8 @@ void losses_add(struct losses *losses, struct bytes name, struct bytes type, str
 /* `type` and `reason` are str. */
 void losses_add_value(struct losses *losses, struct bytes name, PyObject *type, PyObject *reason);
 void losses_add_file(struct losses *losses, enum folder folder, const char *path, const char *reason);
+/* Adds entries that are already encoded. */
+void losses_add_all(struct losses *losses, struct wire_items entries);
 /* Adds the entry that stands for those omitted, and returns them all. */
 struct wire_items losses_close(struct losses *losses);
 void losses_free(struct losses *losses);
@@ -35,6 +37,9 @@ MUST_CHECK PyObject *lost_type_name(PyTypeObject *type);
 struct placeholder {
     PyObject_HEAD
     PyObject *name, *type, *reason;
+    /* While it is dormant (graph/dormant.h), the value's operation and a list of its children. */
+    unsigned op;
+    PyObject *children;
 };
 
 extern PyTypeObject lost_placeholder_type;

@@ -4,6 +4,7 @@
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/files/files.h"
 #include "worker/snapshot/graph/decoder.h"
+#include "worker/snapshot/graph/dormant.h"
 #include "worker/snapshot/graph/encoder.h"
 #include "worker/snapshot/guard.h"
 #include "worker/snapshot/library/imports.h"
@@ -82,16 +83,31 @@ static bool put_header(struct writer *writer, PyObject *packages)
     return PyErr_NoMemory() != NULL;
 }
 
-/* Writes encoded items as a section, and as an array in the reply. */
-static void put_listing(struct writer *writer, enum record_kind section, struct wire_items items,
-                        struct buffer *reply)
+static void reply_with(struct buffer *reply, enum record_kind section, struct wire_items items)
 {
     wire_put_string(reply, format_record_names[section]);
     wire_put_array(reply, items.left);
     buffer_append_bytes(reply, items.rest);
+}
+
+static void put_listing(struct writer *writer, enum record_kind section, struct wire_items items)
+{
     writer_section(writer, section);
     for (struct bytes item; wire_next(&items, &item);)
         writer_put_item(writer, item);
+}
+
+/* They go before this save's own actions, which are newer. The restore has named them, and a save does not.
+ */
+static bool put_dormant_actions(struct encoder *encoder)
+{
+    if (!encoder->has_dormant)
+        dormant_drop_actions();
+    AUTO_DECREF PyObject *actions = Py_XNewRef(dormant_actions());
+    struct losses *named = take_pointer((void *)&encoder->dormant);
+    bool written = actions == NULL || encoder_put_actions(encoder, actions);
+    encoder->dormant = named;
+    return written;
 }
 
 static bool put_rest(struct encoder *encoder)
@@ -120,7 +136,8 @@ static bool put_session(struct encoder *encoder, struct variables *variables, bo
     if (!encoder_put_actions(encoder, early))
         return false;
     writer_section(writer, RECORD_GRAPH);
-    return variables_save(variables, encoder) && put_rest(encoder) && encoder_put_actions(encoder, late);
+    return variables_save(variables, encoder) && put_dormant_actions(encoder) && put_rest(encoder) &&
+           encoder_put_actions(encoder, late);
 }
 
 void snapshot_forget(void)
@@ -135,6 +152,7 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
         snapshot_forget();
     AUTO_WRITER struct writer writer;
     AUTO_LOSSES struct losses losses = {0};
+    AUTO_LOSSES struct losses dormant = {0};
     AUTO_VARIABLES struct variables variables = {0};
     struct encoder encoder;
 
@@ -144,7 +162,7 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
         .waited = &writer.waited,
         .memory = (uint64_t)wire_int(wire_get(request, "memory"), (int64_t)limits_default.memory),
     });
-    bool saved = encoder_begin(&encoder, &writer, &losses, session.home) &&
+    bool saved = encoder_begin(&encoder, &writer, &losses, &dormant, session.home) &&
                  put_session(&encoder, &variables, session.files_match_last);
     if (PyErr_Occurred())
         saved = variables_fail(&variables, error);
@@ -153,10 +171,14 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
 
     if (saved) {
         wire_put_map(reply, 2);
-        put_listing(&writer, RECORD_VARIABLES, variables_listed(&variables), reply);
-        put_listing(&writer, RECORD_LOST, losses_close(&losses), reply);
-        saved = reply->failed || losses.items.failed || variables.items.failed ? error_no_memory(error)
-                                                                               : writer_finish(&writer);
+        put_listing(&writer, RECORD_VARIABLES, variables_listed(&variables));
+        reply_with(reply, RECORD_VARIABLES, variables_listed(&variables));
+        put_listing(&writer, RECORD_LOST, losses_close(&losses));
+        losses_add_all(&losses, losses_close(&dormant));
+        reply_with(reply, RECORD_LOST, losses_close(&losses));
+        saved = reply->failed || losses.items.failed || dormant.items.failed || variables.items.failed
+                    ? error_no_memory(error)
+                    : writer_finish(&writer);
     }
     return session.files_match_last = saved;
 }
@@ -241,22 +263,17 @@ static bool read_losses(struct reader *reader, struct losses *failures, struct b
     if (!check_listing(reader, RECORD_LOST, &listed))
         return false;
     AUTO_LOSSES struct losses losses = {0};
-    struct wire_items lists[] = {wire_items_of(buffer_bytes(&listed)), losses_close(failures)};
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        for (struct bytes item; wire_next(&lists[i], &item);)
-            losses_add(&losses, wire_text(wire_get(item, "name")), wire_text(wire_get(item, "type")),
-                       wire_text(wire_get(item, "reason")));
-    struct wire_items all = losses_close(&losses);
-    wire_put_string(reply, "lost");
-    wire_put_array(reply, all.left);
-    buffer_append_bytes(reply, all.rest);
+    losses_add_all(&losses, wire_items_of(buffer_bytes(&listed)));
+    losses_add_all(&losses, losses_close(failures));
+    reply_with(reply, RECORD_LOST, losses_close(&losses));
     return (!losses.items.failed && !failures->items.failed) || error_no_memory(reader->error);
 }
 
-static bool put_warnings(PyObject *packages, struct buffer *reply)
+static bool put_warnings(PyObject *packages, PyObject *doubted, struct buffer *reply)
 {
     PyObject *warnings_of = SUPPORT("restore_warnings");
-    AUTO_DECREF PyObject *warnings = warnings_of != NULL ? PyObject_CallOneArg(warnings_of, packages) : NULL;
+    AUTO_DECREF PyObject *warnings =
+        warnings_of != NULL ? PyObject_CallFunctionObjArgs(warnings_of, packages, doubted, NULL) : NULL;
     if (warnings == NULL)
         return false;
     wire_put_string(reply, "warnings");
@@ -272,12 +289,13 @@ static bool read_session(struct reader *reader, struct buffer *reply)
     struct header header;
     AUTO_LOSSES struct losses failures = {0};
     AUTO_DECREF PyObject *packages = PyList_New(0);
+    AUTO_DECREF PyObject *doubted = NULL;
     wire_put_map(reply, 2);
     /* The support is imported before the session's files and sys.path can stand in its way. */
     return packages != NULL && read_header(reader, &header) && read_packages(reader, packages) &&
            SUPPORT("capture") != NULL && files_restore(reader, &failures) &&
-           decoder_run(reader, &failures, session.home) && read_losses(reader, &failures, reply) &&
-           reader_finish(reader) && put_warnings(packages, reply);
+           decoder_run(reader, &failures, session.home, &doubted) && read_losses(reader, &failures, reply) &&
+           reader_finish(reader) && put_warnings(packages, doubted, reply);
 }
 
 bool snapshot_restore(struct channel *channel, struct bytes Py_UNUSED(request), struct buffer *reply,

@@ -1,4 +1,5 @@
-/* What the two halves of the decoder share: decoder.c builds containers, and decode_object.c all else. */
+/* What the parts of the decoder share: decoder.c builds containers, decode_object.c all else, and
+ * decode_loss.c stands in for what fails. */
 #ifndef WORKER_SNAPSHOT_GRAPH_BUILD_H
 #define WORKER_SNAPSHOT_GRAPH_BUILD_H
 
@@ -9,14 +10,16 @@
 /* A value whose children are being read. */
 struct level {
     enum op op;
-    bool failed; /* `object` is a placeholder, and further children are dropped */
+    bool failed;      /* `object` is a placeholder, and further children are only remembered */
+    bool is_shadowed; /* a recipe whose id the stream has also given to something inside it */
     bool is_ordered;
     bool is_unsettled;
     bool is_reentered; /* a tuple that something inside it refers to */
     uint64_t index, count;
     PyObject *object;
-    PyObject *key;     /* or whichever earlier child is still needed */
-    PyObject *members; /* a list that waits to be hashed; an instance's class */
+    PyObject *key;      /* or whichever earlier child is still needed */
+    PyObject *members;  /* a list that waits to be hashed; an instance's class */
+    PyObject *children; /* a list of those so far, if a failure is to leave the value dormant */
     struct label label;
 };
 
@@ -31,6 +34,8 @@ struct decoder {
     PyObject *gap;           /* stands in an unfinished tuple, and cannot be hashed */
     PyObject *root;
     size_t open_recipes;
+    bool has_dormant;
+    PyObject *doubted; /* a dict whose keys are the roots that use an id with two meanings */
 };
 
 /* For the functions that recipes call. */
@@ -53,6 +58,11 @@ static inline bool build_adopt(struct decoder *decoder, struct level *level, PyO
     return object != NULL && references_keep(&decoder->references, level->label, object);
 }
 
+static inline bool build_remember(const struct level *level, PyObject *child)
+{
+    return level->children == NULL || PyList_Append(level->children, child) == 0;
+}
+
 /* Each takes the innermost level's next child, and fails as `decoder_run` does. */
 MUST_CHECK bool decode_instance_part(struct decoder *decoder, struct level *level, PyObject *child);
 MUST_CHECK bool decode_step(struct decoder *decoder, struct level *level, PyObject *step);
@@ -68,5 +78,7 @@ MUST_CHECK bool decode_settle(struct decoder *decoder);
 MUST_CHECK PyObject *decode_loss(struct decoder *decoder, size_t depth, PyObject *class);
 /* The innermost value becomes such a placeholder. For both, `class` is the value's, if that is known. */
 MUST_CHECK bool decode_failure(struct decoder *decoder, struct level *level, PyObject *class);
+/* Only names the failure, for what cannot be undone. `object` may be NULL. */
+MUST_CHECK bool decode_name_failure(struct decoder *decoder, PyObject *root, PyObject *object);
 
 #endif

@@ -1,61 +1,13 @@
-/* Builds instances, follows recipes, takes actions, and puts a placeholder where any of that fails. */
+/* Builds instances, follows recipes and takes actions. */
 #include "worker/snapshot/graph/build.h"
 
 #include "worker/snapshot/bridge.h"
+#include "worker/snapshot/graph/dormant.h"
 #include "worker/snapshot/graph/hashed.h"
 #include "worker/snapshot/graph/scalar.h"
 #include "worker/snapshot/guard.h"
-#include "worker/snapshot/preview.h"
 
 struct decoder *decoder_current;
-
-static bool is_step(const struct level *level)
-{
-    return level->op == OP_TUPLE && (level[-1].op == OP_RECIPE || level[-1].op == OP_ACTION);
-}
-
-static bool is_namespace(const struct level *dict)
-{
-    return is_step(dict - 1) ||
-           (dict[-1].key == Py_None && (dict[-1].op != OP_DICT || is_namespace(dict - 1)));
-}
-
-static struct path_step step_at(const void *context, size_t depth)
-{
-    const struct level *level = &ARRAY_ITEMS(&((const struct decoder *)context)->levels, struct level)[depth];
-    struct path_step step = {PATH_SILENT, level->key, (Py_ssize_t)level->index};
-    if (level->op == OP_INSTANCE || level->op == OP_DERIVED)
-        step.style = PATH_ATTRIBUTE;
-    else if (level->op == OP_DICT && level->key != NULL)
-        step.style = is_namespace(level) ? PATH_ATTRIBUTE : PATH_ITEM;
-    else if (level->op == OP_LIST || (level->op == OP_TUPLE && !is_step(level)))
-        step.style = PATH_ITEM;
-    return step;
-}
-
-PyObject *decode_loss(struct decoder *decoder, size_t depth, PyObject *class)
-{
-    AUTO_DECREF PyObject *reason = lost_reason("restoring it");
-    if (reason == NULL)
-        return NULL;
-    AUTO_DECREF PyObject *type = class == NULL || !PyType_Check(class)
-                                     ? PyUnicode_FromString("object")
-                                     : lost_type_name((PyTypeObject *)class);
-    if (type == NULL)
-        return NULL;
-    AUTO_BUFFER struct buffer path = {0};
-    preview_path(&path, decoder->root, depth, step_at, decoder);
-    losses_add_value(decoder->losses, buffer_bytes(&path), type, reason);
-    return lost_placeholder(buffer_bytes(&path), type, reason);
-}
-
-bool decode_failure(struct decoder *decoder, struct level *level, PyObject *class)
-{
-    level->failed = true;
-    if (level->object != NULL)
-        class = (PyObject *)Py_TYPE(level->object);
-    return build_adopt(decoder, level, decode_loss(decoder, build_depth(decoder) - 1, class));
-}
 
 /* Takes `parts`, the arguments of tp_new. */
 static PyObject *new_instance(PyObject *class, PyObject *parts)
@@ -68,6 +20,13 @@ static PyObject *new_instance(PyObject *class, PyObject *parts)
                : NULL;
 }
 
+/* Fails an instance whose children so far are `children`, a new list, or NULL. */
+static bool fail_instance(struct decoder *decoder, struct level *level, PyObject *children)
+{
+    level->children = children;
+    return decode_failure(decoder, level, level->members);
+}
+
 bool decode_derived(struct decoder *decoder, struct level *instance, PyObject **container)
 {
     PyObject *class = instance->members;
@@ -78,9 +37,23 @@ bool decode_derived(struct decoder *decoder, struct level *instance, PyObject **
         PyErr_SetString(lost_cannot_save, "its class has another base now");
     }
     if (made == NULL)
-        return decode_failure(decoder, instance, class);
+        return fail_instance(decoder, instance, Py_BuildValue("[O]", class));
     Py_SETREF(*container, Py_NewRef(made));
     return build_adopt(decoder, instance, Py_NewRef(made));
+}
+
+/* The children of a plain instance that has no place for the field that came last: a new list, or NULL. */
+static PyObject *children_with(const struct level *level, PyObject *key, PyObject *value)
+{
+    AUTO_OBJECTS struct buffer fields = {0};
+    if (level->op != OP_INSTANCE || !objects_push(&fields, level->members) ||
+        !fields_collect(level->object, &fields) || !objects_push(&fields, key) ||
+        !objects_push(&fields, value))
+        return NULL;
+    PyObject *children = PyList_New((Py_ssize_t)ARRAY_COUNT(&fields, PyObject *));
+    for (Py_ssize_t i = 0; children != NULL && i < PyList_GET_SIZE(children); i++)
+        PyList_SET_ITEM(children, i, Py_NewRef(ARRAY_ITEMS(&fields, PyObject *)[i]));
+    return children;
 }
 
 bool decode_instance_part(struct decoder *decoder, struct level *level, PyObject *child)
@@ -91,8 +64,10 @@ bool decode_instance_part(struct decoder *decoder, struct level *level, PyObject
     if (level->index + 1 == first_field && level->object == NULL) {
         PyObject *made =
             new_instance(level->members, level->op == OP_DERIVED ? PyTuple_Pack(1, child) : PyTuple_New(0));
-        return made != NULL ? build_adopt(decoder, level, made)
-                            : decode_failure(decoder, level, level->members);
+        if (made != NULL)
+            return build_adopt(decoder, level, made);
+        return fail_instance(decoder, level,
+                             Py_BuildValue(level->op == OP_DERIVED ? "[OO]" : "[O]", level->members, child));
     }
     if (level->index < first_field)
         return true;
@@ -101,7 +76,8 @@ bool decode_instance_part(struct decoder *decoder, struct level *level, PyObject
         return true;
     }
     AUTO_DECREF PyObject *key = take_pointer((void *)&level->key);
-    return fields_set(level->object, key, child) || decode_failure(decoder, level, NULL);
+    return fields_set(level->object, key, child) ||
+           fail_instance(decoder, level, children_with(level, key, child));
 }
 
 /* Calls the first item with the rest. The worker's own functions need no guard. */
@@ -135,23 +111,56 @@ static bool is_call(PyObject *step)
     return false;
 }
 
+/* Whether the step is all that holds a large string or buffer, which would then take its memory twice. */
+static bool is_heavy(PyObject *step)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(step); i++) {
+        PyObject *item = PyTuple_GET_ITEM(step, i);
+        if (Py_REFCNT(item) == 1 &&
+            (PyBytes_CheckExact(item) || PyByteArray_CheckExact(item) || PyUnicode_CheckExact(item)) &&
+            PyObject_Size(item) >= (Py_ssize_t)FORMAT_LARGE)
+            return true;
+    }
+    return false;
+}
+
+static bool take_step(struct decoder *decoder, struct level *level, PyObject *step)
+{
+    PyObject **items = PySequence_Fast_ITEMS(step);
+    size_t count = (size_t)PyTuple_GET_SIZE(step);
+    if (level->index > 0)
+        return call_on(level->object, items, count) || decode_failure(decoder, level, NULL);
+    PyObject *made = call(items, count);
+    return made != NULL ? build_adopt(decoder, level, made) : decode_failure(decoder, level, items[0]);
+}
+
 bool decode_step(struct decoder *decoder, struct level *level, PyObject *step)
 {
-    PyObject *made = level->index == 0 && level->label.id != NO_ID
+    PyObject *made = level->index == 0 && level->label.id != NO_ID && !level->is_shadowed
                          ? references_find(&decoder->references, level->label.id)
                          : NULL;
     if (made != NULL) /* by a recipe inside this step */
         return build_adopt(decoder, level, Py_NewRef(made));
     if (level->index > 0 && step == Py_None) /* OP_CONTENTS, which is done */
         return true;
-    if (!is_call(step))
+    if (!is_call(step)) {
+        Py_CLEAR(level->children);
         return decode_failure(decoder, level, NULL);
-    PyObject **items = PySequence_Fast_ITEMS(step);
-    size_t count = (size_t)PyTuple_GET_SIZE(step);
-    if (level->index > 0)
-        return call_on(level->object, items, count) || decode_failure(decoder, level, NULL);
-    made = call(items, count);
-    return made != NULL ? build_adopt(decoder, level, made) : decode_failure(decoder, level, items[0]);
+    }
+    if (!build_remember(level, step) || !take_step(decoder, level, step))
+        return false;
+    if (!decoder->has_dormant && is_heavy(step))
+        Py_CLEAR(level->children);
+    return true;
+}
+
+/* Reads the contents for a value that has failed, and keeps them if it is dormant. */
+static bool set_contents_aside(struct decoder *decoder, struct level *level, uint64_t size)
+{
+    if (level->children == NULL)
+        return reader_skip_bins(decoder->reader, size);
+    AUTO_DECREF PyObject *contents = scalar_read_blob(decoder->reader, OP_BYTES, size);
+    return contents != NULL && build_remember(level, contents);
 }
 
 bool decode_contents(struct decoder *decoder, uint64_t size)
@@ -162,23 +171,14 @@ bool decode_contents(struct decoder *decoder, uint64_t size)
     Py_buffer view;
     if (level->failed || PyObject_GetBuffer(level->object, &view, PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE) < 0)
         return (level->failed || decode_failure(decoder, level, NULL)) &&
-               reader_skip_bins(decoder->reader, size);
+               set_contents_aside(decoder, level, size);
     bool fits = (uint64_t)view.len == size;
-    bool read =
-        fits ? scalar_read_into(decoder->reader, view.buf, size) : reader_skip_bins(decoder->reader, size);
+    bool read = fits && scalar_read_into(decoder->reader, view.buf, size);
     PyBuffer_Release(&view);
-    if (read && !fits)
-        PyErr_SetString(lost_cannot_save, "its buffer has another size now");
-    return read && (fits || decode_failure(decoder, level, NULL));
-}
-
-/* What goes wrong here cannot be undone, so it is only named. */
-static bool name_failure(struct decoder *decoder, PyObject *root, PyObject *object)
-{
-    Py_XSETREF(decoder->root, Py_NewRef(root));
-    AUTO_DECREF PyObject *placeholder =
-        decode_loss(decoder, 0, object != NULL ? (PyObject *)Py_TYPE(object) : NULL);
-    return placeholder != NULL;
+    if (fits)
+        return read && build_remember(level, level->object);
+    PyErr_SetString(lost_cannot_save, "its buffer has another size now");
+    return decode_failure(decoder, level, NULL) && set_contents_aside(decoder, level, size);
 }
 
 bool decode_settle(struct decoder *decoder)
@@ -186,7 +186,7 @@ bool decode_settle(struct decoder *decoder)
     AUTO_OBJECTS struct buffer tables = buffer_take(&decoder->unsettled);
     for (size_t i = 0; i < ARRAY_COUNT(&tables, PyObject *); i++) {
         PyObject **entry = PySequence_Fast_ITEMS(ARRAY_ITEMS(&tables, PyObject *)[i]);
-        if (!hashed_verify(entry[1], entry[2], entry[3]) && !name_failure(decoder, entry[0], entry[1]))
+        if (!hashed_verify(entry[1], entry[2], entry[3]) && !decode_name_failure(decoder, entry[0], entry[1]))
             return false;
     }
     AUTO_OBJECTS struct buffer steps = buffer_take(&decoder->deferred);
@@ -194,10 +194,19 @@ bool decode_settle(struct decoder *decoder)
         PyObject **entry = PySequence_Fast_ITEMS(ARRAY_ITEMS(&steps, PyObject *)[i]);
         PyObject **step = PySequence_Fast_ITEMS(entry[1]);
         if (!call_on(step[0], step + 1, (size_t)PyTuple_GET_SIZE(entry[1]) - 1) &&
-            !name_failure(decoder, entry[0], step[0]))
+            !decode_name_failure(decoder, entry[0], step[0]))
             return false;
     }
     return true;
+}
+
+/* Whether an action has just failed for want of a package. */
+static bool lacks_package(PyObject *step)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(step); i++)
+        if (dormant_children(PyTuple_GET_ITEM(step, i)) != NULL)
+            return true;
+    return PyErr_ExceptionMatches(PyExc_ImportError);
 }
 
 bool decode_action(struct decoder *decoder, PyObject *name, PyObject *step)
@@ -210,16 +219,10 @@ bool decode_action(struct decoder *decoder, PyObject *name, PyObject *step)
     AUTO_DECREF PyObject *result =
         items != NULL ? PyObject_Vectorcall(items[0], items + 1, (size_t)PyTuple_GET_SIZE(step) - 1, NULL)
                       : NULL;
-    return result != NULL || name_failure(decoder, name, NULL);
-}
-
-bool decode_placeholder(struct decoder *decoder, struct level *level, PyObject *reason)
-{
-    if (!PyUnicode_CheckExact(level->key) || !PyUnicode_CheckExact(reason))
-        return reader_damaged(decoder->reader, "a lost value has no reason");
-    AUTO_BUFFER struct buffer path = {0};
-    preview_path(&path, decoder->root, build_depth(decoder) - 1, step_at, decoder);
-    return build_adopt(decoder, level, lost_placeholder(buffer_bytes(&path), level->key, reason));
+    if (result != NULL)
+        return true;
+    bool is_dormant = items != NULL && PyUnicode_Check(name) && lacks_package(step);
+    return decode_name_failure(decoder, name, NULL) && (!is_dormant || dormant_keep_action(name, step));
 }
 
 static PyObject *defer(PyObject *Py_UNUSED(module), PyObject *step)
@@ -230,24 +233,7 @@ static PyObject *defer(PyObject *Py_UNUSED(module), PyObject *step)
     return entry != NULL && objects_push(&decoder_current->deferred, entry) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *report_unrestored(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    PyObject *name;
-    PyObject *type;
-    PyObject *reason;
-    if (!PyArg_ParseTuple(arguments, "UUU", &name, &type, &reason))
-        return NULL;
-    if (decoder_current != NULL) {
-        AUTO_BUFFER struct buffer path = {0};
-        preview_path(&path, decoder_current->root, build_depth(decoder_current), step_at, decoder_current);
-        preview_text(&path, name, FORMAT_LARGE);
-        losses_add_value(decoder_current->losses, buffer_bytes(&path), type, reason);
-    }
-    Py_RETURN_NONE;
-}
-
 PyMethodDef decoder_functions[] = {
     {"defer", defer, METH_VARARGS, NULL},
-    {"report_unrestored", report_unrestored, METH_VARARGS, NULL},
     {0},
 };

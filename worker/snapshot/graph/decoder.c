@@ -55,8 +55,9 @@ static bool open_level(struct decoder *decoder, enum op op, uint64_t number, str
     decoder->open_recipes += op == OP_RECIPE;
     if (op == OP_VARIABLES)
         PyDict_Clear(decoder->home);
-    bool collects = op == OP_SET || op == OP_FROZENSET || op == OP_GLOBAL;
-    return !collects || (added->members = PyList_New(0)) != NULL;
+    if (op == OP_RECIPE || op == OP_GLOBAL)
+        return (added->children = PyList_New(0)) != NULL;
+    return (op != OP_SET && op != OP_FROZENSET) || (added->members = PyList_New(0)) != NULL;
 }
 
 static bool add_pair(struct decoder *decoder, struct level *level, PyObject *value)
@@ -134,7 +135,7 @@ static inline bool append(PyObject *list, PyObject *item)
 static inline bool add_child(struct decoder *decoder, struct level *level, PyObject *child)
 {
     if (level->failed)
-        return true;
+        return (level->op == OP_RECIPE && !PyTuple_CheckExact(child)) || build_remember(level, child);
     switch (level->op) {
     case OP_LIST:
         return append(level->object, child);
@@ -149,7 +150,7 @@ static inline bool add_child(struct decoder *decoder, struct level *level, PyObj
     case OP_RECIPE:
         return decode_step(decoder, level, child);
     case OP_GLOBAL:
-        return PyList_Append(level->members, child) == 0;
+        return build_remember(level, child);
     case OP_SET:
     case OP_FROZENSET:
         if (level->key == NULL)
@@ -182,7 +183,7 @@ static bool finish_level(struct decoder *decoder, struct level *level)
     if (level->members != NULL && level->op <= OP_FROZENSET)
         return finish_table(decoder, level);
     if (level->op == OP_GLOBAL) {
-        AUTO_DECREF PyObject *path = PyList_AsTuple(level->members);
+        AUTO_DECREF PyObject *path = PyList_AsTuple(level->children);
         PyObject *found = path != NULL ? library_lookup(path) : NULL;
         return found != NULL ? build_adopt(decoder, level, found) : decode_failure(decoder, level, NULL);
     }
@@ -198,6 +199,7 @@ static inline PyObject *pop(struct decoder *decoder)
     decoder->open_recipes -= level->op == OP_RECIPE;
     Py_XDECREF(level->key);
     Py_XDECREF(level->members);
+    Py_XDECREF(level->children);
     return level->object;
 }
 
@@ -234,6 +236,43 @@ static PyObject *find_earlier(struct decoder *decoder, uint64_t position)
     return decode_loss(decoder, build_depth(decoder), NULL);
 }
 
+static PyObject *find_named(struct decoder *decoder, uint64_t id)
+{
+    if (decoder->doubted != NULL && bitset_has(&decoder->references.doubled, id) &&
+        PyUnicode_Check(decoder->root) && PyDict_SetItem(decoder->doubted, decoder->root, Py_None) < 0)
+        return NULL;
+    return Py_XNewRef(references_find(&decoder->references, id));
+}
+
+/*
+ * An id rightly comes again only for a value whose recipe has led back to it. Earlier releases could also
+ * give one to two values. Each of those is built as itself, and from then on the id means the later one.
+ */
+static bool name_again(struct decoder *decoder, uint64_t id, enum op op)
+{
+    bool is_made = references_find(&decoder->references, id) != NULL;
+    if (!is_made && (op == OP_RECIPE || op == OP_LOST))
+        return true;
+    for (size_t depth = 0; !is_made && depth < build_depth(decoder); depth++) {
+        struct level *level = &ARRAY_ITEMS(&decoder->levels, struct level)[depth];
+        level->is_shadowed |= level->label.id == id;
+    }
+    return references_double(&decoder->references, id) &&
+           (decoder->doubted != NULL || (decoder->doubted = PyDict_New()) != NULL);
+}
+
+static inline bool read_name(struct decoder *decoder, struct token *token, struct label *label)
+{
+    *label = (struct label){.id = token->value.unsigned_integer, .interned = token->op == OP_INTERNED};
+    if (label->id > FORMAT_MAX_ID)
+        return reader_damaged(decoder->reader, "an id is wrong");
+    if (!reader_token(decoder->reader, token))
+        return false;
+    if (bitset_has(&decoder->references.named, label->id))
+        return name_again(decoder, label->id, token->op);
+    return bitset_add(&decoder->references.named, label->id) || PyErr_NoMemory() != NULL;
+}
+
 /* A value that has no children: a new reference, or NULL. */
 static inline PyObject *read_leaf(struct decoder *decoder, const struct token *token)
 {
@@ -244,7 +283,7 @@ static inline PyObject *read_leaf(struct decoder *decoder, const struct token *t
         return decode_contents(decoder, number) ? Py_NewRef(Py_None) : NULL;
     if (format_is_blob(token->op))
         return scalar_read_blob(decoder->reader, token->op, number);
-    PyObject *found = token->op == OP_REFERENCE ? Py_XNewRef(references_find(&decoder->references, number))
+    PyObject *found = token->op == OP_REFERENCE ? find_named(decoder, number)
                       : token->op == OP_HOME    ? Py_NewRef(decoder->home)
                       : token->op == OP_EARLIER ? find_earlier(decoder, number)
                                                 : NULL;
@@ -261,13 +300,8 @@ static inline bool read_value(struct decoder *decoder)
     struct label label = {.id = NO_ID};
     if (!reader_token(decoder->reader, &token))
         return false;
-    if (token.op == OP_NAME || token.op == OP_INTERNED) {
-        label = (struct label){.id = token.value.unsigned_integer, .interned = token.op == OP_INTERNED};
-        if (label.id > FORMAT_MAX_ID)
-            return reader_damaged(decoder->reader, "an id is wrong");
-        if (!reader_token(decoder->reader, &token))
-            return false;
-    }
+    if ((token.op == OP_NAME || token.op == OP_INTERNED) && !read_name(decoder, &token, &label))
+        return false;
     struct op_shape shape = format_ops[token.op < OP_COUNT ? token.op : 0];
     if (shape.is_mutable && label.id == NO_ID) {
         if (!objects_push(&decoder->references.trail, NULL))
@@ -303,7 +337,7 @@ static bool read_roots(struct decoder *decoder, enum record_kind section)
     return false;
 }
 
-bool decoder_run(struct reader *reader, struct losses *losses, PyObject *home)
+bool decoder_run(struct reader *reader, struct losses *losses, PyObject *home, PyObject **doubted)
 {
     struct decoder decoder = {
         .reader = reader, .losses = losses, .home = home, .gap = PyList_New(0), .root = Py_NewRef(Py_None)};
@@ -311,6 +345,7 @@ bool decoder_run(struct reader *reader, struct losses *losses, PyObject *home)
     bool decoded = decoder.gap != NULL && read_roots(&decoder, RECORD_PROCESS) &&
                    read_roots(&decoder, RECORD_GRAPH) && decode_settle(&decoder);
     decoder_current = NULL;
+    *doubted = decoder.doubted;
     /* After a refusal the worker ends, and releasing half-built objects would only run their finalisers. */
     if (!decoded)
         return false;

@@ -17,18 +17,34 @@ static struct path_step step_at(const void *context, size_t depth)
                               level->position - 1};
 }
 
-void encode_report(struct encoder *encoder, PyObject *suffix, PyObject *type, PyObject *reason)
+static void report(struct encoder *encoder, struct losses *losses, PyObject *suffix, PyObject *type,
+                   PyObject *reason)
 {
     AUTO_BUFFER struct buffer path = {0};
     if (encoder->root != NULL)
         preview_path(&path, encoder->root, walk_depth(encoder), step_at, encoder);
     if (suffix != NULL)
         preview_text(&path, suffix, FORMAT_LARGE);
-    losses_add_value(encoder->losses, buffer_bytes(&path), type, reason);
+    losses_add_value(losses, buffer_bytes(&path), type, reason);
 }
 
-bool encode_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
-                 PyObject *reason)
+void encode_report(struct encoder *encoder, PyObject *suffix, PyObject *type, PyObject *reason)
+{
+    report(encoder, encoder->losses, suffix, type, reason);
+}
+
+void encode_report_dormant(struct encoder *encoder, const struct placeholder *lost)
+{
+    encoder->has_dormant = true;
+    for (size_t depth = 0; depth < walk_depth(encoder); depth++)
+        if (ARRAY_ITEMS(&encoder->levels, struct level)[depth].is_dormant)
+            return;
+    if (encoder->dormant != NULL)
+        report(encoder, encoder->dormant, NULL, lost->type, lost->reason);
+}
+
+static bool encode_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
+                        PyObject *reason)
 {
     struct mark *mark;
     if (type == NULL || reason == NULL || !walk_introduce(encoder, object, meeting, OP_LOST, &mark))
@@ -165,18 +181,34 @@ static bool put_base_value(struct encoder *encoder, PyObject *object, struct mee
     return open_queue(encoder, start, meeting, true);
 }
 
+/* An instance's class goes first and apart, as it may hold this very instance. NULL until it has gone. */
+static const struct mark *class_mark(const struct encoder *encoder, PyObject *class)
+{
+    const struct mark *mark = identity_find(&encoder->identity, class);
+    return mark != NULL && mark->making == 0 ? mark : NULL;
+}
+
+static bool put_after_class(struct encoder *encoder, PyObject *object, struct meeting meeting,
+                            PyObject *class)
+{
+    size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
+    writer_put_marker(encoder->writer, OP_AFTER, 0);
+    if (!objects_push(&encoder->queue, class) || !objects_push(&encoder->queue, object) ||
+        !open_queue(encoder, start, meeting, false))
+        return false;
+    /* One more reference gets it an id, even if it is a placeholder that only this instance holds. */
+    walk_top(encoder)->pending = Py_NewRef(class);
+    return true;
+}
+
 static bool put_by_fields(struct encoder *encoder, PyObject *object, struct meeting meeting,
                           PyTypeObject *base)
 {
     size_t start = ARRAY_COUNT(&encoder->queue, PyObject *);
-    const struct mark *class_mark = identity_find(&encoder->identity, (PyObject *)Py_TYPE(object));
-    /* The class goes first and apart, as it may hold this very instance. */
-    if (class_mark == NULL || class_mark->making > 0) {
-        writer_put_marker(encoder->writer, OP_AFTER, 0);
-        return objects_push(&encoder->queue, (PyObject *)Py_TYPE(object)) &&
-               objects_push(&encoder->queue, object) && open_queue(encoder, start, meeting, false);
-    }
-    uint32_t class_id = class_mark->id;
+    const struct mark *class = class_mark(encoder, (PyObject *)Py_TYPE(object));
+    if (class == NULL)
+        return put_after_class(encoder, object, meeting, (PyObject *)Py_TYPE(object));
+    uint32_t class_id = class->id;
     bool is_derived = base != &PyBaseObject_Type &&
                       (scalar_is_type(base) || walk_container_op(base) != 0 || PyDict_Check(object));
     bool is_ordered = is_derived && PyODict_Check(object);
@@ -192,6 +224,42 @@ static bool put_by_fields(struct encoder *encoder, PyObject *object, struct meet
     meeting.style = PATH_ATTRIBUTE;
     return open_queue(encoder, start, meeting, true) &&
            (!is_derived || put_base_value(encoder, object, meeting, base, ordered));
+}
+
+/* Writes the value as the restore that could not build it read it. */
+static bool put_dormant(struct encoder *encoder, PyObject *object, struct meeting meeting)
+{
+    const struct placeholder *lost = (struct placeholder *)object;
+    if (lost->op == OP_RECIPE) {
+        AUTO_DECREF PyObject *steps = PyList_AsTuple(lost->children);
+        if (steps != NULL && identity_find(&encoder->identity, object) != NULL)
+            Py_SETREF(steps, plan_second_attempt(steps));
+        return steps != NULL && encode_recipe(encoder, object, meeting, steps);
+    }
+    PyObject *first = PyList_GET_ITEM(lost->children, 0);
+    if (lost->op != OP_GLOBAL && class_mark(encoder, first) == NULL)
+        return put_after_class(encoder, object, meeting, first);
+    struct mark *mark;
+    if (!walk_introduce(encoder, object, meeting, lost->op, &mark))
+        return false;
+    struct op_shape shape = format_ops[lost->op];
+    Py_ssize_t number = (PyList_GET_SIZE(lost->children) - shape.fixed) / shape.each;
+    writer_put_marker(encoder->writer, lost->op, (uint64_t)number);
+    return walk_push(encoder, (struct level){.kind = LEVEL_SEQUENCE,
+                                             .object = lost->children,
+                                             .left = shape.fixed + shape.each * number});
+}
+
+bool encode_placeholder(struct encoder *encoder, PyObject *object, struct meeting meeting)
+{
+    const struct placeholder *lost = (struct placeholder *)object;
+    if (lost->children == NULL)
+        return encode_lost(encoder, object, meeting, lost->type, lost->reason);
+    encode_report_dormant(encoder, lost);
+    if (!put_dormant(encoder, object, meeting))
+        return false;
+    walk_top(encoder)->is_dormant = true;
+    return true;
 }
 
 bool encode_object(struct encoder *encoder, PyObject *object, struct meeting meeting, bool is_owned)

@@ -1,6 +1,7 @@
 #include "worker/snapshot/graph/walk.h"
 
 #include "worker/snapshot/bridge.h"
+#include "worker/snapshot/graph/dormant.h"
 #include "worker/snapshot/library/library.h"
 
 /* How often an object may turn up among what is needed to make it. Each time it is tried again. */
@@ -77,8 +78,7 @@ static inline bool put_new(struct encoder *encoder, PyObject *object, struct mee
     if (type == &PyByteArray_Type || type == &PyPickleBuffer_Type)
         return encode_buffer(encoder, object, meeting, false);
     if (type == &lost_placeholder_type)
-        return encode_lost(encoder, object, meeting, ((struct placeholder *)object)->type,
-                           ((struct placeholder *)object)->reason);
+        return encode_placeholder(encoder, object, meeting);
     return encode_object(encoder, object, meeting, false);
 }
 
@@ -244,6 +244,10 @@ static bool finish_levels(struct encoder *encoder)
 /* A variable is named in the list even if its value was lost under another path. */
 static bool report_alias(struct encoder *encoder, PyObject *value)
 {
+    if (dormant_children(value) != NULL)
+        encode_report_dormant(encoder, (struct placeholder *)value);
+    if (PyDict_GET_SIZE(encoder->lost) == 0)
+        return true;
     AUTO_DECREF PyObject *address = PyLong_FromVoidPtr(value);
     PyObject *loss = address != NULL ? PyDict_GetItemWithError(encoder->lost, address) : NULL;
     if (loss != NULL)
@@ -258,8 +262,7 @@ bool encoder_put_variable(struct encoder *encoder, PyObject *name, PyObject *val
     if (!put_child(encoder, &namespace, name, 1) || !finish_levels(encoder))
         return false;
     encoder->root = name;
-    return (PyDict_GET_SIZE(encoder->lost) == 0 || report_alias(encoder, value)) &&
-           put_child(encoder, &namespace, value, 2) && finish_levels(encoder);
+    return report_alias(encoder, value) && put_child(encoder, &namespace, value, 2) && finish_levels(encoder);
 }
 
 bool encoder_put_actions(struct encoder *encoder, PyObject *actions)
@@ -276,9 +279,10 @@ bool encoder_put_actions(struct encoder *encoder, PyObject *actions)
     return true;
 }
 
-bool encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses, PyObject *home)
+bool encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses,
+                   struct losses *dormant, PyObject *home)
 {
-    *encoder = (struct encoder){.writer = writer, .losses = losses, .home = home};
+    *encoder = (struct encoder){.writer = writer, .losses = losses, .dormant = dormant, .home = home};
     identity_begin(&encoder->identity);
     current = encoder;
     encoder->lost = PyDict_New();

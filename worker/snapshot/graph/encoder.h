@@ -10,6 +10,8 @@
 struct encoder {
     struct writer *writer;
     struct losses *losses;
+    struct losses *dormant; /* NULL, or for the reply alone, as the next restore may bring these back */
+    bool has_dormant;
     PyObject *home;
     PyObject *root; /* the name that paths start with */
     struct identity identity;
@@ -25,7 +27,7 @@ struct encoder {
 /* `home` is the namespace of `__main__`. There is one encoder at a time, and it must be ended even if this
  * fails. */
 MUST_CHECK bool encoder_begin(struct encoder *encoder, struct writer *writer, struct losses *losses,
-                              PyObject *home);
+                              struct losses *dormant, PyObject *home);
 void encoder_end(struct encoder *encoder);
 
 /* A value that cannot be saved is no failure. Each fails with an exception set, or with the writer failed. */

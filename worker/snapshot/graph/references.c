@@ -17,6 +17,13 @@ bool references_keep_id(struct references *references, uint64_t id, PyObject *ob
     return true;
 }
 
+bool references_double(struct references *references, uint64_t id)
+{
+    if (references_find(references, id) != NULL)
+        Py_CLEAR(ARRAY_ITEMS(&references->pages, PyObject **)[id / IDS_IN_PAGE][id % IDS_IN_PAGE]);
+    return bitset_add(&references->doubled, id) || PyErr_NoMemory() != NULL;
+}
+
 void references_release(struct references *references)
 {
     /* A waiting worker has rehearsed a save, whose ids mean other objects. */
@@ -32,4 +39,6 @@ void references_release(struct references *references)
     }
     buffer_free(&references->pages);
     objects_free(&references->trail);
+    bitset_free(&references->named);
+    bitset_free(&references->doubled);
 }

@@ -21,6 +21,7 @@ struct level {
     enum level_kind kind;
     enum path_style style;
     bool temporary;    /* it dies with the recipe that made it, so nothing can lead to it again */
+    bool is_dormant;   /* its placeholder has been named, so its parts need not be */
     bool in_pairs;     /* a sequence or queue of keys and values */
     PyObject *object;  /* for a recipe, its steps */
     PyObject *key;     /* of the child being written */
@@ -106,13 +107,14 @@ MUST_CHECK bool encode_recipe(struct encoder *encoder, PyObject *object, struct 
                               PyObject *steps);
 MUST_CHECK bool encode_buffer(struct encoder *encoder, PyObject *object, struct meeting meeting,
                               bool is_step);
-MUST_CHECK bool encode_lost(struct encoder *encoder, PyObject *object, struct meeting meeting, PyObject *type,
-                            PyObject *reason);
+MUST_CHECK bool encode_placeholder(struct encoder *encoder, PyObject *object, struct meeting meeting);
 /* A scalar that a library owns, after its id. It runs no Python. */
 MUST_CHECK bool encode_constant(struct writer *writer, PyObject *scalar);
 /* Writes the object as lost, for the reason that the current exception gives. */
 MUST_CHECK bool encode_failure(struct encoder *encoder, PyObject *object, struct meeting meeting);
 /* Adds the path of the value being written, and `suffix` unless it is NULL, to the losses. */
 void encode_report(struct encoder *encoder, PyObject *suffix, PyObject *type, PyObject *reason);
+/* Likewise for a dormant placeholder. */
+void encode_report_dormant(struct encoder *encoder, const struct placeholder *lost);
 
 #endif

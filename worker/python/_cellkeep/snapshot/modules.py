@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _LONGEST_VERSION = 100
+_MAX_NAMED = 20
 
 _modules = sys.modules
 _listdir = os.listdir
@@ -64,7 +65,16 @@ def review() -> None:
     packages[:] = sorted(package for package in _versions.items() if package[1])
 
 
-def restore_warnings(saved: list[tuple[str, str]]) -> list[bytes]:
+def _doubled_id_warning(doubted: list[str]) -> str:
+    names = ", ".join(doubted[:_MAX_NAMED]) + (" and more" if doubted[_MAX_NAMED:] else "")
+    return (
+        "an earlier cellkeep gave one id to two values in this snapshot, and may have mixed values up in "
+        "earlier restores; check the session's data" + (f", above all {names}" if names else "")
+    )
+
+
+def restore_warnings(saved: list[tuple[str, str]], doubted: dict[str, None] | None = None) -> list[bytes]:
+    """`doubted` is given if an id was doubled, and has the variables that use such an id."""
     if saved:
         review()
     now = dict(packages)
@@ -73,6 +83,8 @@ def restore_warnings(saved: list[tuple[str, str]]) -> list[bytes]:
         for name, version in saved
         if now.get(name, version) != version
     ]
+    if doubted is not None:
+        differences.append(_doubled_id_warning(list(doubted)))
     return [warning.encode(errors="replace") for warning in differences + _failures]
 
 
@@ -128,6 +140,7 @@ def import_again(names: str) -> None:
                 if native.is_shortage(failure):
                     raise
                 _failures.append(f"{name} could not be imported again: {type(failure).__name__}: {failure}")
+                native.retry_later("imports", (import_again, name))
     finally:
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
 
