@@ -91,6 +91,9 @@ def preload(name: bytes) -> None:
         )
         reason = f"{type(failure).__name__}: {failure}{advice}"
         raise Refusal("usage", f"cannot preload {os.fsdecode(name)}: {reason}") from None
+    if (threading := sys.modules.get("threading")) is not None:
+        # A session's first thread is Thread-1, whichever threads the import has made.
+        vars(threading)["_counter"] = __import__("itertools").count(1).__next__
 
 
 def settle(warm: bool) -> None:

@@ -147,7 +147,8 @@ def capture(
         _reviewed = native.import_count(), changes
     early: list[tuple[str, Call]] = []
     late: list[tuple[str, Call]] = [("the worker's own state", (fill_extras, native.extras.copy()))]
-    late += patches.capture()
+    to_libraries, to_builtins = patches.capture()
+    late += to_libraries
     for order, name, keep, module in _active:
         try:
             call = keep(module)
@@ -159,4 +160,4 @@ def capture(
         else:
             if call is not None:
                 (early if order < 0 else late).append((name, call))
-    return modules.packages, early, late
+    return modules.packages, early, late + to_builtins

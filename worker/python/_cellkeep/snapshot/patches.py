@@ -43,6 +43,7 @@ _STORE_GLOBAL, _STORE_ATTR, _EXTENDED_ARG = native.STORE_GLOBAL, native.STORE_AT
 _Function = type(shield.call)
 _Module = type(sys)
 _modules = sys.modules
+_builtins = _modules["builtins"]
 _patched: "list[tuple[str, object, dict[str, Any], str]]" = []
 _warners: "list[dict[str, Any]]" = []
 _assigned: dict[int, set[str]] = {}
@@ -171,16 +172,18 @@ def _is_same_part(part: object, first: object) -> bool:
     return part is first
 
 
-def capture() -> "list[tuple[str, Call]]":
-    actions: list[tuple[str, Call]] = [
-        (label, (patch, owner, name, live[name]) if name in live else (patch, owner, name))
-        for label, owner, live, name in _patched
-    ]
+def capture() -> "tuple[list[tuple[str, Call]], list[tuple[str, Call]]]":
+    """Patches to builtins come apart, to be applied last, as they could break what a keeper calls."""
+    actions: list[tuple[str, Call]] = []
+    to_builtins: list[tuple[str, Call]] = []
+    for label, owner, live, name in _patched:
+        call = (patch, owner, name, live[name]) if name in live else (patch, owner, name)
+        (to_builtins if owner is _builtins else actions).append((label, call))
     for function, baseline in native.function_baselines.copy().items():
         for name, first in zip(_FUNCTION_PARTS, baseline, strict=True):
             if not _is_same_part(part := getattr(function, name), first):
                 actions.append((f"{function.__qualname__}.{name}", (setattr, function, name, part)))
-    return actions
+    return actions, to_builtins
 
 
 def patch(owner: "Any", name: str, *value: object) -> None:
