@@ -27,11 +27,11 @@ enum control_kind {
     CONTROL_SETUP = 1, /* struct control_setup */
     CONTROL_FILTER,    /* {program} */
     CONTROL_SPAWN,     /* struct control_spawn, with the descriptors of enum spawn_fd */
-    CONTROL_SERVING,   /* {python} */
-    CONTROL_FAILED,    /* {code, message} */
-    CONTROL_STARTED,   /* {}, with pidfds of init and of the worker */
-    CONTROL_ENDED,     /* {status, out_of_memory}, the first as from waitpid */
-    CONTROL_USAGE,     /* {cpu, memory, stops}: all CPU time but the worker's own; how many STOPs are done */
+    CONTROL_SERVING, /* {python, shown, packages}: the paths that sessions see, and the folders of packages */
+    CONTROL_FAILED,  /* {code, message} */
+    CONTROL_STARTED, /* {}, with pidfds of init and of the worker */
+    CONTROL_ENDED,   /* {status, out_of_memory}, the first as from waitpid */
+    CONTROL_USAGE,   /* {cpu, memory, stops}: all CPU time but the worker's own; how many STOPs are done */
     CONTROL_STOP,
     CONTROL_CONTINUE
 };

@@ -1,4 +1,4 @@
-/* What host.c, pool.c, launch.c and sandbox.c share. */
+/* What host.c, pool.c, template.c, launch.c and sandbox.c share. */
 #ifndef SUPERVISOR_SANDBOX_INTERNAL_H
 #define SUPERVISOR_SANDBOX_INTERNAL_H
 
@@ -7,6 +7,7 @@
 
 #include "supervisor/sandbox/cgroup.h"
 #include "supervisor/sandbox/sandbox.h"
+#include "supervisor/sandbox/stamps.h"
 #include "supervisor/sandbox/uids.h"
 
 /* What a sandbox or a template leaves, until its processes have ended. */
@@ -36,17 +37,26 @@ struct host {
 
 TAILQ_HEAD(sandbox_queue, sandbox);
 
+/* Its end is the end of every sandbox that it forked, so each of those is a user, as its pool is. */
+struct template
+{
+    struct pool *pool;
+    unsigned users;
+    int control;          /* -1 once it has ended */
+    struct error failure; /* why it ended */
+    struct remains *remains;
+    struct event *control_event;
+    bool is_serving; /* or was, when it ended */
+    double started_at;
+    struct stamps stamps;
+};
+
 struct pool {
     struct host *host;
     const struct profile *profile;
     uint32_t hash_seed;
 
-    /* The template; `control` is -1 while there is none. */
-    int control;
-    struct remains *remains;
-    struct event *control_event;
-    bool is_serving;
-    double started_at;
+    struct template *template; /* that new sandboxes come from; or NULL */
     char python[32];
     struct error failure; /* why the last one ended */
     double retry_at;      /* until then, that failure answers every request */
@@ -80,7 +90,8 @@ struct sandbox {
     struct limits limits;
     struct string_list search_paths;
 
-    struct remains *remains; /* from its launch, and so never allocated when it is freed */
+    struct remains *remains;   /* from its launch, and so never allocated when it is freed */
+    struct template *template; /* from its launch */
     struct sandbox_streams streams;
     int init, worker; /* pidfds */
     struct event *link_event, *start_event, *worker_event, *timer;
@@ -111,10 +122,19 @@ void host_advise(const struct host *host, struct error *error);
 /* pool.c */
 /* Starts a template if there is none. Fails as the last one did, if that was a moment ago. */
 MUST_CHECK bool pool_ensure_template(struct pool *pool, struct error *error);
-/* Takes in what the template has said, so that a sandbox which it dropped can learn why. */
-void pool_hear_template(struct pool *pool);
+/* The pool's template has ended. */
+void pool_lose_template(struct pool *pool);
 /* Soon: launches what waits, and refills the spares. */
 void pool_tend(struct pool *pool);
+
+/* template.c */
+/* The caller is its first user. */
+MUST_CHECK struct template *template_start(struct pool *pool, struct error *error);
+struct template *template_use(struct template *template);
+/* Ends and frees it if that was its last user. NULL is allowed. */
+void template_release(struct template *template);
+/* Takes in what it has said, so that a sandbox which it dropped can learn why. Its pool may release it. */
+void template_hear(struct template *template);
 
 /* launch.c */
 /* Asks the template for the sandbox's processes. Even after a failure, call sandbox_abandon. */

@@ -50,6 +50,7 @@ bool sandbox_launch(struct sandbox *sandbox, struct error *error)
     struct host *host = pool->host;
     if (!pool_ensure_template(pool, error) || (sandbox->remains = remains_create(error)) == NULL)
         return false;
+    sandbox->template = template_use(pool->template);
     struct remains *remains = sandbox->remains;
     AUTO_CONTROL_FDS struct control_fds theirs = {.count = 0};
     if (!open_streams(sandbox, &theirs, error) ||
@@ -69,7 +70,7 @@ bool sandbox_launch(struct sandbox *sandbox, struct error *error)
     AUTO_BUFFER struct buffer body = {0};
     control_spawn_pack(&body, &spawn);
     /* If the template has gone, the link closes with `theirs`, and that is dealt with as any other loss. */
-    return control_send(pool->control, CONTROL_SPAWN, &body, &theirs, error) ||
+    return control_send(sandbox->template->control, CONTROL_SPAWN, &body, &theirs, error) ||
            (error->code == ERROR_WORKER_FAILED && (errno == EPIPE || errno == ECONNRESET));
 }
 
@@ -98,5 +99,6 @@ void sandbox_abandon(struct sandbox *sandbox)
     close_fd(&sandbox->streams.stderr_pipe);
     if (sandbox->remains != NULL)
         host_bury(sandbox->pool->host, take_pointer(&sandbox->remains));
+    template_release(take_pointer(&sandbox->template));
     sandbox->has_said_ready = sandbox->is_worker_gone = false;
 }

@@ -1,13 +1,7 @@
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdio.h>
-#include <sys/socket.h>
+/* Hands out sandboxes: keeps a template that is current, and workers that wait ready. */
 #include <sys/stat.h>
 
 #include "policy/clock.h"
-#include "policy/landlock.h"
-#include "policy/wire.h"
 #include "supervisor/sandbox/internal.h"
 
 /* Few enough that their requests always fit in the template's socket. */
@@ -18,161 +12,39 @@
 #define REFILL_DELAY 0.005
 #define BEHIND_SECONDS 0.05
 
-/* Landlock does not judge a change of mode, times or attributes, and a session may have our uid. */
-static bool is_program_exposed(const struct host *host)
+void pool_lose_template(struct pool *pool)
 {
-    struct stat status;
-    return host->config->tier == TIER_NAMESPACES && host->uids.count == 0 &&
-           (stat(host->program, &status) != 0 || status.st_uid == geteuid() ||
-            faccessat(AT_FDCWD, host->program, W_OK, AT_EACCESS) == 0);
-}
-
-/* The keeper gets its socket, /dev/null and no environment. Its own session keeps a terminal's signals away.
- */
-static int spawn_keeper(const struct host *host, int socket, pid_t *keeper)
-{
-    char restart[] = CONTROL_RESTART_READ_ONLY;
-    char *arguments[] = {strrchr(host->program, '/') + 1, is_program_exposed(host) ? restart : NULL, NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    int status = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, socket, CONTROL_FD) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
-        posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_FD + 1) == 0)
-        status = posix_spawn(keeper, host->program, &actions, &attributes, arguments, (char *[]){NULL});
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return status;
-}
-
-static bool send_setup(const struct pool *pool, struct error *error)
-{
-    const struct host *host = pool->host;
-    const struct profile *profile = pool->profile;
-    struct control_setup setup = {
-        .tier = host->config->tier,
-        .venv = profile->venv,
-        .store = host->store,
-        .temporary = host->temporary,
-        .preloads = profile->preloads,
-        .rules = profile->rules,
-        .ro_binds = profile->ro_binds,
-        .environment = profile->environment,
-        .hash_seed = pool->hash_seed,
-        .landlock_abi = landlock_abi(),
-        .warm = !host->config->one_shot,
-        .has_uids = host->uids.count > 0,
-    };
-    AUTO_BUFFER struct buffer body = {0};
-    control_setup_pack(&body, &setup);
-    return control_send(pool->control, CONTROL_SETUP, &body, NULL, error);
-}
-
-static bool send_filter(const struct pool *pool, struct error *error)
-{
-    struct bytes program;
-    if (!host_filter(pool->host, &program, error))
-        return false;
-    AUTO_BUFFER struct buffer body = {0};
-    wire_put_map(&body, 1);
-    wire_field_bin(&body, "program", program);
-    /* A template that has failed already has left its reason to be read. */
-    return control_send(pool->control, CONTROL_FILTER, &body, NULL, error) ||
-           error->code == ERROR_WORKER_FAILED;
-}
-
-static void stop_template(struct pool *pool)
-{
-    if (pool->control_event != NULL)
-        event_free(take_pointer(&pool->control_event));
-    close_fd(&pool->control);
-    if (pool->remains != NULL)
-        host_bury(pool->host, take_pointer(&pool->remains));
-    pool->is_serving = false;
-}
-
-static void lose_template(struct pool *pool)
-{
-    bool was_serving = pool->is_serving;
-    stop_template(pool);
-    pool->retry_at = was_serving ? 0 : clock_now() + SETTLING_SECONDS;
-    pool->spares_fail = !was_serving || clock_now() < pool->started_at + SETTLING_SECONDS;
+    struct template *lost = take_pointer(&pool->template);
+    pool->failure = lost->failure;
+    pool->retry_at = lost->is_serving ? 0 : clock_now() + SETTLING_SECONDS;
+    pool->spares_fail = !lost->is_serving || clock_now() < lost->started_at + SETTLING_SECONDS;
+    template_release(lost);
     pool_tend(pool);
-}
-
-void pool_hear_template(struct pool *pool)
-{
-    while (pool->control >= 0) {
-        AUTO_CONTROL_MESSAGE struct control_message message = {0};
-        enum control_progress progress = control_receive(pool->control, &message);
-        if (progress == CONTROL_NOTHING_YET)
-            return;
-        if (progress == CONTROL_RECEIVED && message.kind == CONTROL_SERVING) {
-            snprintf(pool->python, sizeof pool->python, "%.*s",
-                     BYTES_FORMAT(wire_text(wire_get(message.body, "python"))));
-            pool->is_serving = true;
-            continue;
-        }
-        if (progress == CONTROL_RECEIVED)
-            error_unpack(&pool->failure, message.body, ERROR_WORKER_FAILED);
-        else
-            error_format(&pool->failure, ERROR_WORKER_FAILED, 0, "%s ended without a word",
-                         pool->host->program);
-        host_advise(pool->host, &pool->failure);
-        lose_template(pool);
-    }
-}
-
-static void on_control(evutil_socket_t fd, short what, void *argument)
-{
-    (void)fd, (void)what;
-    pool_hear_template(argument);
-}
-
-static bool start_template(struct pool *pool, struct error *error)
-{
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-        return error_errno(error, ERROR_WORKER_FAILED, "cannot create the template's socket");
-    pool->control = pair[0];
-    AUTO_CLOSE int theirs = pair[1];
-    pool->started_at = clock_now();
-    pool->remains = remains_create(error);
-    pool->control_event = event_new(pool->host->loop, pool->control, EV_READ | EV_PERSIST, on_control, pool);
-    if (pool->remains == NULL || pool->control_event == NULL ||
-        fcntl(pool->control, F_SETFL, O_NONBLOCK) != 0 || event_add(pool->control_event, NULL) != 0)
-        return error_no_memory(error);
-    if (!send_setup(pool, error))
-        return false;
-    errno = spawn_keeper(pool->host, theirs, &pool->remains->keeper);
-    if (errno != 0)
-        return error_errno(error, ERROR_WORKER_FAILED, "cannot start %s", pool->host->program);
-    /* The first template starts Python while the filter is being compiled. */
-    return send_filter(pool, error);
 }
 
 bool pool_ensure_template(struct pool *pool, struct error *error)
 {
-    if (pool->control >= 0)
+    if (pool->template != NULL)
         return true;
     if (clock_now() < pool->retry_at) {
         *error = pool->failure;
         return false;
     }
-    if (start_template(pool, error))
-        return true;
-    stop_template(pool);
-    return false;
+    pool->template = template_start(pool, error);
+    return pool->template != NULL;
+}
+
+/* The template lives on for as long as any session that it forked. */
+static void retire_template(struct pool *pool)
+{
+    while (!TAILQ_EMPTY(&pool->spares))
+        sandbox_free(TAILQ_FIRST(&pool->spares));
+    template_release(take_pointer(&pool->template));
+}
+
+static bool is_serving(const struct pool *pool)
+{
+    return pool->template != NULL && pool->template->is_serving;
 }
 
 static void add_spare(struct pool *pool)
@@ -248,11 +120,8 @@ struct pool *pool_create(struct host *host, const struct profile *profile, uint3
         (void)error_no_memory(error);
         return NULL;
     }
-    *pool = (struct pool){.host = host,
-                          .profile = profile,
-                          .hash_seed = hash_seed,
-                          .control = -1,
-                          .spare_limits = profile->limits};
+    *pool = (struct pool){
+        .host = host, .profile = profile, .hash_seed = hash_seed, .spare_limits = profile->limits};
     TAILQ_INIT(&pool->spares);
     TAILQ_INIT(&pool->waiting);
     if (!prepare(pool, error)) {
@@ -267,9 +136,7 @@ void pool_free(struct pool *pool)
 {
     if (pool == NULL)
         return;
-    while (!TAILQ_EMPTY(&pool->spares))
-        sandbox_free(TAILQ_FIRST(&pool->spares));
-    stop_template(pool);
+    retire_template(pool);
     if (pool->tender != NULL)
         event_free(pool->tender);
     free(pool);
@@ -293,7 +160,7 @@ static struct sandbox *take_spare(struct pool *pool, const struct limits *limits
     TAILQ_FOREACH (spare, &pool->spares, entry)
         if (fits(spare, limits) && (chosen == NULL || spare->state > chosen->state))
             chosen = spare;
-    if (pool->is_serving && (chosen == NULL || chosen->state != STATE_READY))
+    if (is_serving(pool) && (chosen == NULL || chosen->state != STATE_READY))
         pool->behind_until = clock_now() + BEHIND_SECONDS;
     struct error unused;
     if (chosen == NULL || !cgroup_limit(&chosen->remains->cgroup, limits, &unused)) {
@@ -311,6 +178,10 @@ static struct sandbox *take_spare(struct pool *pool, const struct limits *limits
 struct sandbox *sandbox_start(struct pool *pool, const struct sandbox_spec *spec,
                               const struct sandbox_events *events, void *context, struct error *error)
 {
+    /* One that is still starting is left to finish, or a long installation would start one for each request.
+     */
+    if (is_serving(pool) && !stamps_are_current(&pool->template->stamps))
+        retire_template(pool);
     bool is_ordinary = spec->search_paths == NULL || spec->search_paths->count == 0;
     struct sandbox *sandbox = is_ordinary ? take_spare(pool, &spec->limits) : NULL;
     if (sandbox == NULL) {

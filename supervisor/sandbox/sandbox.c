@@ -64,11 +64,11 @@ static void end_early(struct sandbox *sandbox, bool out_of_memory, int status)
 {
     struct pool *pool = sandbox->pool;
     struct error error;
-    pool_hear_template(pool);
+    template_hear(sandbox->template);
     if (out_of_memory)
         error_format(&error, ERROR_LIMIT, 0, "the memory limit is too low for a worker to start");
-    else if (pool->control < 0)
-        error = pool->failure;
+    else if (sandbox->template->control < 0)
+        error = sandbox->template->failure;
     else
         error_format(&error, ERROR_WORKER_FAILED, 0, "the worker %s %d before it was ready",
                      WIFSIGNALED(status) ? "was ended by signal" : "exited with status",
@@ -196,7 +196,7 @@ static void become_ready_if_due(struct sandbox *sandbox)
 {
     if (sandbox->state != STATE_STARTING || !sandbox->has_said_ready || sandbox->worker < 0)
         return;
-    pool_hear_template(sandbox->pool);
+    template_hear(sandbox->template);
     if (sandbox->events != NULL)
         sandbox->pool->spares_fail = false;
     set_state(sandbox, STATE_READY);

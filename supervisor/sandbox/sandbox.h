@@ -11,7 +11,7 @@
 
 /* What all sandboxes share: the tier, the compiled filter and cellkeep's own cgroups. */
 struct host;
-/* One template, started at once and again if it dies, and the workers that wait ready. */
+/* One template, started at once and again if it dies or is stale, and the workers that wait ready. */
 struct pool;
 struct sandbox;
 

@@ -98,15 +98,25 @@ bool interpreter_start(const struct interpreter_config *config, struct error *er
     return started;
 }
 
-bool interpreter_paths(struct string_list *paths, struct error *error)
+static bool add_paths(const char *function, struct string_list *paths, struct error *error)
 {
-    AUTO_DECREF PyObject *found = embed_call(STARTUP, "paths", "()");
+    AUTO_DECREF PyObject *found = embed_call(STARTUP, function, "()");
     if (found == NULL)
         return embed_fail(error, ERROR_WORKER_FAILED);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(found); i++)
         if (!string_list_add(paths, embed_bytes(PyList_GET_ITEM(found, i)), error))
             return false;
     return true;
+}
+
+bool interpreter_paths(struct string_list *paths, struct error *error)
+{
+    return add_paths("paths", paths, error);
+}
+
+bool interpreter_package_folders(struct string_list *paths, struct error *error)
+{
+    return add_paths("package_folders", paths, error);
 }
 
 const char *interpreter_version(void)

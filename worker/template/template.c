@@ -115,11 +115,18 @@ static bool receive_filter(struct buffer *filter, struct error *error)
     return !filter->failed || error_no_memory(error);
 }
 
-static bool announce(struct error *error)
+static bool announce(const struct view *view, struct error *error)
 {
+    AUTO_STRING_LIST struct string_list packages = {0};
+    if (!interpreter_package_folders(&packages, error))
+        return false;
     AUTO_BUFFER struct buffer body = {0};
-    wire_put_map(&body, 1);
+    wire_put_map(&body, 3);
     wire_field_string(&body, "python", interpreter_version());
+    wire_put_string(&body, "shown");
+    string_list_pack(&body, &view->runtime);
+    wire_put_string(&body, "packages");
+    string_list_pack(&body, &packages);
     return control_send(CONTROL_FD, CONTROL_SERVING, &body, NULL, error);
 }
 
@@ -154,7 +161,7 @@ static bool start(struct template *template, struct error *error)
                                            : start_on_host(template, error)) &&
            check_can_fork(template, error) && (setup->preloads.count == 0 || check_shares_no_memory(error)) &&
            gather_view(&template->view, setup, error) && receive_filter(&template->filter, error) &&
-           announce(error);
+           announce(&template->view, error);
 }
 
 static bool prepare_root(struct template *template, const struct control_spawn *spawn, struct error *error)

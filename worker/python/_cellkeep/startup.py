@@ -109,6 +109,10 @@ def paths() -> list[bytes]:
     return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
 
 
+def package_folders() -> list[bytes]:
+    return [os.fsencode(folder) for folder in site.getsitepackages()]
+
+
 def renew() -> None:
     """Replaces what the template's forks must not share. `random` and `threading` see to themselves."""
     modules = sys.modules

@@ -59,6 +59,8 @@ def review() -> None:
     global _imported
     _imported = " ".join(filter(_is_library, native.imported()))
     _submodules.clear()
+    # A package may have been installed or upgraded since.
+    _installed.clear()
     for name in _modules.keys() - sys.stdlib_module_names - _versions.keys():
         if type(name) is str and name.isidentifier() and name[0] != "_" and _is_library(name):
             _versions[name] = _version(name)

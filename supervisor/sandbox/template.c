@@ -1,0 +1,206 @@
+/* One template, as the supervisor sees it: starting it, hearing it, and ending it when nothing uses it. */
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "policy/clock.h"
+#include "policy/landlock.h"
+#include "policy/wire.h"
+#include "supervisor/sandbox/internal.h"
+
+/* Landlock does not judge a change of mode, times or attributes, and a session may have our uid. */
+static bool is_program_exposed(const struct host *host)
+{
+    struct stat status;
+    return host->config->tier == TIER_NAMESPACES && host->uids.count == 0 &&
+           (stat(host->program, &status) != 0 || status.st_uid == geteuid() ||
+            faccessat(AT_FDCWD, host->program, W_OK, AT_EACCESS) == 0);
+}
+
+/* The keeper gets its socket, /dev/null and no environment. Its own session keeps a terminal's signals away.
+ */
+static int spawn_keeper(const struct host *host, int socket, pid_t *keeper)
+{
+    char restart[] = CONTROL_RESTART_READ_ONLY;
+    char *arguments[] = {strrchr(host->program, '/') + 1, is_program_exposed(host) ? restart : NULL, NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int status = ENOMEM;
+    if (posix_spawn_file_actions_adddup2(&actions, socket, CONTROL_FD) == 0 &&
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0 &&
+        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
+        posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_FD + 1) == 0)
+        status = posix_spawn(keeper, host->program, &actions, &attributes, arguments, (char *[]){NULL});
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+static bool send_setup(const struct template *template, struct error *error)
+{
+    const struct pool *pool = template->pool;
+    const struct host *host = pool->host;
+    const struct profile *profile = pool->profile;
+    struct control_setup setup = {
+        .tier = host->config->tier,
+        .venv = profile->venv,
+        .store = host->store,
+        .temporary = host->temporary,
+        .preloads = profile->preloads,
+        .rules = profile->rules,
+        .ro_binds = profile->ro_binds,
+        .environment = profile->environment,
+        .hash_seed = pool->hash_seed,
+        .landlock_abi = landlock_abi(),
+        .warm = !host->config->one_shot,
+        .has_uids = host->uids.count > 0,
+    };
+    AUTO_BUFFER struct buffer body = {0};
+    control_setup_pack(&body, &setup);
+    return control_send(template->control, CONTROL_SETUP, &body, NULL, error);
+}
+
+static bool send_filter(const struct template *template, struct error *error)
+{
+    struct bytes program;
+    if (!host_filter(template->pool->host, &program, error))
+        return false;
+    AUTO_BUFFER struct buffer body = {0};
+    wire_put_map(&body, 1);
+    wire_field_bin(&body, "program", program);
+    /* A template that has failed already has left its reason to be read. */
+    return control_send(template->control, CONTROL_FILTER, &body, NULL, error) ||
+           error->code == ERROR_WORKER_FAILED;
+}
+
+static void stop(struct template *template)
+{
+    if (template->control_event != NULL)
+        event_free(take_pointer(&template->control_event));
+    close_fd(&template->control);
+    if (template->remains != NULL)
+        host_bury(template->pool->host, take_pointer(&template->remains));
+}
+
+static bool hear_serving(struct template *template, struct bytes body, struct error *error)
+{
+    struct pool *pool = template->pool;
+    AUTO_STRING_LIST struct string_list shown = {0};
+    AUTO_STRING_LIST struct string_list packages = {0};
+    snprintf(pool->python, sizeof pool->python, "%.*s", BYTES_FORMAT(wire_text(wire_get(body, "python"))));
+    template->is_serving = string_list_unpack(&packages, wire_get(body, "packages"), error) &&
+                           string_list_unpack(&shown, wire_get(body, "shown"), error) &&
+                           stamps_add_all(&template->stamps, &packages, STAMP_ENTRIES, error) &&
+                           stamps_add_all(&template->stamps, &shown, STAMP_IDENTITY, error);
+    return template->is_serving;
+}
+
+/* Returns what the template said, with a failure as CONTROL_CLOSED. */
+static enum control_progress hear_one(struct template *template, struct error *failure)
+{
+    AUTO_CONTROL_MESSAGE struct control_message message = {0};
+    enum control_progress progress = control_receive(template->control, &message);
+    if (progress == CONTROL_NOTHING_YET)
+        return progress;
+    if (progress == CONTROL_CLOSED)
+        error_format(failure, ERROR_WORKER_FAILED, 0, "%s ended without a word",
+                     template->pool->host->program);
+    else if (message.kind != CONTROL_SERVING)
+        error_unpack(failure, message.body, ERROR_WORKER_FAILED);
+    else if (hear_serving(template, message.body, failure))
+        return progress;
+    return CONTROL_CLOSED;
+}
+
+void template_hear(struct template *template)
+{
+    struct pool *pool = template->pool;
+    if (template->control < 0)
+        return;
+    enum control_progress progress;
+    while ((progress = hear_one(template, &template->failure)) == CONTROL_RECEIVED)
+        continue;
+    if (progress == CONTROL_NOTHING_YET)
+        return;
+    host_advise(pool->host, &template->failure);
+    stop(template);
+    if (pool->template == template)
+        pool_lose_template(pool);
+}
+
+static void on_control(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd, (void)what;
+    template_hear(argument);
+}
+
+static bool stamp_profile(struct stamps *stamps, const struct profile *profile, struct error *error)
+{
+    stamps_begin(stamps);
+    return (profile->venv == NULL || stamps_add(stamps, profile->venv, STAMP_IDENTITY, error)) &&
+           stamps_add_all(stamps, &profile->ro_binds, STAMP_IDENTITY, error);
+}
+
+static bool start(struct template *template, struct error *error)
+{
+    const struct host *host = template->pool->host;
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
+        return error_errno(error, ERROR_WORKER_FAILED, "cannot create the template's socket");
+    template->control = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+    template->remains = remains_create(error);
+    template->control_event =
+        event_new(host->loop, template->control, EV_READ | EV_PERSIST, on_control, template);
+    if (template->remains == NULL || template->control_event == NULL ||
+        fcntl(template->control, F_SETFL, O_NONBLOCK) != 0 || event_add(template->control_event, NULL) != 0)
+        return error_no_memory(error);
+    if (!stamp_profile(&template->stamps, template->pool->profile, error) || !send_setup(template, error))
+        return false;
+    errno = spawn_keeper(host, theirs, &template->remains->keeper);
+    if (errno != 0)
+        return error_errno(error, ERROR_WORKER_FAILED, "cannot start %s", host->program);
+    /* The first template starts Python while the filter is being compiled. */
+    return send_filter(template, error);
+}
+
+struct template *template_start(struct pool *pool, struct error *error)
+{
+    struct template *template = malloc(sizeof *template);
+    if (template == NULL) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    *template = (struct template){.pool = pool, .users = 1, .control = -1, .started_at = clock_now()};
+    if (start(template, error))
+        return template;
+    template_release(template);
+    return NULL;
+}
+
+struct template *template_use(struct template *template)
+{
+    template->users++;
+    return template;
+}
+
+void template_release(struct template *template)
+{
+    if (template == NULL || --template->users > 0)
+        return;
+    stop(template);
+    stamps_free(&template->stamps);
+    free(template);
+}
