@@ -27,6 +27,9 @@ def set_fields(value: object, fields: dict[Any, Any], /) -> None: ...
 def native_base(cls: type, /) -> Any:
     """The nearest class, itself included, that is written in C."""
 
+def is_settable(descriptor: object, /) -> bool:
+    """Whether it is a property, or C's kind of one, that has a setter."""
+
 def class_namespace(cls: type, /) -> dict[str, Any]: ...
 def library_path(value: object, /) -> tuple[str, ...] | None:
     """The module's name and the attributes that lead to a value that a library owns."""
@@ -57,6 +60,12 @@ def retry_later(name: str, call: tuple[Any, ...], /) -> None:
 
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""
+
+def can_save(value: object, /) -> bool:
+    """Whether the save that is under way could write all of the value, and finds no address in it."""
+
+def can_save_fields(value: object, /) -> bool:
+    """Likewise for its real fields, whatever its rule is."""
 
 def report_unsaved(name: str, type: str, reason: str, /) -> bool: ...
 def report_unrestored(name: str, type: str, reason: str, /) -> None: ...

@@ -183,6 +183,9 @@ void guard_lower(void)
 
 PyObject *guard_call(PyObject *callable, PyObject *const *arguments, size_t count)
 {
+    /* What a rule has called for counts as a part of that rule's call. */
+    if (guard.calling)
+        return PyObject_Vectorcall(callable, arguments, count, NULL);
     guard_silence();
     if (!guard.ticking && guard.limits.seconds > 0)
         start_ticking();

@@ -34,7 +34,7 @@ def tap_functools(functools: "Any") -> None:
 
 def overloads() -> list[tuple[object, type, object]]:
     """The session's functions that are registered with a library's generic function."""
-    is_sessions = native.lookup("_cellkeep.snapshot.patches", "is_sessions")
+    is_sessions = native.lookup("_cellkeep.snapshot.provenance", "is_sessions")
     found: list[tuple[object, type, object]] = []
     for reference, known in list(_generics.items()):
         generic = reference()

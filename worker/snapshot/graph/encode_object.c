@@ -130,25 +130,6 @@ bool encode_recipe(struct encoder *encoder, PyObject *object, struct meeting mee
            PyErr_NoMemory() != NULL;
 }
 
-static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting,
-                          struct plan *plan)
-{
-    if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
-        (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
-        return false;
-    /* A weak reference, or its own recipe, may lead back to it while it is being made. */
-    Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
-    meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
-    AUTO_DECREF PyObject *kept = Py_NewRef(object);
-    Py_ssize_t holders = Py_REFCNT(kept);
-    AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
-    meeting.shared |= Py_REFCNT(kept) > holders;
-    if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
-        Py_SETREF(steps, plan_second_attempt(steps));
-    return steps != NULL ? encode_recipe(encoder, kept, meeting, steps)
-                         : encode_failure(encoder, kept, meeting);
-}
-
 /* Opens a level for what the queue has gained since it held `start` objects. */
 static bool open_queue(struct encoder *encoder, size_t start, struct meeting meeting, bool in_pairs)
 {
@@ -226,6 +207,27 @@ static bool put_by_fields(struct encoder *encoder, PyObject *object, struct meet
            (!is_derived || put_base_value(encoder, object, meeting, base, ordered));
 }
 
+static bool put_by_recipe(struct encoder *encoder, PyObject *object, struct meeting meeting,
+                          struct plan *plan)
+{
+    if (encoder->recipe_weight > MOST_RECIPE_WEIGHT && plan->rule != NULL && plan->refusal == NULL &&
+        (plan->refusal = PyUnicode_FromString("its reducer makes new objects without end")) == NULL)
+        return false;
+    /* A weak reference, or its own recipe, may lead back to it while it is being made. */
+    Py_ssize_t weak_list = Py_TYPE(object)->tp_weaklistoffset;
+    meeting.shared |= weak_list != 0 && *(PyObject **)(void *)((char *)object + weak_list) != NULL;
+    AUTO_DECREF PyObject *kept = Py_NewRef(object);
+    Py_ssize_t holders = Py_REFCNT(kept);
+    AUTO_DECREF PyObject *steps = plan_recipe(plan, kept);
+    meeting.shared |= Py_REFCNT(kept) > holders;
+    if (steps == Py_NotImplemented)
+        return put_by_fields(encoder, kept, meeting, plan->base);
+    if (steps != NULL && identity_find(&encoder->identity, kept) != NULL)
+        Py_SETREF(steps, plan_second_attempt(steps));
+    return steps != NULL ? encode_recipe(encoder, kept, meeting, steps)
+                         : encode_failure(encoder, kept, meeting);
+}
+
 /* Writes the value as the restore that could not build it read it. */
 static bool put_dormant(struct encoder *encoder, PyObject *object, struct meeting meeting)
 {
@@ -272,7 +274,7 @@ bool encode_object(struct encoder *encoder, PyObject *object, struct meeting mee
         return false;
     if (is_owned && !plan->covers_owned)
         return put_global(encoder, object, meeting);
-    if (plan->native != NULL || plan->rule != NULL || plan->refusal != NULL)
+    if (plan_has_recipes(plan))
         return put_by_recipe(encoder, object, meeting, plan);
     return put_by_fields(encoder, object, meeting, plan->base);
 }

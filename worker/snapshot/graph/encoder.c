@@ -2,6 +2,7 @@
 
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/graph/dormant.h"
+#include "worker/snapshot/graph/probe.h"
 #include "worker/snapshot/library/library.h"
 
 /* How often an object may turn up among what is needed to make it. Each time it is tried again. */
@@ -298,6 +299,8 @@ void encoder_end(struct encoder *encoder)
     buffer_free(&encoder->levels);
     objects_free(&encoder->queue);
     table_free(&encoder->namespaces);
+    table_free(&encoder->verdicts);
+    objects_free(&encoder->judged);
     Py_XDECREF(encoder->lost);
     Py_XDECREF(encoder->packages);
     plans_free(&encoder->plans);
@@ -311,7 +314,9 @@ static PyObject *report_unsaved(PyObject *Py_UNUSED(module), PyObject *arguments
     PyObject *reason;
     if (!PyArg_ParseTuple(arguments, "UUU", &name, &type, &reason))
         return NULL;
-    if (current != NULL)
+    if (current != NULL && current->is_probing)
+        current->probe_met_loss = true;
+    else if (current != NULL)
         encode_report(current, name, type, reason);
     return PyBool_FromLong(current != NULL);
 }
@@ -325,7 +330,26 @@ static PyObject *is_saved(PyObject *Py_UNUSED(module), PyObject *object)
                            (current != NULL && identity_find(&current->identity, object) != NULL));
 }
 
+static PyObject *probe(PyObject *object, bool by_fields)
+{
+    bool is_whole = false;
+    return current == NULL || probe_value(current, object, by_fields, &is_whole) ? PyBool_FromLong(is_whole)
+                                                                                 : NULL;
+}
+
+static PyObject *can_save(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    return probe(object, false);
+}
+
+static PyObject *can_save_fields(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    return probe(object, true);
+}
+
 PyMethodDef encoder_functions[] = {
+    {"can_save", can_save, METH_O, NULL},
+    {"can_save_fields", can_save_fields, METH_O, NULL},
     {"is_saved", is_saved, METH_O, NULL},
     {"report_unsaved", report_unsaved, METH_VARARGS, NULL},
     {0},

@@ -22,6 +22,11 @@ struct encoder {
     PyObject *lost;          /* a dict from a lost object's address to its type and reason */
     PyObject *packages;      /* a list of the library modules met */
     size_t recipe_weight;
+    /* For probe.c. */
+    struct table verdicts; /* by object */
+    struct buffer judged;  /* of the objects that have one */
+    bool is_probing;
+    bool probe_met_loss; /* a rule would have named a part as lost */
 };
 
 /* `home` is the namespace of `__main__`. There is one encoder at a time, and it must be ended even if this

@@ -136,6 +136,8 @@ PyObject *plan_recipe(struct plan *plan, PyObject *object)
             PyErr_SetObject(lost_cannot_save, plan->refusal);
         return NULL;
     }
+    if (recipe == Py_NotImplemented && fields_suffice(plan->type))
+        return Py_NewRef(recipe);
     AUTO_DECREF PyObject *steps =
         PyTuple_CheckExact(recipe) ? Py_NewRef(recipe) : PyObject_GetAttr(recipe, EMBED_NAME("steps"));
     if (steps == NULL || !is_recipe(steps))

@@ -14,7 +14,13 @@ struct plan {
     PyObject *rule;
     bool covers_owned; /* the rule also takes the objects that libraries own */
     PyObject *refusal; /* why no more of these will be tried */
+    unsigned trials;   /* how often a probe has had a recipe from the rule */
 };
+
+static inline bool plan_has_recipes(const struct plan *plan)
+{
+    return plan->native != NULL || plan->rule != NULL || plan->refusal != NULL;
+}
 
 struct plans {
     struct table by_type;
@@ -23,7 +29,7 @@ struct plans {
 
 /* Each returns NULL with an exception set. A plan lasts until the plans are freed. */
 MUST_CHECK struct plan *plans_find(struct plans *plans, PyTypeObject *type);
-/* A new recipe, whose steps have been checked. */
+/* A new recipe, whose steps have been checked; or NotImplemented, if the rule wants the real fields. */
 MUST_CHECK PyObject *plan_recipe(struct plan *plan, PyObject *object);
 /* A new recipe with copies of the tuples that the first step takes, as the first attempt has those half
  * written. */

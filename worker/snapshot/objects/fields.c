@@ -213,7 +213,20 @@ static PyObject *native_base(PyObject *Py_UNUSED(module), PyObject *type)
     return Py_NewRef(fields_native_base((PyTypeObject *)type));
 }
 
+static PyObject *is_settable(PyObject *Py_UNUSED(module), PyObject *descriptor)
+{
+    if (Py_IS_TYPE(descriptor, &PyGetSetDescr_Type))
+        return PyBool_FromLong(((PyGetSetDescrObject *)descriptor)->d_getset->set != NULL);
+    if (Py_IS_TYPE(descriptor, &PyMemberDescr_Type))
+        return PyBool_FromLong((((PyMemberDescrObject *)descriptor)->d_member->flags & READONLY) == 0);
+    if (!Py_IS_TYPE(descriptor, &PyProperty_Type))
+        Py_RETURN_FALSE;
+    AUTO_DECREF PyObject *setter = PyObject_GetAttr(descriptor, EMBED_NAME("fset"));
+    return setter != NULL ? PyBool_FromLong(setter != Py_None) : NULL;
+}
+
 PyMethodDef fields_functions[] = {
+    {"is_settable", is_settable, METH_O, NULL},
     {"fields", get_fields, METH_O, NULL},
     {"set_fields", set_fields, METH_VARARGS, NULL},
     {"native_base", native_base, METH_O, NULL},

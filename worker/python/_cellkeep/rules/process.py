@@ -12,7 +12,7 @@ from _cellkeep_runtime import folders
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_IMPORTS, BEFORE_VARIABLES, LAST, keeper, report_lost
-from _cellkeep.snapshot import patches
+from _cellkeep.snapshot import provenance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ def keep_hooks(_: object) -> "Call | None":
     global _hooks, _kept_hooks
     if (hooks := native.interpreter_hooks()) != _hooks:
         _hooks = tuple(None if added is None else added.copy() for added in hooks)
-        kept = [list(filter(patches.is_sessions, added or ())) for added in hooks]
+        kept = [list(filter(provenance.is_sessions, added or ())) for added in hooks]
         _kept_hooks = (add_hooks, *kept) if any(kept) else None
     return _kept_hooks
 

@@ -5,7 +5,7 @@ import _abc  # type: ignore[import-not-found]
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.snapshot import reduce
+from _cellkeep.snapshot import provenance
 from _cellkeep.snapshot.table import Recipe, keeper, name_of, rule
 
 TYPE_CHECKING = False
@@ -79,7 +79,7 @@ def keep_registrations(_: object) -> "Call | None":
             (cls, reference)
             for cls in native.library_classes("_abc_impl")
             for reference in _abc._get_dump(cls)[0]
-            if (virtual := reference()) is not None and reduce.is_sessions(virtual)
+            if (virtual := reference()) is not None and provenance.is_sessions_class(virtual)
         ]
     if not _registrations:
         return None

@@ -7,7 +7,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import Refusal, shield
 from _cellkeep.rules import KEEPER_SOURCES, RULE_SOURCES
-from _cellkeep.snapshot import classes, holdings, modules, patches, reduce, table
+from _cellkeep.snapshot import audit, classes, holdings, modules, patches, provenance, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def warm() -> None:
 
 def _find_rule(cls: type) -> "tuple[Rule | None, bool] | None":
     for ancestor in cls.__mro__:
-        if reduce.is_sessions(ancestor):
+        if provenance.is_sessions_class(ancestor):
             continue
         name = table.name_of(ancestor)
         package = name.partition(".")[0]
@@ -91,7 +91,7 @@ def choose(cls: type, fields_suffice: bool) -> "tuple[Rule | None, bool]":
     if choice is None:
         choice = _find_rule(cls)
         if choice is None or (choice[0] is None and not fields_suffice):
-            choice = reduce.fallback(cls, fields_suffice), False
+            choice = audit.fallback(cls, fields_suffice), False
         # A library's class lives for good, so its address stays its own.
         if native.library_path(cls) is not None:
             _choices[id(cls)] = choice
@@ -100,7 +100,7 @@ def choose(cls: type, fields_suffice: bool) -> "tuple[Rule | None, bool]":
 
 def preview(value: object) -> str | None:
     for cls in type(value).__mro__:
-        if reduce.is_sessions(cls):
+        if provenance.is_sessions_class(cls):
             break
         if (show := table.previews.get(table.name_of(cls))) is not None:
             return show(value)

@@ -3,7 +3,7 @@
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.snapshot import patches, table
+from _cellkeep.snapshot import provenance, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,20 +45,10 @@ def _dict_change(holder: object, live: "dict[Any, Any]", baseline: "dict[Any, An
     changed = {
         name: value
         for name, value in changed.items()
-        if patches.is_sessions(value) or (type(value) in patches.PLAIN and not str(name).startswith("_"))
+        if provenance.is_sessions(value)
+        or (type(value) in provenance.PLAIN and not str(name).startswith("_"))
     }
     return (native.set_fields, holder, changed) if changed else None
-
-
-def _is_registration(value: "Any", depth: int = 3) -> bool:
-    """Whether it is or holds the session's code. An instance is more likely something that is under way."""
-    if type(value) in patches.PLAIN:
-        return False
-    if issubclass(type(value), tuple | list | dict):
-        base = native.native_base(type(value))
-        parts = dict.values(value) if issubclass(base, dict) else base.__iter__(value)
-        return depth > 0 and any(_is_registration(part, depth - 1) for part in parts)
-    return callable(value) and patches.is_sessions(value)
 
 
 def _registry_change(live: "dict[Any, Any]", baseline: "dict[Any, Any]") -> "Call | None":
@@ -70,7 +60,10 @@ def _registry_change(live: "dict[Any, Any]", baseline: "dict[Any, Any]") -> "Cal
         for key, value in dict.items(live)
         if baseline.get(key, _MISSING) is not value
         and type(key) is not int
-        and ((type(key) is str and type(value) in patches.PLAIN) or _is_registration((key, value)))
+        and (
+            (type(key) is str and type(value) in provenance.PLAIN)
+            or provenance.holds_sessions_code((key, value))
+        )
     }
     return (update, live, added, []) if added else None
 
@@ -95,7 +88,7 @@ def _change(name: str, holder: object, live: "Any", baseline: "Any") -> "Call | 
         return _registry_change(live, baseline)
     if is_private:
         # A private list keeps only what the session holds too, such as a started patch of unittest.mock.
-        held = [item for item in live if type(item) not in patches.PLAIN and native.is_saved(item)]
+        held = [item for item in live if type(item) not in provenance.PLAIN and native.is_saved(item)]
         return (register, live, held) if held else None
     if isinstance(live, dict):
         return _dict_change(holder, live, baseline)

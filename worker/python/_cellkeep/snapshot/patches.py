@@ -10,10 +10,12 @@ import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
 from _cellkeep import shield
-from _cellkeep.snapshot import reduce, table
+from _cellkeep.snapshot import table
+from _cellkeep.snapshot.provenance import PLAIN, is_sessions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import CodeType
     from typing import Any
 
@@ -35,9 +37,7 @@ _BOOKKEEPING = {
     "__path__",
     "__cached__",
 }
-PLAIN = (type(None), bool, int, float, str, bytes)
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
-_WRAPPED = ("__func__", "fget", "func", "__wrapped__")
 _STORE_GLOBAL, _STORE_ATTR, _EXTENDED_ARG = native.STORE_GLOBAL, native.STORE_ATTR, native.EXTENDED_ARG
 
 _Function = type(shield.call)
@@ -55,6 +55,20 @@ for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_impo
 # Every fork renews these.
 for _name in "_main_thread", "_active_limbo_lock", "_shutdown_locks", "_shutdown_locks_lock":
     table.never_patches("threading", _name)
+
+
+def _codes(namespace: "dict[str, Any]", depth: int = 2) -> "Iterator[CodeType]":
+    """Of the functions in a module or class, and in its classes down to that depth."""
+    for value in list(namespace.values()):
+        if type(value) in (staticmethod, classmethod):
+            value = value.__func__
+        if type(value) is _Function:
+            pending = [value.__code__]
+            while pending:
+                yield (code := pending.pop())
+                pending += [inner for inner in code.co_consts if type(inner) is type(code)]
+        elif issubclass(type(value), type) and depth > 1:
+            yield from _codes(native.class_namespace(value), depth - 1)
 
 
 def _stores(code: "CodeType", operation: int, name: str, after: bytes = b"") -> bool:
@@ -77,7 +91,7 @@ def _has_setter(baseline: "dict[str, Any]", name: str) -> bool:
     load = sample[2 * sample[::2].index(_STORE_GLOBAL) - 2]
     return any(
         _stores(code, _STORE_GLOBAL, name, bytes([load, argument]))
-        for code in reduce.codes(baseline, 1)
+        for code in _codes(baseline, 1)
         if name in code.co_names and not code.co_name.startswith("_")
         for argument in range(code.co_argcount + code.co_kwonlyargcount)
     )
@@ -89,34 +103,11 @@ def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> boo
         is_new = name not in baseline
         return (is_new and "__getattr__" in baseline) or any(
             _stores(code, _STORE_GLOBAL, name) or (is_new and "globals" in code.co_names)
-            for code in reduce.codes(baseline)
+            for code in _codes(baseline)
         )
     if name.startswith("_") and not name.endswith("_") and not hasattr(type(baseline.get(name)), "__get__"):
         return True
-    return any(_stores(code, _STORE_ATTR, name) for code in reduce.codes(baseline, 1))
-
-
-def is_sessions(value: object, depth: int = 3) -> bool:
-    """Whether the value is code that the session wrote, or an instance or a wrapper of such."""
-    if native.library_path(value) is not None:
-        return False
-    if type(value) is _Function:
-        return native.library_path(value.__globals__) is None
-    cls = value if issubclass(type(value), type) else type(value)
-    assert isinstance(cls, type)
-    if cls is native.Lost or (reduce.is_sessions(cls) and not _is_librarys_name(cls)):
-        return True
-    if depth == 0 or native.native_base(type(value)).__module__ not in ("builtins", "functools"):
-        return False
-    inner = (getattr(value, name, None) for name in _WRAPPED if name in vars(type(value)))
-    return any(part is not None and is_sessions(part, depth - 1) for part in inner)
-
-
-def _is_librarys_name(cls: type) -> bool:
-    module = native.class_namespace(cls).get("__module__")
-    return (
-        type(module) is str and module != "__main__" and native.library_path(_modules.get(module)) is not None
-    )
+    return any(_stores(code, _STORE_ATTR, name) for code in _codes(baseline, 1))
 
 
 def _is_patch(

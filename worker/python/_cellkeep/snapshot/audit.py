@@ -1,0 +1,181 @@
+"""Chooses between the fields and the reducer of an object that has no rule, and checks on the reducer.
+
+A reducer is written to send a copy elsewhere, so it may drop hooks and rebuild children that the session
+still holds. An object that is only Python fields is therefore saved by them, if they can all be saved. Where
+the reducer has to be used, what it leaves out is put back or named.
+"""
+
+import _cellkeep_snapshot as native
+
+from _cellkeep import shield
+from _cellkeep.snapshot import provenance, reduce, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _cellkeep.snapshot.table import Recipe, Rule
+
+shield.protect(globals())
+
+_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__")
+_MISSING = object()
+# A larger int may be a cached hash, which can depend on addresses.
+_LARGEST_COUNT = 1 << 48
+# Libraries' classes whose reducers were seen to leave something out, and need not run again.
+_lossy: set[int] = set()
+_setters: dict[int, list[str]] = {}
+
+
+def _python_namespaces(cls: type) -> "list[dict[str, Any]]":
+    return [native.class_namespace(each) for each in cls.__mro__ if native.native_base(each) is not each]
+
+
+def _has_own_protocol(cls: type) -> bool:
+    # Every named tuple has `__getnewargs__`, which says nothing new.
+    hooks = _HOOKS if issubclass(cls, tuple) else (*_HOOKS, "__getnewargs__")
+    return reduce.registered(cls) is not None or any(
+        hook in namespace for namespace in _python_namespaces(cls) for hook in hooks
+    )
+
+
+def _controls_its_instances(cls: type) -> bool:
+    """Whether the class may intern them, or give each something to release."""
+    return any("__new__" in names or "__del__" in names for names in _python_namespaces(cls)) or any(
+        "__call__" in names for names in _python_namespaces(type(cls))
+    )
+
+
+def fallback(cls: type, fields_suffice: bool) -> "Rule | None":
+    """The rule for a class that has none of its own, or None for its real fields."""
+    if provenance.is_sessions_class(cls):
+        return None if fields_suffice else reduce.reduced_as_base
+    if fields_suffice and (issubclass(cls, type) or not _has_own_protocol(cls)):
+        return None
+    if fields_suffice and not _controls_its_instances(cls):
+        return _fields_first
+    return _reduced_in_full if cls.__dictoffset__ or _settable(cls) else reduce.reduced
+
+
+def _flat_fields(value: object) -> "dict[Any, Any]":
+    fields = native.fields(value)
+    fields |= fields.pop(None, {})
+    return fields
+
+
+def _left_out(fields: "dict[Any, Any]", parts: "tuple[Any, ...]") -> "dict[Any, Any]":
+    """The fields that a reducer's state does not have as they are."""
+    state = parts[2]
+    if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:
+        state = (state[0] if type(state[0]) is dict else {}) | state[1]
+    if type(state) is not dict:
+        return fields
+    return {
+        name: item
+        for name, item in fields.items()
+        if state.get(name.decode() if type(name) is bytes else name, _MISSING) is not item
+    }
+
+
+def _makes_a_new_one(cls: type, parts: "tuple[Any, ...]") -> bool:
+    """Any other function may look the object up, or register it."""
+    make, set_with = parts[0], parts[5]
+    return set_with is None and (make is cls or (native.library_path(make) or ("",))[0] == "copyreg")
+
+
+def _fields_will_do(value: object, fields: "dict[Any, Any]") -> bool:
+    return (
+        not any(type(item) is int and abs(item) > _LARGEST_COUNT for item in fields.values())
+        # Once a recipe for it has begun, only a recipe can end it.
+        and not native.is_saved(value)
+        and native.can_save_fields(value)
+    )
+
+
+def _fields_first(value: object) -> "Any":
+    cls, fields = type(value), _flat_fields(value)
+    if id(cls) in _lossy and _fields_will_do(value, fields):
+        return NotImplemented
+    parts = reduce.parts_of(value)
+    if not isinstance(parts, str) and _makes_a_new_one(cls, parts) and _left_out(fields, parts):
+        _lossy.add(id(cls))
+        if _fields_will_do(value, fields):
+            return NotImplemented
+    return _completed(value, parts)
+
+
+def _reduced_in_full(value: object) -> "Recipe":
+    return _completed(value, reduce.parts_of(value))
+
+
+def _settable(cls: type) -> list[str]:
+    """The public attributes that a library keeps in C and lets anyone set."""
+    if id(cls) not in _setters:
+        _setters[id(cls)] = [
+            name
+            for ancestor in cls.__mro__
+            if native.native_base(ancestor) is ancestor and not provenance.is_standard(ancestor)
+            for name, descriptor in vars(ancestor).items()
+            if name[:1] != "_" and native.is_settable(descriptor)
+        ]
+    return _setters[id(cls)]
+
+
+def _read(value: object, name: str) -> object:
+    try:
+        return getattr(value, name)
+    except Exception as failure:
+        if native.is_shortage(failure):
+            raise
+        return _MISSING
+
+
+def _completed(value: object, parts: "str | tuple[Any, ...]") -> "Recipe":
+    recipe = reduce.recipe_of(value, parts)
+    if isinstance(parts, str):
+        return recipe
+    cls, kept, gone = type(value), {}, {}
+    for name, item in _left_out(_flat_fields(value), parts).items():
+        if type(name) is str and (name[:1] != "_" or provenance.holds_sessions_code(item)):
+            if (
+                type(item) in provenance.PLAIN
+                or provenance.holds_sessions_code(item)
+                or native.can_save(item)
+            ):
+                kept[name] = item
+            else:
+                gone[name] = table.name_of(type(item))
+    if kept or gone:
+        recipe.then(put_back, cls, kept, gone)
+    read = {name: item for name in _settable(cls) if type(item := _read(value, name)) in provenance.PLAIN}
+    return recipe.then(set_again, read) if read else recipe
+
+
+def put_back(value: object, cls: type, kept: dict[str, object], gone: dict[str, str]) -> None:
+    """A child that the reducer made anew stays, as the private fields may hold it too."""
+    if type(value) is not cls or native.library_path(value) is not None:
+        return
+    rebuilt = _flat_fields(value)
+    missing = {
+        name: item
+        for name, item in kept.items()
+        if rebuilt.get(name) is None or type(item) in provenance.PLAIN or provenance.holds_sessions_code(item)
+    }
+    native.set_fields(value, missing)
+    for name, kind in gone.items():
+        if rebuilt.get(name) is None:
+            table.report_lost(f".{name}", kind, "its owner's reducer leaves it out, and it cannot be saved")
+
+
+def set_again(value: object, attributes: dict[str, object]) -> None:
+    for name, item in attributes.items():
+        now = _read(value, name)
+        if type(now) is type(item) and (now == item or (now != now and item != item)):
+            continue
+        try:
+            setattr(value, name, item)
+        except Exception as failure:
+            if native.is_shortage(failure):
+                raise
+            reason = f"its owner's reducer leaves it out, and setting it raised {failure!r}"
+            table.report_lost(f".{name}", table.name_of(type(item)), reason)
