@@ -150,8 +150,11 @@ def test_a_live_supervisors_cgroups_and_uids_are_left_alone(site, layers):
     ("source", "reason"),
     [
         ("raise ValueError('no good')", "ValueError: no good"),
-        ("import _thread, time; _thread.start_new_thread(time.sleep, (60,))", "started a thread"),
-        ("held = open(__file__)", "preloaded.py open"),
+        (
+            "import _thread, time; _thread.start_new_thread(time.sleep, (60,))",
+            "preload preloaded: it started a thread",
+        ),
+        ("held = open(__file__)", "preload preloaded: it left .*preloaded.py open"),
         ("import os; os.write(2, b'last words'); os._exit(3)", "status 3: last words"),
     ],
     ids=["exception", "thread", "descriptor", "exit"],
@@ -166,7 +169,7 @@ def test_a_bad_preload_is_explained_and_not_retried_unasked(site, source, reason
     (packages / "preloaded.py").write_text(
         f"with open('{venv}/starts', 'a') as log: log.write('x')\n{source}"
     )
-    with site.serve("--venv", venv, "--preload", "preloaded") as server:
+    with site.serve("--venv", venv, "--preload=csv", "--preload=preloaded", "--preload=json") as server:
         for _ in range(10):
             with pytest.raises(RpcError, match=reason):
                 server.open(temporary=True).run("1")

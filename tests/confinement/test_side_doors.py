@@ -77,7 +77,7 @@ def test_a_preload_cannot_leave_memory_that_sessions_share(site):
     assert site.cellkeep(*command, "private").stdout == "ran\n"
     done = site.cellkeep(*command, "shared")
     assert done.stdout == ""
-    assert "shared memory" in done.stderr
+    assert "preload shared: it left shared memory" in done.stderr
 
 
 def test_one_session_cannot_use_up_what_the_kernel_counts_by_user(site):

@@ -11,6 +11,9 @@ struct interpreter_config {
     struct string_list rules;
     uint32_t hash_seed;
     bool warm; /* many workers will be forked: import now what each would import later */
+    /* Called after each preload, and before the first with "" for what has run until then. */
+    void (*after_import)(void *context, const char *module);
+    void *context;
 };
 
 /* Starts CPython under the environment as it stands, and imports the preloads. */

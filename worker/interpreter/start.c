@@ -69,11 +69,16 @@ static bool succeeded(PyObject *result, struct error *error)
     return result != NULL || embed_fail(error, ERROR_WORKER_FAILED);
 }
 
-static bool preload(const struct string_list *modules, struct error *error)
+static bool preload(const struct interpreter_config *config, struct error *error)
 {
-    for (size_t i = 0; i < modules->count; i++)
+    const struct string_list *modules = &config->preloads;
+    if (modules->count > 0)
+        config->after_import(config->context, "");
+    for (size_t i = 0; i < modules->count; i++) {
         if (!succeeded(embed_call(STARTUP, "preload", "(y)", modules->items[i]), error))
             return false;
+        config->after_import(config->context, modules->items[i]);
+    }
     return true;
 }
 
@@ -89,7 +94,7 @@ bool interpreter_start(const struct interpreter_config *config, struct error *er
     bool started = import_site_idle(error) && streams_start(error) && run_start(error) &&
                    snapshot_prepare(config->hash_seed, error) &&
                    succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
-                   preload(&config->preloads, error) &&
+                   preload(config, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
                    succeeded(embed_call_shielded(STARTUP, "settle", "(i)", config->warm), error) &&
                    snapshot_settle(&config->rules, config->warm, error) && streams_settle(error) &&

@@ -4,11 +4,9 @@
 #include <linux/sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
-#include "policy/kernel_file.h"
 #include "policy/landlock.h"
 #include "policy/namespaces.h"
 #include "policy/wire.h"
@@ -16,6 +14,7 @@
 #include "worker/interpreter/interpreter.h"
 #include "worker/template/environment.h"
 #include "worker/template/init.h"
+#include "worker/template/leftovers.h"
 #include "worker/template/scratch.h"
 
 /* Writable in the template and in each session, never the host's, and no part of a snapshot. */
@@ -34,50 +33,6 @@ static bool prepare_mounts(struct template *template, struct error *error)
     if (mount("tmpfs", CACHE_MOUNT, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot mount the template's " CACHE_MOUNT);
     return true;
-}
-
-/* A thread would be missing from each fork, perhaps with a lock held, and a descriptor would be closed there.
- */
-static bool check_can_fork(const struct template *template, struct error *error)
-{
-    char status[4096];
-    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/proc/self/fd");
-    if (listing == NULL || !kernel_file_read(AT_FDCWD, "/proc/self/status", status, sizeof status))
-        return error_errno(error, ERROR_ISOLATION, "cannot read /proc/self");
-    if (kernel_file_number(status, "Threads:") != 1)
-        return error_set(error, ERROR_USAGE,
-                         "a preload started a thread; import that module in the session instead");
-    for (const char *name; (name = listing_next(listing)) != NULL;) {
-        long fd = strtol(name, NULL, 10);
-        char target[PATH_MAX] = "";
-        if (fd > CONTROL_FD && fd != template->host_mounts && fd != dirfd(listing) &&
-            readlinkat(dirfd(listing), name, target, sizeof target - 1) > 0)
-            return error_set(error, ERROR_USAGE,
-                             "a preload left %s open; import that module in the session instead", target);
-    }
-    return true;
-}
-
-/* A fork keeps a shared mapping shared. One that is read-only counts too, if a session could change that. */
-static bool check_shares_no_memory(struct error *error)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (maps == NULL)
-        return error_errno(error, ERROR_ISOLATION, "cannot read /proc/self/maps");
-    AUTO_FREE char *line = NULL;
-    bool is_shared = false;
-    for (size_t capacity = 0; !is_shared && getline(&line, &capacity, maps) > 0;) {
-        char *first, *end, access[5];
-        is_shared = sscanf(line, "%p-%p %4s", (void **)&first, (void **)&end, access) == 3 &&
-                    access[3] == 's' && mprotect(first, (size_t)(end - first), PROT_READ | PROT_WRITE) == 0;
-    }
-    bool is_read = is_shared || feof(maps);
-    fclose(maps);
-    if (is_shared)
-        return error_set(error, ERROR_USAGE,
-                         "a preload left shared memory that every session could write; import that module in "
-                         "the session instead");
-    return is_read || error_errno(error, ERROR_ISOLATION, "cannot read /proc/self/maps");
 }
 
 /* A virtualenv's `python` may be a link to another installation than the one that this program embeds. */
@@ -130,26 +85,31 @@ static bool announce(const struct view *view, struct error *error)
     return control_send(CONTROL_FD, CONTROL_SERVING, &body, NULL, error);
 }
 
-static bool start_python(const struct control_setup *setup, const char *cache, struct error *error)
+static bool start_python(const struct template *template, const char *cache, struct error *error)
 {
+    const struct control_setup *setup = template->setup;
+    struct leftovers leftovers = {.own_fd = template->host_mounts, .has_preloads = setup->preloads.count > 0};
     struct interpreter_config config = {.venv = setup->venv,
                                         .preloads = setup->preloads,
                                         .rules = setup->rules,
                                         .hash_seed = setup->hash_seed,
-                                        .warm = setup->warm};
-    return environment_prepare(setup, cache, error) && interpreter_start(&config, error);
+                                        .warm = setup->warm,
+                                        .after_import = leftovers_note,
+                                        .context = &leftovers};
+    return environment_prepare(setup, cache, error) && interpreter_start(&config, error) &&
+           leftovers_check(&leftovers, error);
 }
 
 static bool start_in_namespaces(struct template *template, struct error *error)
 {
-    return prepare_mounts(template, error) && start_python(template->setup, CACHE_FOLDER, error) &&
+    return prepare_mounts(template, error) && start_python(template, CACHE_FOLDER, error) &&
            environment_update(template->setup, "HOME", folder_paths[FOLDER_TMP], error);
 }
 
 static bool start_on_host(const struct template *template, struct error *error)
 {
     AUTO_FREE char *cache = scratch_create(template->view.scratch, error);
-    return cache != NULL && start_python(template->setup, cache, error);
+    return cache != NULL && start_python(template, cache, error);
 }
 
 static bool start(struct template *template, struct error *error)
@@ -159,7 +119,6 @@ static bool start(struct template *template, struct error *error)
         return error_set(error, ERROR_ISOLATION, "the template cannot use Landlock as the supervisor can");
     return (setup->tier == TIER_NAMESPACES ? start_in_namespaces(template, error)
                                            : start_on_host(template, error)) &&
-           check_can_fork(template, error) && (setup->preloads.count == 0 || check_shares_no_memory(error)) &&
            gather_view(&template->view, setup, error) && receive_filter(&template->filter, error) &&
            announce(&template->view, error);
 }
