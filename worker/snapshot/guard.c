@@ -40,6 +40,7 @@ static struct {
     int recursion_limit;
     bool collecting;
     bool silent;
+    bool is_restore;
     int outputs[2];
     PyObject *warnings, *filters;
     bool has_timer, ticking;
@@ -107,6 +108,7 @@ static void start_ticking(void)
 
 void guard_raise(const struct guard_limits *limits)
 {
+    guard.is_restore = limits == NULL;
     guard.limits = limits != NULL ? *limits : (struct guard_limits){0};
     guard.deadline = clock_now() + guard.limits.seconds - SECONDS_TO_REFUSE;
     guard.call_seconds = guard.limits.seconds / 2;
@@ -139,8 +141,10 @@ void guard_silence(void)
     guard.silent = true;
     AUTO_CLOSE int sink = open("/dev/null", O_WRONLY | O_CLOEXEC);
     for (int i = 0; i < 2; i++) {
-        /* High, so that a restored file can have the low number that it had. */
-        guard.outputs[i] = sink >= 0 ? fcntl(STDOUT_FILENO + i, F_DUPFD_CLOEXEC, streams_channel()) : -1;
+        /* A restore takes no number that a file may need: its streams are still those of a new worker. */
+        guard.outputs[i] = sink < 0           ? -1
+                           : guard.is_restore ? streams_spare(STDOUT_FILENO + i)
+                                              : fcntl(STDOUT_FILENO + i, F_DUPFD_CLOEXEC, streams_channel());
         if (guard.outputs[i] >= 0)
             dup2(sink, STDOUT_FILENO + i);
     }
@@ -152,7 +156,8 @@ static void end_silence(void)
     for (int i = 0; i < 2; i++) {
         if (guard.outputs[i] >= 0)
             dup2(guard.outputs[i], STDOUT_FILENO + i);
-        close_fd(&guard.outputs[i]);
+        if (!guard.is_restore)
+            close_fd(&guard.outputs[i]);
     }
     guard.silent = false;
 }

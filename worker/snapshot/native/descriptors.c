@@ -7,6 +7,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/stat.h>
 
 #include "worker/runtime/streams.h"
@@ -105,7 +107,7 @@ void descriptors_after_fork(void)
     PyDict_Clear(descriptors.handed_out);
 }
 
-static uint64_t sessions_in_block(int first)
+static uint64_t own_in_block(int first)
 {
     const int own[] = {STDIN_FILENO,
                        STDOUT_FILENO,
@@ -114,20 +116,36 @@ static uint64_t sessions_in_block(int first)
                        streams_spare(STDOUT_FILENO),
                        streams_spare(STDERR_FILENO),
                        streams_channel()};
-    uint64_t found = open_in_block(first);
+    uint64_t found = 0;
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (own[i] >= first && own[i] < first + BLOCK)
-            found &= ~(UINT64_C(1) << (own[i] - first));
+            found |= UINT64_C(1) << (own[i] - first);
     return found;
 }
 
-/* The kernel gives out the lowest free number, so the search ends at the first block that has none. */
+/*
+ * Whether the kernel's table of descriptors reaches this closed one, the first of a block. select() refuses a
+ * closed descriptor inside the table and ignores one beyond it: see BUGS in select(2).
+ */
+static bool table_reaches(int fd)
+{
+    struct rlimit limit;
+    AUTO_FREE uint64_t *set = calloc(1, sizeof(fd_set) + (size_t)fd / CHAR_BIT);
+    if (set != NULL)
+        set[fd / BLOCK] = 1;
+    if (set != NULL && select(fd + 1, (fd_set *)set, NULL, NULL, &(struct timeval){0}) >= 0)
+        return false;
+    return getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd < limit.rlim_max;
+}
+
 static PyObject *open_descriptors(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     AUTO_DECREF PyObject *numbers = PyList_New(0);
-    uint64_t found = sessions_in_block(0);
-    for (int first = 0; numbers != NULL && found != 0; found = sessions_in_block(first += BLOCK)) {
-        for (; found != 0; found &= found - 1) {
+    for (int first = 0; numbers != NULL; first += BLOCK) {
+        uint64_t found = open_in_block(first);
+        if (found == 0 && first > streams_channel() && !table_reaches(first))
+            break;
+        for (found &= ~own_in_block(first); found != 0; found &= found - 1) {
             AUTO_DECREF PyObject *number = PyLong_FromLong(first + __builtin_ctzll(found));
             if (number == NULL || PyList_Append(numbers, number) < 0)
                 return NULL;

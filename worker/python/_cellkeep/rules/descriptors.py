@@ -32,10 +32,19 @@ STANDARD = range(3)
 _open: dict[int, os.stat_result] = {}
 _claimed: dict[int, Part | None] = {}
 _nameless: dict[tuple[int, int], Part] = {}
+# By a file's or pipe's identity, the descriptors that are open on it.
+_users: dict[object, list[int]] = {}
+# Likewise for a pipe, by the mode of each end.
+_ends: dict[object, dict[int, list[int]]] = {}
+# From a descriptor to the lowest of its duplicates, and from that to the first of them that was claimed.
+_originals: dict[int, int] = {}
+_first_claims: dict[int, Part] = {}
+# Where there is no /proc, the paths in the session's folders by their identities.
+_paths: dict[object, str] = {}
 _locks: "list[locks.Lock]" = []
 # Of the restore: numbers that wait for their descriptors, and descriptors that only served to make others.
 _reserved: set[int] = set()
-_temporary: list[int] = []
+_temporary: set[int] = set()
 
 
 def _status(fd: int) -> os.stat_result | None:
@@ -50,7 +59,7 @@ def _identity(status: os.stat_result | None) -> tuple[int, int] | None:
 
 
 def begin(numbers: list[int]) -> "Call":
-    for table in _open, _claimed, _nameless:
+    for table in _open, _claimed, _nameless, _users, _ends, _originals, _first_claims, _paths:
         table.clear()
     handed_out = native.handed_out()
     for fd, inode in list(handed_out.items()):
@@ -58,6 +67,8 @@ def begin(numbers: list[int]) -> "Call":
             del handed_out[fd]
     found = {fd: _status(fd) for fd in sorted({*numbers, *handed_out}) if fd not in STANDARD}
     _open.update((fd, status) for fd, status in found.items() if status is not None)
+    for fd, status in _open.items():
+        _users.setdefault(_identity(status), []).append(fd)
     files = (fd for fd, status in _open.items() if stat.S_IFMT(status.st_mode) in _LOCKABLE)
     _locks[:] = locks.held(files) if "fcntl" in sys.modules else ()
     return reserve, list(_open)
@@ -73,12 +84,12 @@ def reserve(numbers: list[int]) -> None:
 
 
 def _search(identity: object) -> str | None:
-    for root in folders():
-        for folder, _, names in os.walk(root):
-            for path in folder, *(f"{folder}/{name}" for name in names):
-                if _identity(posix.lstat(path)) == identity:
-                    return path
-    return None
+    if not _paths:
+        for root in folders():
+            for folder, _, names in os.walk(root):
+                for path in folder, *(f"{folder}/{name}" for name in names):
+                    _paths.setdefault(_identity(posix.lstat(path)), path)
+    return _paths.get(identity)
 
 
 def _path(fd: int, status: os.stat_result) -> str:
@@ -101,46 +112,77 @@ def _nameless_file(fd: int, flags: int) -> Recipe:
 
 
 def new_nameless_file(contents: bytes) -> int:
-    _temporary.append(fd := posix.open(folders()[1], os.O_TMPFILE | os.O_RDWR, 0o600))
+    _temporary.add(fd := posix.open(folders()[1], os.O_TMPFILE | os.O_RDWR, 0o600))
     with open(fd, "wb", closefd=False) as file:
         file.write(contents)
     return fd
 
 
 def new_pipe(contents: bytes) -> tuple[int, int]:
-    _temporary.extend(ends := posix.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+    _temporary.update(ends := posix.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
     if posix.write(ends[1], contents) != len(contents):
         raise CannotSave("a new pipe has no room for what it held")
     return ends
 
 
+def _let_go(fd: int) -> None:
+    """Closes a temporary descriptor early, for a session that is near its limit of open files."""
+    if fd in _temporary:
+        _temporary.remove(fd)
+        posix.close(fd)
+
+
 def _pipe(fd: int, status: os.stat_result) -> Recipe:
     flags, is_widowed = native.descriptor_state(fd)
-    ends = {
-        native.descriptor_state(other)[0] & os.O_ACCMODE: other
-        for other, its in _open.items()
-        if _identity(its) == _identity(status)
-    }
+    identity = status.st_dev, status.st_ino
+    if identity not in _ends:
+        _ends[identity] = {}
+        for other in _users.get(identity, ()):
+            _ends[identity].setdefault(native.descriptor_state(other)[0] & os.O_ACCMODE, []).append(other)
+    ends = _ends[identity]
     if len(ends) < 2 and not is_widowed:
         raise CannotSave("the other end of its pipe is in another process")
-    contents = native.peek_pipe(ends[os.O_RDONLY]) if os.O_RDONLY in ends else b""
-    pipe = _nameless.setdefault((status.st_dev, status.st_ino), Part(Recipe, new_pipe, contents))
-    return Recipe(pipe_end, pipe, flags & _KEPT_FLAGS)
+    if identity not in _nameless:
+        contents = native.peek_pipe(ends[os.O_RDONLY][0]) if os.O_RDONLY in ends else b""
+        _nameless[identity] = Part(Recipe, new_pipe, contents)
+    return Recipe(pipe_end, _nameless[identity], flags & _KEPT_FLAGS, ends.get(flags & os.O_ACCMODE) == [fd])
 
 
-def pipe_end(ends: tuple[int, int], flags: int) -> int:
-    fd = posix.dup(ends[flags & os.O_ACCMODE])
+def pipe_end(ends: tuple[int, int], flags: int, is_only: bool = False) -> int:
+    end = ends[flags & os.O_ACCMODE]
+    fd = end if is_only else posix.dup(end)
     posix.set_blocking(fd, not flags & os.O_NONBLOCK)
     return fd
 
 
-def _shares_position(fd: int, other: int) -> bool:
-    """Duplicates share their flags too, and that can be tried without moving anything."""
-    blocking = posix.get_blocking(other)
-    posix.set_blocking(fd, not blocking)
-    shared = posix.get_blocking(other) != blocking
-    posix.set_blocking(fd, blocking)
-    return shared
+def _find_duplicates(numbers: list[int]) -> None:
+    """Duplicates share their flags, and turning one over and back disturbs nothing."""
+    usual = {fd: posix.get_blocking(fd) for fd in numbers if not native.descriptor_state(fd)[0] & os.O_PATH}
+    originals: list[int] = []
+    places: dict[int, int] = {}
+    try:
+        for fd, blocking in usual.items():
+            if posix.get_blocking(fd) == blocking:
+                originals.append(fd)
+                posix.set_blocking(fd, not blocking)
+            else:
+                places[fd] = 0
+        # Each round shows the duplicates one bit of their original's place, so that no pair need be tried.
+        for bit in range((len(originals) - 1).bit_length() if places else 0):
+            for index, fd in enumerate(originals):
+                posix.set_blocking(fd, usual[fd] != bool(index >> bit & 1))
+            for fd in places:
+                places[fd] |= (posix.get_blocking(fd) != usual[fd]) << bit
+    finally:
+        for fd in originals:
+            posix.set_blocking(fd, usual[fd])
+    _originals.update({fd: originals[places[fd]] if fd in places else fd for fd in numbers})
+
+
+def _original(fd: int) -> int:
+    if fd not in _originals and len(users := _users.get(_identity(_open.get(fd)), [])) > 1:
+        _find_duplicates(users)
+    return _originals.get(fd, fd)
 
 
 def _opening(fd: int) -> Recipe:
@@ -154,20 +196,14 @@ def _opening(fd: int) -> Recipe:
         return _pipe(fd, status)
     if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFCHR) or posix.isatty(fd):
         raise CannotSave("a socket, terminal or the like belongs to the process that opened it")
-    for other, part in _claimed.items():
-        is_alike = part is not None and _identity(_open.get(other)) == _identity(status)
-        if (
-            is_alike
-            and not flags & os.O_PATH
-            and native.descriptor_state(other)[0] == flags
-            and _shares_position(fd, other)
-        ):
-            return Recipe(posix.dup, part)
+    if (first := _first_claims.get(_original(fd))) is not None:
+        return Recipe(posix.dup, first)
     is_file = stat.S_ISREG(status.st_mode) and not flags & os.O_PATH
     position = posix.lseek(fd, 0, os.SEEK_CUR) if is_file else 0
     if is_file and status.st_nlink == 0:
         file = _nameless.setdefault((status.st_dev, status.st_ino), Part(_nameless_file, fd, flags))
-        return Recipe(reopen_nameless, file, flags & _KEPT_FLAGS, position)
+        is_only = _users.get(_identity(status)) == [fd]
+        return Recipe(reopen_nameless, file, flags & _KEPT_FLAGS, position, is_only)
     return Recipe(reopen, place(_path(fd, status)), flags & _KEPT_FLAGS, position)
 
 
@@ -191,13 +227,16 @@ def reopen(path: str, flags: int, position: int) -> int:
     return fd
 
 
-def reopen_nameless(file: int, flags: int, position: int) -> int:
+def reopen_nameless(file: int, flags: int, position: int, is_only: bool = False) -> int:
     require(file)
     try:
         return reopen(f"/proc/self/fd/{file}", flags, position)
     except OSError:
         posix.lseek(file, position, os.SEEK_SET)
         return posix.dup(file)
+    finally:
+        if is_only:
+            _let_go(file)
 
 
 def opening(fd: int) -> Part:
@@ -207,7 +246,7 @@ def opening(fd: int) -> Part:
 
 def lend(fd: int) -> int:
     require(fd)
-    _temporary.append(fd)
+    _temporary.add(fd)
     return fd
 
 
@@ -216,6 +255,8 @@ def claim(fd: int) -> Part:
     if (part := _claimed.get(fd)) is None:
         _claimed[fd] = None
         part = _claimed[fd] = Part(Recipe, renumber, opening(fd), fd, posix.get_inheritable(fd))
+        if fd in _originals:
+            _first_claims.setdefault(_originals[fd], part)
     return part
 
 
@@ -230,7 +271,9 @@ def renumber(fd: int, number: int, inheritable: bool) -> int:
         report_lost("", "descriptor", f"its descriptor is no longer number {number}")
         return posix.dup(fd)
     _reserved.discard(number)
-    return posix.dup2(fd, number, inheritable)
+    posix.dup2(fd, number, inheritable)
+    _let_go(fd)
+    return number
 
 
 def _unclaimed() -> Recipe:
@@ -259,6 +302,7 @@ def _kept_locks() -> Recipe:
     locks.take(lock for lock in _locks if lock[1] == "POSIX")
     kept = [lock for lock in _locks if _claimed.get(lock[0]) is not None]
     _claimed.clear()
+    _first_claims.clear()
     return Recipe(list, kept)
 
 
