@@ -16,9 +16,15 @@ extras: dict[str, Any]
 # The first code, defaults and keyword defaults of the libraries' functions that may have others now.
 function_baselines: dict[Any, tuple[Any, Any, Any]]
 traceback: Any
-STORE_GLOBAL: int
-STORE_ATTR: int
+BINARY_OP: int
 EXTENDED_ARG: int
+LOAD_ATTR: int
+# The bits of its argument that are flags.
+LOAD_ATTR_SHIFT: int
+LOAD_GLOBAL: int
+RESUME: int
+STORE_ATTR: int
+STORE_GLOBAL: int
 
 def fields(value: object, /) -> dict[Any, Any]:
     """Attributes under str keys (or the whole `__dict__` under None), and slots under bytes keys."""
@@ -32,7 +38,10 @@ def is_settable(descriptor: object, /) -> bool:
 
 def class_namespace(cls: type, /) -> dict[str, Any]: ...
 def library_path(value: object, /) -> tuple[str, ...] | None:
-    """The module's name and the attributes that lead to a value that a library owns."""
+    """The module's name and the attributes that lead to a value that a library owns.
+
+    Inside a container or an instance, a step is "[key" or ".field".
+    """
 
 def lookup(module: str, /, *attributes: str) -> Any:
     """Imports if need be, and gives what the library's import left there, whatever the session put since."""
@@ -41,7 +50,13 @@ def library_changes() -> list[tuple[tuple[str, ...], Any, dict[str, Any], dict[s
     """For each changed module or class: its path, itself, its namespace, its baseline and the names."""
 
 def changed_holdings() -> list[tuple[Any, Any, Any]]:
-    """Libraries' containers and instances that were changed in place: each, its contents and its baseline."""
+    """Libraries' containers and instances that were changed in place: each, its contents and its baseline.
+
+    The contents are None for an instance's slots, and for a stream.
+    """
+
+def dict_changes(live: dict[Any, Any], baseline: dict[Any, Any], /) -> dict[Any, Any]:
+    """The entries of the first that the second does not have as they are."""
 
 def parameter_parts(parameter: object, /) -> tuple[tuple[object, ...], ...]: ...
 def fill_parameter(parameter: object, parts: tuple[tuple[object, ...], ...], /) -> None: ...

@@ -50,6 +50,24 @@ static PyMethodDef *const function_tables[] = {
     descriptors_functions, interpreter_functions, memory_functions,  shortage_functions,
 };
 
+/* The `opcode` module would be one more import for every worker. */
+static bool add_opcodes(PyObject *module)
+{
+    static const struct {
+        const char *name;
+        int number;
+    } opcodes[] = {
+        {"BINARY_OP", BINARY_OP},     {"EXTENDED_ARG", EXTENDED_ARG},
+        {"LOAD_ATTR", LOAD_ATTR},     {"LOAD_ATTR_SHIFT", PY_VERSION_HEX >= 0x030c0000},
+        {"LOAD_GLOBAL", LOAD_GLOBAL}, {"RESUME", RESUME},
+        {"STORE_ATTR", STORE_ATTR},   {"STORE_GLOBAL", STORE_GLOBAL},
+    };
+    for (size_t i = 0; i < COUNT_OF(opcodes); i++)
+        if (PyModule_AddIntConstant(module, opcodes[i].name, opcodes[i].number) < 0)
+            return false;
+    return true;
+}
+
 PyObject *bridge_create(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = BRIDGE_NAME, .m_size = -1};
@@ -60,8 +78,7 @@ PyObject *bridge_create(void)
         PyModule_AddObjectRef(module, "function_baselines", baselines) < 0 || !lost_add_to_module(module) ||
         PyModule_AddType(module, &PyCode_Type) < 0 || PyModule_AddType(module, &PyMethod_Type) < 0)
         return NULL;
-    if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddIntMacro(module, STORE_GLOBAL) < 0 ||
-        PyModule_AddIntMacro(module, STORE_ATTR) < 0 || PyModule_AddIntMacro(module, EXTENDED_ARG) < 0)
+    if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || !add_opcodes(module))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(function_tables); i++)
         if (PyModule_AddFunctions(module, function_tables[i]) < 0)

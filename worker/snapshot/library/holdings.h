@@ -1,19 +1,24 @@
 /*
- * The dicts, lists, sets and plain instances that libraries offer under public names, and the private dicts
- * and empty lists, which may be registries. They are saved by name, so a change made in place would otherwise
- * go unnoticed. Functions fail with an exception set.
+ * The containers, instances and random streams that libraries hold. They are saved by name, so a change made
+ * in place would otherwise go unnoticed. Each has a baseline, as its library's import left it.
+ *
+ * Functions that return bool fail with an exception set.
  */
 #ifndef WORKER_SNAPSHOT_LIBRARY_HOLDINGS_H
 #define WORKER_SNAPSHOT_LIBRARY_HOLDINGS_H
 
 #include "worker/embed.h"
 
-/* Takes a baseline of the object if it is of such a kind. The caller keeps it alive. */
-MUST_CHECK bool holdings_add(PyObject *owner, PyObject *name, PyObject *object);
+/* Takes a baseline of the object if it is of such a kind, and of `depth` levels of what it holds in turn. */
+MUST_CHECK bool holdings_add(PyObject *object, unsigned depth);
 /* Marks those that have changed, and adds their number to `*found`. */
 MUST_CHECK bool holdings_refresh(uint64_t *found);
-/* Takes a new baseline of those that have changed and are not marked. */
+/* Notes what the marked ones hold, so that an absorption can tell what came after. */
+MUST_CHECK bool holdings_before_import(void);
+/* Moves what has changed since the last refresh into the baselines. */
 MUST_CHECK bool holdings_absorb(void);
+/* What the holder's baseline has under a key or field: borrowed, or NULL with no exception set. */
+PyObject *holdings_part(PyObject *holder, PyObject *name);
 
 extern PyMethodDef holdings_functions[];
 

@@ -6,6 +6,7 @@
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/files/files.h"
 #include "worker/snapshot/library/functions.h"
+#include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/library.h"
 
 static struct {
@@ -89,7 +90,7 @@ static void watch_mappings(void)
 
 static PyObject *load_library(PyObject *spec, PyObject *name)
 {
-    if (imports.depth == 0 && !library_refresh())
+    if (imports.depth == 0 && !(library_refresh() && holdings_before_import()))
         return NULL;
     imports.depth++;
     imports.count++;

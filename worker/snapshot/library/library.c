@@ -4,6 +4,8 @@
 #include "worker/snapshot/library/watch.h"
 
 #define LONGEST_SENTINEL 40
+/* How many levels below a module's or a class's attribute are watched for changes. */
+#define HOLDING_DEPTH 4
 
 /* A module, a class, or sys.modules. All its references are kept for good. */
 struct owner {
@@ -13,12 +15,15 @@ struct owner {
     PyObject *baseline;
     PyObject *changed; /* a set of names, or NULL */
     bool is_ours;      /* a part of the worker, whose changes are nobody's patches */
+    bool is_standard;
 };
 
 /* How an owner holds an object. */
 struct claim {
-    PyObject *key; /* NULL for the owner itself */
+    PyObject *key;    /* NULL for the owner itself */
+    PyObject *holder; /* if it has the key, and no owner does */
     uint32_t owner;
+    bool is_item; /* of the holder, and not a field */
     bool wrapped; /* as the `__func__` of what is under the key */
 };
 
@@ -33,8 +38,8 @@ static struct {
     struct table claim_numbers;    /* from an object to its claim's number plus 1 */
     struct table constant_numbers; /* likewise from a scalar: apart, as it is small and often asked */
     struct table patch_values;     /* as of the last refresh, while an absorption lasts */
+    PyObject *standard_names;
     uint64_t generation;
-
 } library;
 
 static bool add_owner(PyObject *object, PyObject *path);
@@ -112,8 +117,11 @@ static bool add_claim(PyObject *value, struct claim claim)
     uint64_t *number = table_slot(numbers_for(value), (uintptr_t)value);
     if (number != NULL && *number != 0) {
         struct claim *first = &ARRAY_ITEMS(&library.claims, struct claim)[*number - 1];
-        if (first->owner != claim.owner && is_defined_in(value, owner_at(claim.owner)))
-            *first = (struct claim){Py_XNewRef(claim.key), claim.owner, claim.wrapped};
+        if (first->holder != NULL ||
+            (first->owner != claim.owner && is_defined_in(value, owner_at(claim.owner)))) {
+            *first = claim;
+            Py_XINCREF(claim.key);
+        }
         return true;
     }
     struct claim *added = number != NULL ? ARRAY_PUSH(&library.claims, struct claim) : NULL;
@@ -126,8 +134,25 @@ static bool add_claim(PyObject *value, struct claim claim)
     return true;
 }
 
+bool library_claim_part(PyObject *holder, PyObject *key, bool is_item, PyObject *value)
+{
+    return add_claim(value, (struct claim){.key = key, .holder = holder, .is_item = is_item});
+}
+
+static PyObject *path_of_part(const struct claim *claim)
+{
+    AUTO_DECREF PyObject *start = library_path(claim->holder);
+    AUTO_DECREF PyObject *step = PyBytes_Check(claim->key)
+                                     ? PyUnicode_FromFormat(".%s", PyBytes_AS_STRING(claim->key))
+                                     : PyUnicode_FromFormat(claim->is_item ? "[%U" : ".%U", claim->key);
+    AUTO_DECREF PyObject *end = start != NULL && step != NULL ? PyTuple_Pack(1, step) : NULL;
+    return end != NULL ? PySequence_Concat(start, end) : NULL;
+}
+
 static PyObject *path_of(const struct claim *claim)
 {
+    if (claim->holder != NULL)
+        return path_of_part(claim);
     PyObject *start = owner_at(claim->owner)->path;
     Py_ssize_t size = PyTuple_GET_SIZE(start);
     PyObject *path = PyTuple_New(size + (claim->key != NULL) + claim->wrapped);
@@ -144,6 +169,26 @@ static bool is_main(PyObject *value)
 {
     PyObject *main = PyDict_GetItem(owner_at(MODULES)->baseline, EMBED_NAME("__main__"));
     return main != NULL && (value == main || value == PyModule_GetDict(main));
+}
+
+/*
+ * Names that end with an underscore are the interpreter's, or an enumeration's, as are a class's own
+ * instances. Keepers see to the standard library's deeper state, so only what it offers and its registries
+ * are watched.
+ */
+static bool add_holding(const struct owner *owner, PyObject *name, PyObject *value)
+{
+    bool is_public = PyUnicode_Tailmatch(name, EMBED_NAME("_"), 0, PY_SSIZE_T_MAX, -1) == 0;
+    if ((PyObject *)Py_TYPE(value) == owner->object ||
+        (!is_public && PyUnicode_Tailmatch(name, EMBED_NAME("_"), 0, PY_SSIZE_T_MAX, 1) == 1))
+        return true;
+    if (!owner->is_standard)
+        return holdings_add(value, HOLDING_DEPTH);
+    bool is_list = PyList_CheckExact(value);
+    bool is_watched =
+        PyDict_Check(value) || (is_public ? is_list || PySet_Check(value) || PyModule_Check(owner->object)
+                                          : is_list && PyList_GET_SIZE(value) == 0);
+    return !is_watched || holdings_add(value, 0);
 }
 
 /* Claims a value that has entered a baseline, and takes the baseline of what it holds. */
@@ -167,7 +212,7 @@ static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
     }
     bool is_new =
         owner != MODULES && !owner_at(owner)->is_ours && namespace_of(value) == NULL && !library_owns(value);
-    if (!add_claim(value, claim) || (is_new && !holdings_add(owner_at(owner)->object, key, value)))
+    if (!add_claim(value, claim) || (is_new && !add_holding(owner_at(owner), key, value)))
         return false;
     if (Py_IS_TYPE(value, &PyStaticMethod_Type) || Py_IS_TYPE(value, &PyClassMethod_Type)) {
         AUTO_DECREF PyObject *function = PyObject_GetAttr(value, EMBED_NAME("__func__"));
@@ -225,15 +270,26 @@ static bool add_owner(PyObject *object, PyObject *path)
         Py_NewRef(path),
         Py_NewRef(baseline),
         NULL,
-        PyUnicode_Tailmatch(PyTuple_GET_ITEM(path, 0), EMBED_NAME("_cellkeep"), 0, PY_SSIZE_T_MAX, -1) == 1};
+        PyUnicode_Tailmatch(PyTuple_GET_ITEM(path, 0), EMBED_NAME("_cellkeep"), 0, PY_SSIZE_T_MAX, -1) == 1,
+        library_is_standard(PyTuple_GET_ITEM(path, 0))};
     return watch_add(&library.watch, live) && add_claim(object, (struct claim){.owner = number}) &&
            add_claim(live, (struct claim){.key = EMBED_NAME("__dict__"), .owner = number}) &&
            adopt_baseline(number);
 }
 
+bool library_is_standard(PyObject *name)
+{
+    Py_ssize_t dot = PyUnicode_FindChar(name, '.', 0, PY_SSIZE_T_MAX, 1);
+    AUTO_DECREF PyObject *package = PyUnicode_Substring(name, 0, dot >= 0 ? dot : PY_SSIZE_T_MAX);
+    PyErr_Clear();
+    return package != NULL && PySet_Contains(library.standard_names, package) == 1;
+}
+
 bool library_start(void)
 {
-    AUTO_DECREF PyObject *path = Py_BuildValue("(ss)", "sys", "modules");
+    library.standard_names = embed_lookup("sys", "stdlib_module_names");
+    AUTO_DECREF PyObject *path =
+        library.standard_names != NULL ? Py_BuildValue("(ss)", "sys", "modules") : NULL;
     return path != NULL && add_owner(PyImport_GetModuleDict(), path);
 }
 
@@ -361,8 +417,28 @@ static PyObject *find_module(PyObject *name)
     return top != NULL ? PyObject_GetItem(PyImport_GetModuleDict(), name) : NULL;
 }
 
+/* Another version of the library may hold it where no baseline reaches. */
+static PyObject *find_part(PyObject *holder, PyObject *step)
+{
+    AUTO_DECREF PyObject *name = PyUnicode_Substring(step, 1, PY_SSIZE_T_MAX);
+    PyObject *part = name != NULL ? holdings_part(holder, name) : NULL;
+    if (part != NULL || name == NULL)
+        return Py_XNewRef(part);
+    return PyUnicode_READ_CHAR(step, 0) == '[' ? PyObject_GetItem(holder, name)
+                                               : PyObject_GetAttr(holder, name);
+}
+
+static bool is_part_step(PyObject *step)
+{
+    Py_UCS4 first =
+        PyUnicode_Check(step) && PyUnicode_GET_LENGTH(step) > 0 ? PyUnicode_READ_CHAR(step, 0) : 0;
+    return first == '[' || first == '.';
+}
+
 static PyObject *find_attribute(PyObject *object, PyObject *name)
 {
+    if (namespace_of(object) == NULL && is_part_step(name))
+        return find_part(object, name);
     const struct owner *owner = owner_of(object);
     if (owner != NULL && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "__dict__") == 0)
         return Py_NewRef(owner->live);

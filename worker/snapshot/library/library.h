@@ -21,6 +21,10 @@ MUST_CHECK bool library_disown(PyObject *name);
 /* Changes whenever a refresh or an absorption finds something. */
 uint64_t library_generation(void);
 
+/* Whether the module with this name is a part of Python. */
+bool library_is_standard(PyObject *name);
+/* Names a value by its key or field in another that a library owns. */
+MUST_CHECK bool library_claim_part(PyObject *holder, PyObject *key, bool is_item, PyObject *value);
 bool library_owns(PyObject *object);
 /* The names that lead to an object that a library owns: a new tuple, or NULL with an exception set. */
 MUST_CHECK PyObject *library_path(PyObject *object);

@@ -88,6 +88,13 @@ static PyMemberDef *slots_of(PyTypeObject *type)
     return has_slots ? type->tp_members : NULL;
 }
 
+bool fields_has_slots(PyTypeObject *type)
+{
+    while (type != NULL && slots_of(type) == NULL)
+        type = type->tp_base;
+    return type != NULL;
+}
+
 static PyObject **slot_in(PyObject *object, const PyMemberDef *member)
 {
     return (PyObject **)(void *)((char *)object + member->offset);

@@ -28,6 +28,8 @@ PyTypeObject *fields_native_base(PyTypeObject *type);
 /* Whether an instance is no more than its fields and the built-in value that it may extend. */
 bool fields_suffice(PyTypeObject *type);
 
+bool fields_has_slots(PyTypeObject *type);
+
 /* Pushes keys and values in turn. Each of these fails with an exception set. */
 MUST_CHECK bool fields_collect(PyObject *object, struct buffer *objects);
 MUST_CHECK bool fields_set(PyObject *object, PyObject *key, PyObject *value);

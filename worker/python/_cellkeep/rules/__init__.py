@@ -37,7 +37,8 @@ Keepers
 Every save calls each keeper whose module is imported, before it does anything else, so a keeper must be
 cheap. It returns None if there is nothing to keep, or (apply, *arguments), which a restore calls. Lower
 orders are applied first. A keeper may call `report_lost`. `never_patches` stops what a keeper keeps, or
-what must not be kept, from being saved as a patch to its module.
+what must not be kept, from being saved as a patch to its module. `never_keeps` does so for a cache, and
+all that it holds.
 
 Start each file with `shield.protect(globals())`, and import little: the first save waits for
 it.
@@ -55,6 +56,7 @@ from _cellkeep.snapshot.table import (
     by_fields,
     existing,
     keeper,
+    never_keeps,
     never_patches,
     preview,
     report_lost,
@@ -72,6 +74,7 @@ __all__ = [
     "by_fields",
     "existing",
     "keeper",
+    "never_keeps",
     "never_patches",
     "preview",
     "reduced",
@@ -115,11 +118,12 @@ RULE_SOURCES = _by_module(
 # From a module to the files here that have keepers or `never_patches` for it: read once it is imported.
 KEEPER_SOURCES = _by_module(
     {
+        "caches": "llvmlite matplotlib mpmath numba pandas plotly sympy torch",
         "contexts": "_contextvars _decimal",
         "logs": "logging",
         "loops": "asyncio",
         "options": "mpmath numpy",
-        "privates": "joblib logging mpmath networkx numpy pydantic threading uuid",
+        "privates": "logging mpmath pydantic scipy threading uuid",
         "process": "os",
         "settings": "calendar csv decimal faulthandler fileinput functools locale mimetypes multiprocessing "
         "random socket sqlite3 threading tracemalloc urllib.request warnings weakref "

@@ -74,6 +74,10 @@ def save_iterator(iterator: object) -> Recipe:
     return Recipe(blank, type(iterator), *arguments).then(fill, state, arrays).fields_of(iterator)
 
 
+def state_of(iterator: object) -> "dict[str, Any]":
+    return _KINDS[native.native_base(type(iterator)).__name__][0].read(iterator)
+
+
 def fill(iterator: object, state: "dict[str, Any]", arrays: dict[str, list[int]]) -> None:
     layout = _KINDS[native.native_base(type(iterator)).__name__][0]
     layout.write(iterator, state)

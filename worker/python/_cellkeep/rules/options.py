@@ -6,7 +6,7 @@ import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
 from _cellkeep import shield
-from _cellkeep.rules import BEFORE_VARIABLES, Lost, keeper, never_patches
+from _cellkeep.rules import BEFORE_VARIABLES, Lost, keeper, never_keeps, never_patches
 from _cellkeep.rules.parts import place
 from _cellkeep.rules.settings import keep_generator
 
@@ -21,10 +21,15 @@ shield.protect(globals())
 for _name in "rcParams", "rcParamsDefault", "rcParamsOrig":
     never_patches("matplotlib", _name)
 never_patches("matplotlib._pylab_helpers")
+never_keeps("matplotlib.font_manager", "fontManager")
+never_keeps("matplotlib.pyplot", "_backend_mod")
+never_keeps("matplotlib.pyplot", "_REPL_DISPLAYHOOK")
+never_keeps("numpy.random.mtrand", "_rand")
+never_keeps("pandas._config.config", "_global_config")
+never_keeps("sympy.core.random", "rng")
 
 # What a library's options were when last read, and how they then differed from its defaults.
 _seen: "dict[str, tuple[object, dict[str, object]]]" = {}
-_list_keys: list[str] = []
 
 
 def _is_same(first: object, second: object) -> bool:
@@ -105,15 +110,7 @@ def keep_rc_params(matplotlib: "Any") -> "Call | None":
     return (dict.update, now, changed) if changed else None
 
 
-@keeper("the lists in matplotlib.rcParams", "matplotlib", BEFORE_VARIABLES)
-def keep_rc_lists(matplotlib: "Any") -> "Call":
-    """The defaults share these lists, so nothing shows that one was changed in place."""
-    usual = matplotlib.rcParamsOrig
-    if not _list_keys:
-        _list_keys.extend(key for key, value in dict.items(usual) if type(value) is list)
-    return fill_rc_lists, usual, {key: dict.get(usual, key) for key in _list_keys}
-
-
+# Only stored snapshots call this.
 def fill_rc_lists(usual: "Any", lists: "dict[str, Any]") -> None:
     for key, items in lists.items():
         if type(live := dict.get(usual, key)) is list and type(items) is list:

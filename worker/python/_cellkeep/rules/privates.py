@@ -17,17 +17,8 @@ shield.protect(globals())
 # By module, the path of each attribute and the value that it has after an import. A version that lacks one
 # has nothing to keep.
 _ATTRIBUTES: dict[str, dict[str, object]] = {
-    "joblib.parallel": {"_backend.config": None},
     "logging": {"_startTime": None, "lastResort.level": 30},
     "mpmath": {"mp.pretty": False, "iv.prec": 53, "iv.pretty": False},
-    "networkx": {"config.cache_converted_graphs": True},
-    "numpy.ma.core": {"masked_print_option._display": "--", "masked_print_option._enabled": True},
-    "numpy.polynomial._polybase": {"ABCPolyBase._use_unicode": True},
-    "sympy.core.parameters": {
-        "global_parameters.evaluate": True,
-        "global_parameters.distribute": True,
-        "global_parameters.exp_is_pow": False,
-    },
     "threading": {"_main_thread._name": "MainThread"},
     "uuid": {"_node": None},
 }
@@ -60,12 +51,7 @@ def set_attributes(module: object, changed: dict[str, object]) -> None:
             setattr(_attrgetter(holder)(module) if holder else module, name, value)
 
 
-@keeper("pandas' extension types", "pandas.core.dtypes.base")
-def keep_extension_types(base: "Any") -> "Call | None":
-    added = [cls for cls in base._registry.dtypes if native.library_path(cls) is None]
-    return (register_extension_types, base, added) if added else None
-
-
+# Only stored snapshots call this.
 def register_extension_types(base: "Any", added: list[type]) -> None:
     for cls in added:
         base._registry.register(cls)

@@ -77,10 +77,25 @@ def _left_out(fields: "dict[Any, Any]", parts: "tuple[Any, ...]") -> "dict[Any, 
     }
 
 
-def _makes_a_new_one(cls: type, parts: "tuple[Any, ...]") -> bool:
-    """Any other function may look the object up, or register it."""
-    make, set_with = parts[0], parts[5]
-    return set_with is None and (make is cls or (native.library_path(make) or ("",))[0] == "copyreg")
+def _is_attribute_of(owner: "Any", value: object) -> bool:
+    return (
+        issubclass(type(owner), type)
+        and provenance.is_sessions_class(owner)
+        and any(item is value for item in native.class_namespace(owner).values())
+    )
+
+
+def _can_be_replaced(value: object, parts: "tuple[Any, ...]") -> bool:
+    """Whether the reducer only makes a new object. Another function may look it up, or register it.
+
+    Looking it up is of no use in the session's own class, which is restored from this very object.
+    """
+    make, arguments, set_with = parts[0], parts[1], parts[5]
+    return set_with is None and (
+        make is type(value)
+        or (native.library_path(make) or ("",))[0] == "copyreg"
+        or any(_is_attribute_of(argument, value) for argument in arguments)
+    )
 
 
 def _fields_will_do(value: object, fields: "dict[Any, Any]") -> bool:
@@ -97,7 +112,7 @@ def _fields_first(value: object) -> "Any":
     if id(cls) in _lossy and _fields_will_do(value, fields):
         return NotImplemented
     parts = reduce.parts_of(value)
-    if not isinstance(parts, str) and _makes_a_new_one(cls, parts) and _left_out(fields, parts):
+    if not isinstance(parts, str) and _can_be_replaced(value, parts) and _left_out(fields, parts):
         _lossy.add(id(cls))
         if _fields_will_do(value, fields):
             return NotImplemented

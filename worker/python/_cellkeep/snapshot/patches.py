@@ -1,7 +1,8 @@
 """What the session has done to libraries' modules and classes, and to sys.modules.
 
-A name that differs from its baseline was set either by the session or by the library's own code, for its own
-bookkeeping. The second kind starts afresh with the library, as a part of it could contradict the rest.
+A name that differs from its baseline was set by the session or by the library's own code. Of the second
+kind, settings, counters and objects that can be saved are kept. The rest starts afresh with the library: a
+note that something is done must not outlive what was done.
 """
 
 import sys
@@ -10,16 +11,18 @@ import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
 from _cellkeep import shield
-from _cellkeep.snapshot import table
-from _cellkeep.snapshot.provenance import PLAIN, is_sessions
+from _cellkeep.snapshot import stores, table
+from _cellkeep.snapshot.provenance import PLAIN, is_sessions, is_standard_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from types import CodeType
-    from typing import Any
+    from typing import Any, TypeAlias
 
     from _cellkeep.snapshot.table import Call
+
+    Patch: TypeAlias = tuple[str, object, dict[str, Any], str]
 
 shield.protect(globals())
 
@@ -38,63 +41,27 @@ _BOOKKEEPING = {
     "__cached__",
 }
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__")
-_STORE_GLOBAL, _STORE_ATTR, _EXTENDED_ARG = native.STORE_GLOBAL, native.STORE_ATTR, native.EXTENDED_ARG
 
-_Function = type(shield.call)
 _Module = type(sys)
 _modules = sys.modules
 _builtins = _modules["builtins"]
-_patched: "list[tuple[str, object, dict[str, Any], str]]" = []
+_patched: "list[Patch]" = []
+# The objects that libraries have made for themselves since their import.
+_made: "list[Patch]" = []
 _warners: "list[dict[str, Any]]" = []
-_assigned: dict[int, set[str]] = {}
+_assigned: dict[tuple[int, str], bool] = {}
 _settings: dict[tuple[int, str], bool] = {}
-_sample: object = None
 
 for _name in "last_type", "last_value", "last_traceback", "last_exc", "path_importer_cache", "flags":
     table.never_patches("sys", _name)
+table.never_patches("cython_runtime")
 # Every fork renews these.
 for _name in "_main_thread", "_active_limbo_lock", "_shutdown_locks", "_shutdown_locks_lock":
     table.never_patches("threading", _name)
 
 
-def _codes(namespace: "dict[str, Any]", depth: int = 2) -> "Iterator[CodeType]":
-    """Of the functions in a module or class, and in its classes down to that depth."""
-    for value in list(namespace.values()):
-        if type(value) in (staticmethod, classmethod):
-            value = value.__func__
-        if type(value) is _Function:
-            pending = [value.__code__]
-            while pending:
-                yield (code := pending.pop())
-                pending += [inner for inner in code.co_consts if type(inner) is type(code)]
-        elif issubclass(type(value), type) and depth > 1:
-            yield from _codes(native.class_namespace(value), depth - 1)
-
-
-def _stores(code: "CodeType", operation: int, name: str, after: bytes = b"") -> bool:
-    if name not in code.co_names:
-        return False
-    index = code.co_names.index(name)
-    wanted = after + bytes([_EXTENDED_ARG, index >> 8] * (index > 255) + [operation, index & 255])
-    instructions = code.co_code
-    return any(instructions.startswith(wanted, at) for at in range(0, len(instructions), 2))
-
-
-def _set_sample(value: object) -> None:
-    global _sample
-    _sample = value
-
-
-def _has_setter(baseline: "dict[str, Any]", name: str) -> bool:
-    """Whether a public function stores its argument in this global, which makes it a setting."""
-    sample = _set_sample.__code__.co_code
-    load = sample[2 * sample[::2].index(_STORE_GLOBAL) - 2]
-    return any(
-        _stores(code, _STORE_GLOBAL, name, bytes([load, argument]))
-        for code in _codes(baseline, 1)
-        if name in code.co_names and not code.co_name.startswith("_")
-        for argument in range(code.co_argcount + code.co_kwonlyargcount)
-    )
+def _own_codes(owner: "Any", baseline: "dict[str, Any]") -> "Iterator[CodeType]":
+    return stores.class_codes(owner) if issubclass(type(owner), type) else stores.codes(baseline)
 
 
 def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> bool:
@@ -102,41 +69,62 @@ def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> boo
     if not issubclass(type(owner), type):
         is_new = name not in baseline
         return (is_new and "__getattr__" in baseline) or any(
-            _stores(code, _STORE_GLOBAL, name) or (is_new and "globals" in code.co_names)
-            for code in _codes(baseline)
+            stores.GLOBAL.is_in(code, name) or (is_new and "globals" in code.co_names)
+            for code in stores.codes(baseline)
         )
-    if name.startswith("_") and not name.endswith("_") and not hasattr(type(baseline.get(name)), "__get__"):
+    is_private = name.startswith("_") and not name.endswith("_")
+    if is_private and not hasattr(type(baseline.get(name)), "__get__"):
         return True
-    return any(_stores(code, _STORE_ATTR, name) for code in _codes(baseline, 1))
+    return any(stores.ATTRIBUTE.is_in(code, name) for code in stores.codes(baseline, 1))
 
 
-def _is_patch(
+def _is_setting(owner: object, baseline: "dict[str, Any]", name: str, is_standard: bool) -> bool:
+    if not name.startswith("_"):
+        return True
+    is_class = issubclass(type(owner), type)
+    if is_standard:
+        public = (code for code in stores.codes(baseline, 1) if code.co_name[:1] != "_")
+        return not is_class and any(stores.GLOBAL.stores_argument(code, name) for code in public)
+    store = stores.ATTRIBUTE if is_class else stores.GLOBAL
+    setters = [code for code in _own_codes(owner, baseline) if store.is_in(code, name)]
+    return not setters or store.is_setting(setters, name)
+
+
+def _is_bookkeeping(path: tuple[str, ...], baseline: "dict[str, Any]", name: str, value: object) -> bool:
+    if name in _BOOKKEEPING or (*path, name) in table.unpatched:
+        return True
+    is_submodule = type(value) is _Module and vars(value).get("__name__") == f"{path[0]}.{name}"
+    return is_submodule and name not in baseline and native.library_path(value) is not None
+
+
+def _list_for(
     path: tuple[str, ...], owner: object, live: "dict[str, Any]", baseline: "dict[str, Any]", name: str
-) -> bool:
+) -> "list[Patch] | None":
     value = live.get(name)
     if owner is _modules:
-        return not name.startswith("_cellkeep") and name in live
-    if name in _BOOKKEEPING or (*path, name) in table.unpatched:
-        return False
-    if type(value) is _Module and name not in baseline and vars(value).get("__name__") == f"{path[0]}.{name}":
-        return native.library_path(value) is None
-    if is_sessions(value):
-        return True
-    known = _assigned.setdefault(id(owner), set())
-    if name in known or (f"not {name}" not in known and _assigns_itself(owner, baseline, name)):
-        known.add(name)
-        # Where the folders lie, as tempfile notes, is for each worker to find.
-        if type(value) not in PLAIN or value in folders():
-            return False
-        if (id(owner), name) not in _settings:
-            _settings[id(owner), name] = not name.startswith("_") or _has_setter(baseline, name)
-        return _settings[id(owner), name]
-    known.add(f"not {name}")
-    return True
+        return _patched if not name.startswith("_cellkeep") and name in live else None
+    if _is_bookkeeping(path, baseline, name, value):
+        return None
+    if is_sessions(value) or (type(value) is _Module and native.library_path(value) is None):
+        return _patched
+    key, is_standard = (id(owner), name), is_standard_module(path[0])
+    if key not in _assigned:
+        _assigned[key] = _assigns_itself(owner, baseline, name)
+    if not _assigned[key]:
+        return _patched
+    if type(value) not in PLAIN:
+        # What a module's `__getattr__` has fetched, it will fetch again.
+        is_fetched = name not in baseline and type(owner) is _Module
+        return None if is_standard or is_fetched or table.is_unkept((*path, name)) else _made
+    if key not in _settings:
+        _settings[key] = _is_setting(owner, baseline, name, is_standard)
+    # Where the folders lie, as tempfile notes, is for each worker to find.
+    return _patched if _settings[key] and value not in folders() else None
 
 
 def review() -> None:
     _patched.clear()
+    _made.clear()
     _warners.clear()
     for path, owner, live, baseline, names in native.library_changes():
         if owner is _modules:
@@ -147,9 +135,9 @@ def review() -> None:
             continue
         ordered = [name for name in live if name in names] + sorted(names - live.keys())
         for name in ordered:
-            if _is_patch(path, owner, live, baseline, name):
+            if (found := _list_for(path, owner, live, baseline, name)) is not None:
                 label = f"sys.modules[{name!r}]" if owner is _modules else ".".join((*path, name))
-                _patched.append((label, owner, live, name))
+                found.append((label, owner, live, name))
 
 
 def shown_warnings() -> "list[tuple[dict[str, Any], dict[Any, Any]]]":
@@ -175,6 +163,20 @@ def capture() -> "tuple[list[tuple[str, Call]], list[tuple[str, Call]]]":
             if not _is_same_part(part := getattr(function, name), first):
                 actions.append((f"{function.__qualname__}.{name}", (setattr, function, name, part)))
     return actions, to_builtins
+
+
+def capture_made() -> "list[tuple[str, Call]]":
+    """Only after the variables have been saved."""
+    return [
+        (label, (patch_if_whole, owner, name, live[name]))
+        for label, owner, live, name in _made
+        if name in live and native.can_save(live[name])
+    ]
+
+
+def patch_if_whole(owner: object, name: str, value: object) -> None:
+    if type(value) is not native.Lost:
+        patch(owner, name, value)
 
 
 def patch(owner: "Any", name: str, *value: object) -> None:

@@ -27,6 +27,7 @@ rules: "dict[str, tuple[Rule | None, bool, bool]]" = {}
 previews: "dict[str, Callable[[Any], str]]" = {}
 keepers: "dict[str, tuple[str, int, Capture]]" = {}
 unpatched: set[tuple[str, ...]] = set()
+_unkept: set[tuple[str, ...]] = set()
 
 
 class Recipe:
@@ -95,6 +96,21 @@ def keeper(name: str, module: str, order: int = AFTER_VARIABLES) -> "Callable[[F
 def never_patches(*path: str) -> None:
     """Says that a change to an attribute, as in ("warnings", "filters"), or to a module, is no patch."""
     unpatched.add(path)
+
+
+def never_keeps(*path: str) -> None:
+    """Says that what a library builds up at or under a path starts afresh. "a.*" is the submodules of `a`.
+
+    What the session itself assigns to a name in a module or class is still a patch.
+    """
+    _unkept.add(path)
+
+
+def is_unkept(path: tuple[str, ...]) -> bool:
+    packages = path[0].split(".")
+    return any(path[:size] in _unkept for size in range(1, len(path) + 1)) or any(
+        (".".join([*packages[:size], "*"]),) in _unkept for size in range(1, len(packages))
+    )
 
 
 def existing(value: object) -> Recipe | None:

@@ -1,0 +1,163 @@
+"""What a library keeps for the whole process comes back, or is named if the session had a hand in it."""
+
+import pytest
+
+from support.libraries import Libraries
+
+LIBRARY = """
+import collections, itertools, random, threading, types, weakref, zlib
+
+CACHE_SETTINGS = {}
+UNSET = {"marker": object()}
+_known = {"first": 0}
+_hooks = {"start": [print], "stop": []}
+_plugins = ["core"]
+_seen = {"a"}
+_recent = collections.deque(maxlen=2)
+_ids = itertools.count(1)
+_dice = random.Random()
+_local = threading.local()
+_watched = weakref.WeakValueDictionary()
+_handles = {}
+_default = None
+_calls = 0
+_verbose = False
+_ready = False
+
+class Display:
+    __slots__ = ("width", "_columns")
+
+class Settings:
+    def __init__(self):
+        self.display = Display()
+        self.display.width, self.display._columns = 80, []
+        self.paths = types.SimpleNamespace(search=["."])
+        self._level, self._strict = 0, False
+
+    def set_level(self, level):
+        self._level = level
+
+    def be_strict(self):
+        self._strict = True
+
+class Engine:
+    _started = False
+
+    def run(self):
+        if not self._started:
+            self._started = True
+            return "starting"
+        return "running"
+
+class Ticket:
+    _issued = 0
+
+    def __init__(self):
+        Ticket._issued += 1
+        self.number = Ticket._issued
+
+_settings, engine = Settings(), Engine()
+
+def default():
+    global _default
+    if _default is None:
+        _default = Settings()
+    return _default
+
+def count():
+    global _calls
+    _calls += 1
+    return _calls
+
+def be_verbose():
+    global _verbose
+    _verbose = True
+
+def start():
+    global _ready
+    if not _ready:
+        _handles["packer"], _ready = zlib.compressobj(), True
+    return _handles["packer"]
+"""
+
+
+@pytest.fixture(scope="module", params=[(), ("--preload", "lib")], ids=["imported", "preloaded"])
+def server(request, tmp_path_factory):
+    libraries = Libraries(tmp_path_factory.mktemp("libraries"), tmp_path_factory.mktemp("store"))
+    libraries.write("lib", LIBRARY)
+    libraries.write("plugin", "import lib, zlib\nlib.CACHE_SETTINGS['plugin'] = zlib.compressobj()")
+    with libraries.server(*request.param) as server:
+        yield server
+
+
+def restored_twice(session, code):
+    """The second save is of what a restore has put in place. Gives the names of what was lost."""
+    lost = set()
+    for cell in f"import lib\n{code}", "pass":
+        result = session.run(cell)
+        assert (result["status"], result["state"]) == ("ok", "saved"), result
+        session.restart()
+        lost |= {entry["name"] for entry in result["lost"] + session.call("open")["lost"]}
+    return sorted(lost)
+
+
+@pytest.mark.parametrize(
+    ("code", "check"),
+    [
+        ("lib.CACHE_SETTINGS['a'] = 1", "lib.CACHE_SETTINGS == {'a': 1}"),
+        ("lib._known.update((n, [n]) for n in range(3000))", "len(lib._known) == 3001"),
+        ("del lib._known['first']", "lib._known == {}"),
+        (
+            "lib._hooks['start'].append(lambda: 5)",
+            "[len(lib._hooks['start']), lib._hooks['start'][1]()] == [2, 5]",
+        ),
+        ("lib._plugins.insert(0, 'mine')", "lib._plugins == ['mine', 'core']"),
+        ("lib._seen.add('b')", "lib._seen == {'a', 'b'}"),
+        ("lib._recent.extend('abc')", "list(lib._recent) == ['b', 'c']"),
+        ("next(lib._ids)", "next(lib._ids) == 2"),
+        ("import random; lib._dice.seed(4)", "lib._dice.random() == random.Random(4).random()"),
+        ("lib._local.user = 'ann'", "lib._local.user == 'ann'"),
+        ("lib._watched['t'] = held = lib.Ticket()", "lib._watched['t'] is held"),
+        ("lib._settings.set_level(3)", "lib._settings._level == 3"),
+        ("lib._settings.be_strict()", "lib._settings._strict"),
+        ("lib._settings.display.width = 40", "lib._settings.display.width == 40"),
+        ("del lib._settings.display.width", "not hasattr(lib._settings.display, 'width')"),
+        ("lib._settings.display._columns.append(1)", "lib._settings.display._columns == [1]"),
+        (
+            "held = lib._settings.paths.search; held += '/'",
+            "lib._settings.paths.search is held == ['.', '/']",
+        ),
+        ("held = lib.UNSET['marker']", "held is lib.UNSET['marker']"),
+        (
+            "old = lib._settings.display; old.width = 1; lib._settings.display = lib.Display()",
+            "old is not lib._settings.display and old.width == 1",
+        ),
+        ("lib.default().set_level(2)", "lib.default()._level == 2"),
+        ("lib.count(); lib.Ticket()", "(lib.count(), lib.Ticket().number) == (2, 2)"),
+        ("lib.be_verbose()", "lib._verbose"),
+    ],
+)
+def test_state_comes_back(server, code, check):
+    session = server.open()
+    assert restored_twice(session, code) == []
+    assert session.run(check)["value"] is True
+
+
+@pytest.mark.parametrize(
+    ("code", "check"),
+    [
+        ("lib.start(); pass", "lib.start().compress(b'') is not None"),
+        ("lib.engine.run()", "lib.engine.run() == 'starting'"),
+        ("held = []; lib._known[id(held)] = 1", "list(lib._known) == ['first']"),
+        ("lib.CACHE_SETTINGS['a'] = 1; import plugin", "sorted(lib.CACHE_SETTINGS) == ['a', 'plugin']"),
+    ],
+)
+def test_bookkeeping_starts_afresh_and_is_not_named(server, code, check):
+    session = server.open()
+    assert restored_twice(session, code) == []
+    assert session.run(check)["value"] is True
+
+
+def test_an_entry_with_the_sessions_code_is_named_if_it_cannot_be_saved(server):
+    code = "import zlib; lib._hooks['stop'].append((lambda: 0, zlib.compressobj()))"
+    assert restored_twice(server.open(), code) == ["lib._hooks['stop'][0][1]"]
