@@ -104,6 +104,24 @@ def object_at(address: int, /) -> Any: ...
 def store_object(address: int, value: object = ..., /) -> None:
     """Replaces the reference that is stored at the address; with no value, by NULL."""
 
+def xml_use_library(path: str, /) -> None:
+    """Finds the functions of libxml2 in an extension that is loaded. Without them, the rest refuse."""
+
+def xml_copy_string(text: str, /) -> int:
+    """The address of a copy that is libxml2's to free."""
+
+def xml_top(node: int, /) -> int:
+    """The address of the node's document, or of the first of the detached nodes that it belongs to."""
+
+def xml_write(top: int, /) -> tuple[bytes, list[Any]]:
+    """The image of a tree, and the elements that lxml has for its nodes."""
+
+def xml_read(document: int, image: bytes, /) -> tuple[int, bytes]:
+    """Builds a tree, and gives its top and the addresses of the nodes that had elements, as pointers.
+
+    The image of a document replaces what this one holds, for which lxml must have no element.
+    """
+
 def open_descriptors() -> list[int]:
     """Those that are not the worker's own."""
 

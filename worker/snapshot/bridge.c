@@ -14,6 +14,7 @@
 #include "worker/snapshot/objects/fields.h"
 #include "worker/snapshot/objects/recipes.h"
 #include "worker/snapshot/shortage.h"
+#include "worker/snapshot/xml/libxml.h"
 
 static PyObject *attributes;            /* a copy, which the session cannot reach */
 static struct buffer first_environment; /* of the strings, which libc never frees */
@@ -47,7 +48,8 @@ static PyMethodDef *const function_tables[] = {
     own_functions,         decode_loss_functions, dormant_functions, class_functions,    decoder_functions,
     encoder_functions,     fields_functions,      frame_functions,   function_functions, guard_functions,
     holdings_functions,    parameter_functions,   imports_functions, library_functions,  view_functions,
-    descriptors_functions, interpreter_functions, memory_functions,  shortage_functions,
+    descriptors_functions, interpreter_functions, memory_functions,  shortage_functions, libxml_functions,
+    xml_image_functions,
 };
 
 /* The `opcode` module would be one more import for every worker. */

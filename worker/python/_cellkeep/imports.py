@@ -48,6 +48,8 @@ def _capture_figures(module: "ModuleType") -> None:
 _AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
     "functools": lambda module: shield.call("_cellkeep.taps", "tap_functools", (module,)),
     "sqlite3.dbapi2": lambda module: shield.call("_cellkeep.taps", "tap_sqlite", (module,)),
+    "lxml.etree": lambda module: shield.call("_cellkeep.taps", "tap_etree", (module,)),
+    "lxml.objectify": lambda module: shield.call("_cellkeep.taps", "tap_objectify", (module,)),
     "linecache": sources.attach,
     "matplotlib.backend_bases": _capture_figures,
 }
@@ -95,7 +97,7 @@ class FirstFinder:
         for finder in sys.meta_path.copy():
             if finder is not cls and (spec := finder.find_spec(name, path, target)) is not None:
                 origin = spec.origin or ""
-                if name in _AFTER_IMPORT and origin.endswith(".py") and not is_writable(origin):
+                if name in _AFTER_IMPORT and origin.endswith((".py", ".so")) and not is_writable(origin):
                     _follow(spec.loader, _AFTER_IMPORT[name])
                 return spec
         return None

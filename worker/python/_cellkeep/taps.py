@@ -108,3 +108,40 @@ def tap_sqlite(dbapi: "Any") -> None:
 
     connect.__module__, connect.__qualname__, connect.__doc__ = dbapi.__name__, "connect", original.__doc__
     dbapi.connect = connect
+
+
+# By module, the calls that made a setting which cannot be read: the name, the arguments and the keywords.
+setter_calls: "dict[str, list[tuple[str, tuple[Any, ...], dict[str, Any]]]]" = {}
+# What a module had in C when it was imported.
+originals: "dict[str, Any]" = {}
+
+
+def _note_setter(module: "Any", name: str, *, adds: bool = False) -> None:
+    """Only the last call matters, or with `adds` the last with each set of arguments."""
+    original = getattr(module, name)
+    calls = setter_calls.setdefault(module.__name__, [])
+
+    def setter(*arguments: object, **keywords: object) -> object:
+        result = original(*arguments, **keywords)
+        call = name, arguments, keywords
+        calls[:] = [*(old for old in calls if (old != call if adds else old[0] != name)), call]
+        return result
+
+    setter.__module__, setter.__name__, setter.__qualname__ = module.__name__, name, name
+    setter.__doc__ = original.__doc__
+    vars(setter)["__wrapped__"] = original
+    setattr(module, name, setter)
+
+
+def tap_etree(etree: "Any") -> None:
+    originals[etree.__name__] = etree.get_default_parser()
+    for name in "register_namespace", "FunctionNamespace":
+        _note_setter(etree, name, adds=True)
+    for name in "set_default_parser", "set_element_class_lookup", "use_global_python_log":
+        _note_setter(etree, name)
+
+
+def tap_objectify(objectify: "Any") -> None:
+    originals[objectify.__name__] = objectify.getRegisteredTypes()
+    for name in "set_default_parser", "enable_recursive_str", "set_pytype_attribute_tag":
+        _note_setter(objectify, name)

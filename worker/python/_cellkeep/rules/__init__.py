@@ -106,6 +106,7 @@ RULE_SOURCES = _by_module(
         "libraries": "joblib sympy tqdm",
         "logs": "logging",
         "loops": "_asyncio asyncio",
+        "lxml_tools": "lxml",
         "mappings": "mmap",
         "pictures": "builtins.ImagingCore builtins.PixelAccess matplotlib PIL",
         "streams": "_bz2 _compression _lzma bz2 compression gzip lzma zipfile zlib",
