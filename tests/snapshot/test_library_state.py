@@ -73,6 +73,12 @@ def be_verbose():
     global _verbose
     _verbose = True
 
+def lazy():
+    namespace = {}
+    exec("def lazy(): return answer", namespace)
+    lazy.__code__, lazy.__globals__["answer"] = namespace["lazy"].__code__, zlib.crc32(b"")
+    return "compiled"
+
 def start():
     global _ready
     if not _ready:
@@ -147,6 +153,7 @@ def test_state_comes_back(server, code, check):
     ("code", "check"),
     [
         ("lib.start(); pass", "lib.start().compress(b'') is not None"),
+        ("lib.lazy()", "lib.lazy() == 'compiled'"),
         ("lib.engine.run()", "lib.engine.run() == 'starting'"),
         ("held = []; lib._known[id(held)] = 1", "list(lib._known) == ['first']"),
         ("lib.CACHE_SETTINGS['a'] = 1; import plugin", "sorted(lib.CACHE_SETTINGS) == ['a', 'plugin']"),

@@ -9,6 +9,22 @@ static const char *const part_names[] = {"__code__", "__defaults__", "__kwdefaul
 
 static PyGetSetDef noting[COUNT_OF(part_names)];
 
+/* The top-level package that a module's namespace belongs to: a new str, or NULL with no exception set. */
+static PyObject *package_of(PyObject *globals)
+{
+    PyObject *name =
+        globals != NULL && library_owns(globals) ? PyDict_GetItem(globals, EMBED_NAME("__name__")) : NULL;
+    return name != NULL && PyUnicode_Check(name) ? library_package(name) : NULL;
+}
+
+/* As when networkx compiles a function at its first call. The new code needs more than a restore replays. */
+static bool is_its_own_library_calling(PyObject *function)
+{
+    AUTO_DECREF PyObject *caller = package_of(PyEval_GetGlobals());
+    AUTO_DECREF PyObject *owner = package_of(PyFunction_GET_GLOBALS(function));
+    return caller != NULL && owner != NULL && PyUnicode_Compare(caller, owner) == 0;
+}
+
 static bool note(PyObject *object)
 {
     PyObject *baselines = NATIVE("function_baselines");
@@ -34,7 +50,8 @@ static PyObject *get_part(PyObject *function, void *context)
 static int set_part(PyObject *function, PyObject *part, void *context)
 {
     const PyGetSetDef *original = context;
-    return note(function) ? original->set(function, part, original->closure) : -1;
+    bool is_bookkeeping = part != NULL && PyCode_Check(part) && is_its_own_library_calling(function);
+    return is_bookkeeping || note(function) ? original->set(function, part, original->closure) : -1;
 }
 
 bool functions_start(void)

@@ -277,11 +277,18 @@ static bool add_owner(PyObject *object, PyObject *path)
            adopt_baseline(number);
 }
 
-bool library_is_standard(PyObject *name)
+PyObject *library_package(PyObject *name)
 {
     Py_ssize_t dot = PyUnicode_FindChar(name, '.', 0, PY_SSIZE_T_MAX, 1);
-    AUTO_DECREF PyObject *package = PyUnicode_Substring(name, 0, dot >= 0 ? dot : PY_SSIZE_T_MAX);
-    PyErr_Clear();
+    PyObject *package = PyUnicode_Substring(name, 0, dot >= 0 ? dot : PY_SSIZE_T_MAX);
+    if (package == NULL)
+        PyErr_Clear();
+    return package;
+}
+
+bool library_is_standard(PyObject *name)
+{
+    AUTO_DECREF PyObject *package = library_package(name);
     return package != NULL && PySet_Contains(library.standard_names, package) == 1;
 }
 

@@ -21,6 +21,8 @@ MUST_CHECK bool library_disown(PyObject *name);
 /* Changes whenever a refresh or an absorption finds something. */
 uint64_t library_generation(void);
 
+/* The first part of a module's name: a new str, or NULL with no exception set. */
+MUST_CHECK PyObject *library_package(PyObject *name);
 /* Whether the module with this name is a part of Python. */
 bool library_is_standard(PyObject *name);
 /* Names a value by its key or field in another that a library owns. */
