@@ -128,6 +128,24 @@ def open_descriptors() -> list[int]:
 def handed_out() -> dict[int, int]:
     """From each descriptor that `os` has returned to its inode at that time."""
 
+def imported_descriptors() -> dict[int, int]:
+    """Likewise for those that a library's import left open."""
+
+def imported_threads() -> list[int]:
+    """The idents of the running threads that libraries' imports have started."""
+
+def imported_items() -> dict[int, Any]:
+    """By their ids, what imports have added to sys.meta_path, sys.path_hooks and logging._handlerList."""
+
+def handled_signals() -> set[int]:
+    """Those whose handlers were set other than by an import."""
+
+def registered() -> dict[tuple[object, ...], bool]:
+    """For each callback that no import registered, whether the session's own code did.
+
+    A key is "exit", "fork", "audit" or "codec", then the ids of the callback and its positional arguments.
+    """
+
 def descriptor_state(fd: int, /) -> tuple[int, bool]:
     """Its flags, and whether it is a pipe whose other end is closed."""
 

@@ -49,7 +49,7 @@ static PyMethodDef *const function_tables[] = {
     encoder_functions,     fields_functions,      frame_functions,   function_functions, guard_functions,
     holdings_functions,    parameter_functions,   imports_functions, library_functions,  view_functions,
     descriptors_functions, interpreter_functions, memory_functions,  shortage_functions, libxml_functions,
-    xml_image_functions,
+    xml_image_functions,   origins_functions,
 };
 
 /* The `opcode` module would be one more import for every worker. */

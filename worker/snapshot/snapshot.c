@@ -31,7 +31,8 @@ bool snapshot_prepare(uint32_t hash_seed, struct error *error)
     session.hash_seed = hash_seed;
     AUTO_DECREF PyObject *extras = embed_lookup(BRIDGE_NAME, "extras");
     session.home = extras != NULL ? embed_lookup("__main__", "__dict__") : NULL;
-    return (session.home != NULL && descriptors_start()) || embed_fail(error, ERROR_WORKER_FAILED);
+    return (session.home != NULL && descriptors_start() && origins_start()) ||
+           embed_fail(error, ERROR_WORKER_FAILED);
 }
 
 static bool call_support(PyObject *function, PyObject *argument)
@@ -55,6 +56,9 @@ bool snapshot_settle(const struct string_list *rules, bool warm, struct error *e
 bool snapshot_after_fork(struct error *error)
 {
     descriptors_after_fork();
+    /* What the hooks for a fork have changed in libraries, they change again in the next worker. */
+    if (!library_absorb() || !origins_settle())
+        return embed_fail(error, ERROR_WORKER_FAILED);
     return bridge_note_environment() || error_no_memory(error);
 }
 

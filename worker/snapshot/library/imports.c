@@ -8,6 +8,7 @@
 #include "worker/snapshot/library/functions.h"
 #include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/library.h"
+#include "worker/snapshot/native/native.h"
 
 static struct {
     PyObject *load;      /* importlib's own */
@@ -90,7 +91,7 @@ static void watch_mappings(void)
 
 static PyObject *load_library(PyObject *spec, PyObject *name)
 {
-    if (imports.depth == 0 && !(library_refresh() && holdings_before_import()))
+    if (imports.depth == 0 && !(library_refresh() && holdings_before_import() && origins_before_import()))
         return NULL;
     imports.depth++;
     imports.count++;
@@ -98,7 +99,7 @@ static PyObject *load_library(PyObject *spec, PyObject *name)
     PyObject *failure[3];
     PyErr_Fetch(&failure[0], &failure[1], &failure[2]);
     watch_mappings();
-    bool absorbed = --imports.depth > 0 || library_absorb();
+    bool absorbed = --imports.depth > 0 || (library_absorb() && origins_after_import());
     if (module == NULL) {
         PyErr_Restore(failure[0], failure[1], failure[2]);
         return NULL;

@@ -405,6 +405,11 @@ static const struct claim *claim_of(PyObject *object)
     return number > 0 ? &ARRAY_ITEMS(&library.claims, struct claim)[number - 1] : NULL;
 }
 
+bool library_is_main(PyObject *object)
+{
+    return owner_count() > 0 && is_main(object);
+}
+
 bool library_owns(PyObject *object)
 {
     return claim_of(object) != NULL;

@@ -27,6 +27,8 @@ MUST_CHECK PyObject *library_package(PyObject *name);
 bool library_is_standard(PyObject *name);
 /* Names a value by its key or field in another that a library owns. */
 MUST_CHECK bool library_claim_part(PyObject *holder, PyObject *key, bool is_item, PyObject *value);
+/* Whether it is `__main__` or its namespace. */
+bool library_is_main(PyObject *object);
 bool library_owns(PyObject *object);
 /* The names that lead to an object that a library owns: a new tuple, or NULL with an exception set. */
 MUST_CHECK PyObject *library_path(PyObject *object);

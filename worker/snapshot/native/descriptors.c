@@ -15,42 +15,43 @@
 
 #define BLOCK 64
 
-typedef PyObject *keyword_function(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
-
 static struct {
-    PyObject *handed_out;
+    PyObject *handed_out, *imported; /* each from a number to its inode */
+    PyObject *earlier;               /* a set of those that were open as the import that is under way began */
     PyCFunction open, dup, dup2, memfd_create;
 } descriptors;
 
-static PyObject *note(PyObject *number)
+static bool note_in(PyObject *table, PyObject *number)
 {
     struct stat status;
-    if (number == NULL || fstat((int)PyLong_AsLong(number), &status) != 0)
-        return number;
+    if (fstat((int)PyLong_AsLong(number), &status) != 0)
+        return true;
     AUTO_DECREF PyObject *inode = PyLong_FromUnsignedLongLong(status.st_ino);
-    if (inode == NULL || PyDict_SetItem(descriptors.handed_out, number, inode) < 0)
+    return inode != NULL && PyDict_SetItem(table, number, inode) == 0;
+}
+
+static PyObject *note(PyObject *number)
+{
+    if (number != NULL &&
+        (!note_in(descriptors.handed_out, number) || (PyDict_GetItem(descriptors.imported, number) != NULL &&
+                                                      PyDict_DelItem(descriptors.imported, number) < 0)))
         Py_CLEAR(number);
     return number;
 }
 
-static keyword_function *with_keywords(PyCFunction function)
-{
-    return (keyword_function *)(void (*)(void))function;
-}
-
 static PyObject *noted_open(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
 {
-    return note(with_keywords(descriptors.open)(module, arguments, count, names));
+    return note(taps_with_keywords(descriptors.open)(module, arguments, count, names));
 }
 
 static PyObject *noted_dup2(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
 {
-    return note(with_keywords(descriptors.dup2)(module, arguments, count, names));
+    return note(taps_with_keywords(descriptors.dup2)(module, arguments, count, names));
 }
 
 static PyObject *noted_memfd(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
 {
-    return note(with_keywords(descriptors.memfd_create)(module, arguments, count, names));
+    return note(taps_with_keywords(descriptors.memfd_create)(module, arguments, count, names));
 }
 
 static PyObject *noted_dup(PyObject *module, PyObject *argument)
@@ -58,34 +59,18 @@ static PyObject *noted_dup(PyObject *module, PyObject *argument)
     return note(descriptors.dup(module, argument));
 }
 
-/* The function objects stay the same, as `os.supports_dir_fd` and every `from os import` hold them. */
 bool descriptors_start(void)
 {
-    static const struct {
-        const char *name;
-        int convention;
-        PyCFunction noted, *original;
-    } hooks[] = {
-        {"open", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_open), &descriptors.open},
-        {"dup", METH_O, noted_dup, &descriptors.dup},
-        {"dup2", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_dup2), &descriptors.dup2},
-        {"memfd_create", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_memfd),
+    static const struct tap taps[] = {
+        {"posix", "open", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_open), &descriptors.open},
+        {"posix", "dup", METH_O, noted_dup, &descriptors.dup},
+        {"posix", "dup2", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_dup2), &descriptors.dup2},
+        {"posix", "memfd_create", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_memfd),
          &descriptors.memfd_create},
     };
-    AUTO_DECREF PyObject *posix = embed_lookup("posix", "__dict__");
-    if (posix == NULL || (descriptors.handed_out = PyDict_New()) == NULL)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(hooks); i++) {
-        PyObject *function = PyDict_GetItemString(posix, hooks[i].name);
-        if (function == NULL) /* CPython was built against a C library without it */
-            continue;
-        if (!PyCFunction_Check(function) || PyCFunction_GET_FLAGS(function) != hooks[i].convention)
-            return PyErr_Format(PyExc_SystemError, "os.%s is not as expected", hooks[i].name) != NULL;
-        PyMethodDef *definition = ((PyCFunctionObject *)function)->m_ml;
-        *hooks[i].original = definition->ml_meth;
-        definition->ml_meth = hooks[i].noted;
-    }
-    return true;
+    descriptors.handed_out = PyDict_New();
+    descriptors.imported = PyDict_New();
+    return !PyErr_Occurred() && taps_install(taps, COUNT_OF(taps));
 }
 
 /* A bit for each open descriptor from `first` on. One poll costs less than a look into /proc. */
@@ -105,6 +90,7 @@ static uint64_t open_in_block(int first)
 void descriptors_after_fork(void)
 {
     PyDict_Clear(descriptors.handed_out);
+    PyDict_Clear(descriptors.imported);
 }
 
 static uint64_t own_in_block(int first)
@@ -154,6 +140,29 @@ static PyObject *open_descriptors(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return Py_XNewRef(numbers);
 }
 
+bool descriptors_before_import(void)
+{
+    AUTO_DECREF PyObject *numbers = open_descriptors(NULL, NULL);
+    Py_XSETREF(descriptors.earlier, numbers != NULL ? PySet_New(numbers) : NULL);
+    return descriptors.earlier != NULL;
+}
+
+bool descriptors_after_import(void)
+{
+    AUTO_DECREF PyObject *numbers = open_descriptors(NULL, NULL);
+    for (Py_ssize_t i = 0; numbers != NULL && i < PyList_GET_SIZE(numbers); i++) {
+        PyObject *number = PyList_GET_ITEM(numbers, i);
+        if (PySet_Contains(descriptors.earlier, number) == 0 && !note_in(descriptors.imported, number))
+            return false;
+    }
+    return numbers != NULL;
+}
+
+static PyObject *imported_descriptors(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    return Py_NewRef(descriptors.imported);
+}
+
 static PyObject *handed_out(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
     return Py_NewRef(descriptors.handed_out);
@@ -199,6 +208,7 @@ static PyObject *spare_stream(PyObject *Py_UNUSED(module), PyObject *number)
 
 PyMethodDef descriptors_functions[] = {
     {"open_descriptors", open_descriptors, METH_NOARGS, NULL},
+    {"imported_descriptors", imported_descriptors, METH_NOARGS, NULL},
     {"handed_out", handed_out, METH_NOARGS, NULL},
     {"descriptor_state", descriptor_state, METH_O, NULL},
     {"peek_pipe", peek_pipe, METH_O, NULL},

@@ -4,15 +4,43 @@
 
 #include "worker/embed.h"
 
-/* In the template: from now on, notes the descriptors that `os` hands out. Fails with an exception set. */
+typedef PyObject *keyword_function(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+
+struct tap {
+    const char *module, *name;
+    int convention;
+    PyCFunction noted; /* is called from now on, and calls: */
+    PyCFunction *original;
+};
+
+/* Functions that return bool fail with an exception set. */
+MUST_CHECK bool taps_install(const struct tap *taps, size_t count);
+
+static inline keyword_function *taps_with_keywords(PyCFunction function)
+{
+    return (keyword_function *)(void (*)(void))function;
+}
+
+/* In the template: from now on, notes who registers each callback. */
+MUST_CHECK bool origins_start(void);
+/* Takes all that has been registered until now for the doing of imports. */
+MUST_CHECK bool origins_settle(void);
+/* Around the import of a library that no other library's import asked for. */
+MUST_CHECK bool origins_before_import(void);
+MUST_CHECK bool origins_after_import(void);
+
+/* In the template: from now on, notes the descriptors that `os` hands out. */
 MUST_CHECK bool descriptors_start(void);
 /* In a new worker: forgets what the template opened. */
 void descriptors_after_fork(void);
+/* What is opened between these two calls, and stays open, is a library's own. */
+MUST_CHECK bool descriptors_before_import(void);
+MUST_CHECK bool descriptors_after_import(void);
 
 /* Between these two calls, no hook of `sys.addaudithook` hears of anything. They do not nest. */
 void interpreter_mute_audits(void);
 void interpreter_unmute_audits(void);
 
-extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[];
+extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[], origins_functions[];
 
 #endif

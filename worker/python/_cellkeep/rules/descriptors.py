@@ -278,12 +278,20 @@ def renumber(fd: int, number: int, inheritable: bool) -> int:
 
 def _unclaimed() -> Recipe:
     handed_out = native.handed_out()
+    imported = native.imported_descriptors()
+    bare = [
+        fd
+        for fd, status in _open.items()
+        if fd not in _claimed
+        and imported.get(fd) != status.st_ino
+        and (fd in handed_out or stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode))
+    ]
+    libraries = native.lookup("_cellkeep.rules.ownership").packages_descriptors() if bare else ()
     kept: list[object] = []
-    for fd, status in _open.items():
-        if fd in _claimed:
-            continue
+    for fd in bare:
+        status = _open[fd]
         try:
-            if fd in handed_out or stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode):
+            if fd not in libraries:
                 kept.append(claim(fd))
         except (CannotSave, OSError) as failure:
             kept.append(fd)

@@ -5,8 +5,9 @@ import logging
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.rules import Recipe, keeper, never_patches, rule
+from _cellkeep.rules import Lost, Recipe, keeper, never_patches, rule
 from _cellkeep.rules.parts import attributes, blank
+from _cellkeep.snapshot import provenance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,8 +52,51 @@ def save_manager(manager: object) -> Recipe:
     )
 
 
+def _imported() -> set[int]:
+    """The ids of the handlers that imports have made."""
+    items = native.imported_items()
+    return {id(reference()) for reference in _module["_handlerList"] if id(reference) in items}
+
+
+def _imported_on(logger: "Any", cls: type) -> "list[Any]":
+    imported = _imported()
+    return [one for one in getattr(logger, "handlers", ()) if type(one) is cls and id(one) in imported]
+
+
+def _place_of(handler: object) -> tuple[str, int] | None:
+    """Where the next worker will find a handler that an import made: its logger, and its place there."""
+    if id(handler) in _imported():
+        for name, logger in ("", _root), *_manager.loggerDict.items():
+            if id(handler) in map(id, getattr(logger, "handlers", ())):
+                return name, list(map(id, _imported_on(logger, type(handler)))).index(id(handler))
+    return None
+
+
+def _adjustable(handler: object) -> "dict[str, Any]":
+    """What the session may have set. Its files, queues and the like stay the library's."""
+    names = ("formatter",) if isinstance(handler, logging.FileHandler) else ("formatter", "stream")
+    return {
+        name: value
+        for name, value in vars(handler).items()
+        if name in names or type(value) in (*provenance.PLAIN, list) or provenance.is_sessions(value)
+        if name != "stream" or name in names
+    }
+
+
+def find_handler(name: str, place: int, cls: type) -> object:
+    """There is none if only the last worker's template had imported the library."""
+    found = _imported_on(_manager.loggerDict.get(name) if name else _root, cls)
+    return found[place] if place < len(found) else logging.NullHandler()
+
+
+def adjust_handler(handler: object, fields: "dict[str, Any]") -> None:
+    vars(handler).update((name, value) for name, value in fields.items() if type(value) is not Lost)
+
+
 @rule("logging.Handler", subclasses=True)
 def save_handler(handler: "Any") -> Recipe:
+    if (place := _place_of(handler)) is not None:
+        return Recipe(find_handler, *place, type(handler)).then(adjust_handler, _adjustable(handler))
     recipe = Recipe(blank, type(handler)).fields_of(handler)
     return recipe if vars(handler).get("_closed", True) else recipe.then(enlist_handler)
 

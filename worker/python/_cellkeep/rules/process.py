@@ -12,7 +12,6 @@ from _cellkeep_runtime import folders
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_IMPORTS, BEFORE_VARIABLES, LAST, keeper, report_lost
-from _cellkeep.snapshot import provenance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,20 +25,12 @@ _STREAMS = [native.lookup("sys", name) for name in ("__stdout__", "__stderr__")]
 _STREAM_DEFAULTS = [("utf-8", "surrogateescape"), ("utf-8", "backslashreplace")]
 # The real-time signals are left out, as the worker has its own among them.
 _SIGNALS = range(1, 32)
-_HANDLER_DEFAULTS = {
-    _signal.SIGINT: _signal.default_int_handler,
-    _signal.SIGPIPE: _signal.SIG_IGN,
-    _signal.SIGXFSZ: _signal.SIG_IGN,
-}
-_HANDLERS = [_HANDLER_DEFAULTS.get(number, _signal.SIG_DFL) for number in _SIGNALS]
 _THRESHOLDS = (2000, 10) if sys.version_info >= (3, 13) else (700, 10)
-_STANDARD_ERROR_HANDLERS = 8
 
 _environment: dict[bytes, bytes] = vars(os.environ)["_data"]
 _initial: dict[bytes, bytes] = {}
 _has_descriptors = False
-_hooks: "tuple[list[Any] | None, ...]" = (None,) * 4
-_kept_hooks: "Call | None" = None
+_registered = native.registered()
 
 
 def _rules(name: str) -> "Any":
@@ -136,13 +127,20 @@ def keep_tracing(_: object) -> "Call | None":
 def keep_signals(_: object) -> "Call | None":
     if _signal.getitimer(_signal.ITIMER_REAL)[0]:
         report_lost("signal.alarm", "timer", "a running timer cannot be saved")
-    handlers = list(map(_signal.getsignal, _SIGNALS))
+    handled = native.handled_signals()
     blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-    if handlers == _HANDLERS and not blocked:
+    if not handled and not blocked:
         return None
-    changed = zip(_SIGNALS, handlers, _HANDLERS, strict=True)
-    calls = [(_signal.signal, number, now) for number, now, usual in changed if now not in (usual, None)]
+    handlers = {number: _signal.getsignal(number) for number in _SIGNALS if number in handled}
+    calls = [(set_signal, number, handler) for number, handler in handlers.items() if handler is not None]
     return apply_all, *calls, (_signal.pthread_sigmask, _signal.SIG_BLOCK, blocked)
+
+
+def set_signal(number: int, handler: object) -> None:
+    if type(handler) is native.Lost:
+        native.retry_later("signal handlers", (set_signal, number, handler))
+    else:
+        _signal.signal(number, handler)
 
 
 def _has_other_processes() -> bool:
@@ -165,55 +163,44 @@ def name_what_runs(_: object) -> None:
         _rules("threads").name_running_processes()
 
 
-def _is_librarys(function: "Any") -> bool:
-    owner = getattr(function, "__func__", function)
-    return native.library_path(getattr(owner, "__globals__", owner)) is not None
+def _kept(registry: str, entries: "list[Any]") -> object:
+    """Stands for the callbacks that a snapshot keeps. None if all are known to come back with an import."""
+    return _rules("callbacks").kept(registry, entries) if _registered and entries else None
 
 
 @keeper("atexit", "atexit")
 def keep_exit_callbacks(_: object) -> "Call | None":
-    """A library's function with no arguments is the library's own doing, which its import repeats."""
-    kept = [entry for entry in native.exit_callbacks() if entry[1] or entry[2] or not _is_librarys(entry[0])]
-    return (register_exit_callbacks, kept) if kept else None
+    kept = _kept("exit", native.exit_callbacks())
+    return None if kept is None else (register_exit_callbacks, kept)
 
 
 def register_exit_callbacks(callbacks: "list[Any]") -> None:
-    present = [entry[0] for entry in native.exit_callbacks()]
-    for function, arguments, keywords in callbacks:
-        if function not in present:
-            native.lookup("atexit", "register")(function, *arguments, **keywords or {})
+    _rules("callbacks").add_exit_callbacks(callbacks)
 
 
 @keeper("audit and fork hooks", "sys", LAST)
 def keep_hooks(_: object) -> "Call | None":
-    """A library's import adds its own again. None can be removed, so lists that are equal need no review."""
-    global _hooks, _kept_hooks
-    if (hooks := native.interpreter_hooks()) != _hooks:
-        _hooks = tuple(None if added is None else added.copy() for added in hooks)
-        kept = [list(filter(provenance.is_sessions, added or ())) for added in hooks]
-        _kept_hooks = (add_hooks, *kept) if any(kept) else None
-    return _kept_hooks
+    if not _registered:
+        return None
+    audit, *at_fork = native.interpreter_hooks()
+    kept = [_kept("audit", audit or []), *(_kept("fork", hooks or []) for hooks in at_fork)]
+    return (add_hooks, *(hooks or [] for hooks in kept)) if any(kept) else None
 
 
 def add_hooks(audit: list[object], *at_fork: "list[Any]") -> None:
-    for hook in audit:
-        if type(hook) is not native.Lost:
-            native.add_audit_hook(hook)
-    for moment, hooks in zip(("before", "after_in_parent", "after_in_child"), at_fork, strict=True):
-        for hook in hooks:
-            posix.register_at_fork(**{moment: hook})
+    _rules("callbacks").add_hooks(audit, *at_fork)
 
 
 @keeper("codecs", "codecs", BEFORE_VARIABLES)
 def keep_codecs(_: object) -> "Call | None":
-    searchers, handlers = native.codec_registries()
-    if len(searchers) == 1 and len(handlers) == _STANDARD_ERROR_HANDLERS:
+    """Those that a library added after its import are kept too: one that is there twice does no harm."""
+    if not _registered:
         return None
-    added = dict(list(handlers.items())[_STANDARD_ERROR_HANDLERS:])
-    return register_codecs, searchers[1:], added
+    searchers, handlers = native.codec_registries()
+    searchers = [searcher for searcher in searchers if ("codec", id(searcher)) in _registered]
+    handlers = {name: handler for name, handler in handlers.items() if ("codec", id(handler)) in _registered}
+    return (register_codecs, searchers, handlers) if searchers or handlers else None
 
 
 def register_codecs(searchers: "list[Any]", handlers: "dict[str, Any]") -> None:
-    present = native.codec_registries()
-    present[0].extend(searcher for searcher in searchers if searcher not in present[0])
-    present[1].update(handlers)
+    _rules("callbacks").add_codecs(searchers, handlers)

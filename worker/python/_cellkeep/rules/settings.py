@@ -30,6 +30,7 @@ _TWISTER_SIZE = 625 * 4
 _filters: "list[Any]" = []
 _plain_filters: "list[Any]" = []
 
+never_patches("threading", "_threading_atexits")
 never_patches("warnings", "onceregistry")
 never_patches("_py_warnings", "onceregistry")
 for _name in "inited", "types_map", "common_types", "suffix_map", "encodings_map":
@@ -177,6 +178,14 @@ def keep_thread_count(threading: "Any") -> "Call | None":
 
 def set_thread_count(threading: "Any", upcoming: int) -> None:
     threading._counter = native.lookup("itertools", "count")(upcoming).__next__
+
+
+@keeper("threading's exit callbacks", "threading")
+def keep_thread_exits(threading: "Any") -> "Call | None":
+    calls = threading._threading_atexits
+    if not calls:
+        return None
+    return list.extend, calls, native.lookup("_cellkeep.rules.callbacks").serving_session(calls)
 
 
 def _upcoming(counter: object) -> int:

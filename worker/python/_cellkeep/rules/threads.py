@@ -9,7 +9,7 @@ import sys
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.rules import CannotSave, Recipe, by_fields, report_lost, rule
+from _cellkeep.rules import CannotSave, Recipe, by_fields, ownership, report_lost, rule
 from _cellkeep.rules.parts import Part, blank, with_fields
 
 TYPE_CHECKING = False
@@ -20,9 +20,11 @@ shield.protect(globals())
 
 RUNNING_THREAD = "a running thread cannot be saved"
 RUNNING_PROCESS = "a running process cannot be saved"
-# These hold nothing, and their libraries start them again when they need them.
+# A thread in one of these holds nothing, and is started again when it is needed.
 _EXECUTORS_LOOP = "concurrent.futures.thread", "_worker"
-_RESTARTED_THREADS = "QueueFeederThread", "tqdm_monitor"
+_QUEUES_LOOP = "multiprocessing.queues", "_feed"
+# Each has a process that it starts again likewise.
+_TRACKERS = "multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"
 
 
 @rule("_thread.lock")
@@ -103,17 +105,37 @@ def save_thread(thread: "Any") -> Recipe:
     return Recipe(blank, type(thread)).fields_of(thread)
 
 
+def _stack(frame: "Any") -> "list[tuple[dict[str, Any], str]]":
+    """The globals and the name of each function that is running, innermost first."""
+    found = []
+    while frame is not None:
+        found.append((frame.f_globals, frame.f_code.co_name))
+        frame = frame.f_back
+    return found
+
+
+def _is_idle(stack: "list[tuple[dict[str, Any], str]]") -> bool:
+    places = [(names.get("__name__"), function) for names, function in stack]
+    return places[0] == _EXECUTORS_LOOP or _QUEUES_LOOP in places
+
+
 def name_running_threads() -> None:
+    """Not those that a library runs for itself, unless they are in the session's code."""
     known = getattr(sys.modules.get("threading"), "_active", {})
     # Its own frame would hold the dict that holds that frame.
     frames = sys._current_frames()
     del frames[_thread.get_ident()]
-    for ident, frame in frames.items():
+    stacks = {ident: stack for ident, frame in frames.items() if not _is_idle(stack := _stack(frame))}
+    if not stacks:
+        return
+    imported = native.imported_threads()
+    running = {id(names): names for stack in stacks.values() for names, _ in stack}
+    held = ownership.held_by_packages(running.values())
+    for ident, stack in stacks.items():
         thread = known.get(ident)
-        name = getattr(thread, "name", ident)
-        is_idle_worker = (frame.f_globals.get("__name__"), frame.f_code.co_name) == _EXECUTORS_LOOP
-        if not is_idle_worker and name not in _RESTARTED_THREADS:
-            report_lost(f"thread {name}", "threading.Thread", RUNNING_THREAD)
+        is_librarys = ident in imported or id(thread) in held
+        if not is_librarys or any(native.library_path(names) is None for names, _ in stack):
+            report_lost(f"thread {getattr(thread, 'name', ident)}", "threading.Thread", RUNNING_THREAD)
 
 
 @rule("concurrent.futures.thread.ThreadPoolExecutor", subclasses=True)
@@ -165,6 +187,16 @@ def save_child(child: "Any") -> Recipe:
     return with_fields(child, returncode=code)
 
 
+def _helpers() -> set[int | None]:
+    """The processes that libraries keep at hand. Any other may have been started for the session's sake."""
+    trackers = [getattr(sys.modules.get(name), "_resource_tracker", None) for name in _TRACKERS]
+    pids = {getattr(tracker, "_pid", None) for tracker in trackers}
+    for pool in ownership.instances(ownership.held_by_packages(), "concurrent.futures._base", "Executor"):
+        if not getattr(pool, "_pending_work_items", True):
+            pids.update(getattr(pool, "_processes", None) or ())
+    return pids
+
+
 def name_running_processes() -> None:
     """Only a pid namespace lists just the session's processes, those that lost their parent included."""
     own = posix.getpid()
@@ -177,13 +209,14 @@ def name_running_processes() -> None:
     except OSError:
         report_lost("child processes", "process", RUNNING_PROCESS)
         return
+    helpers = _helpers()
     for pid in pids:
         try:
             with open(f"/proc/{pid}/stat", errors="replace") as status:
                 name, _, rest = status.read().rpartition(") ")
         except OSError:
             continue
-        if not rest.startswith("Z"):
+        if not rest.startswith("Z") and int(pid) not in helpers:
             report_lost(f"process {name})", "process", RUNNING_PROCESS)
 
 

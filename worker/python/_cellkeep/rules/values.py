@@ -6,6 +6,7 @@ from _cellkeep import shield
 from _cellkeep.rules import Recipe, by_fields, rule
 from _cellkeep.rules.layouts import Layout
 from _cellkeep.rules.parts import Part, blank, require
+from _cellkeep.snapshot import provenance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,8 +83,16 @@ def arm_finalizer(
     finalizer.atexit = atexit
 
 
+def _outlives_restore(finalizer: "Any") -> bool:
+    """A library's own object comes back with its import, and so do the finalizers that the import gave it."""
+    if (parts := finalizer.peek()) is None or not native.is_saved(parts[0]):
+        return False
+    target, function, arguments, keywords = parts
+    if native.library_path(target) is None:
+        return True
+    return any(map(provenance.is_sessions, (function, *arguments, *keywords.values())))
+
+
 def finalizers_of_saved(registry: "dict[Any, Any]") -> Part:
     """Few are held by a variable. Which of their objects are saved is known only after the variables."""
-    return Part(
-        lambda: Recipe(list, [one for one, info in registry.items() if native.is_saved(info.weakref())])
-    )
+    return Part(lambda: Recipe(list, list(filter(_outlives_restore, list(registry)))))

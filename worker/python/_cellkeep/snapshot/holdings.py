@@ -66,11 +66,14 @@ def _offered_dict(_: object, live: "dict[Any, Any]", baseline: "dict[Any, Any]")
 def _offered_list(_: object, live: list[object], baseline: list[object]) -> "Call | None":
     """Additions at the ends are kept as such, as the next worker's libraries may have put more in it."""
     old = list(map(id, baseline))
-    new = list(map(id, live))
+    # A finder that an import has added since comes back with that import.
+    imported = native.imported_items()
+    items = [item for item in live if id(item) not in imported or id(item) in old]
+    new = list(map(id, items))
     start = new.index(old[0]) if old and old[0] in new else 0
     if new[start : start + len(old)] != old:
         return list.__setitem__, live, slice(None), live.copy()
-    return None if new == old else (surround, live, live[:start], live[start + len(old) :])
+    return None if new == old else (surround, live, items[:start], items[start + len(old) :])
 
 
 def _offered_set(_: object, live: set[object], baseline: list[object]) -> "Call":
