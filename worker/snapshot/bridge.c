@@ -45,11 +45,13 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,         decode_loss_functions, dormant_functions, class_functions,    decoder_functions,
-    encoder_functions,     fields_functions,      frame_functions,   function_functions, guard_functions,
-    holdings_functions,    parameter_functions,   imports_functions, library_functions,  view_functions,
-    descriptors_functions, interpreter_functions, memory_functions,  shortage_functions, libxml_functions,
-    xml_image_functions,   origins_functions,
+    own_functions,         decode_loss_functions, dormant_functions,  class_functions,
+    decoder_functions,     encoder_functions,     fields_functions,   frame_functions,
+    function_functions,    guard_functions,       holdings_functions, parameter_functions,
+    imports_functions,     library_functions,     view_functions,     descriptors_functions,
+    interpreter_functions, memory_functions,      shortage_functions, libxml_functions,
+    xml_image_functions,   origins_functions,     pieces_functions,   database_functions,
+    string_file_functions,
 };
 
 /* The `opcode` module would be one more import for every worker. */

@@ -59,6 +59,7 @@ bool snapshot_after_fork(struct error *error)
     /* What the hooks for a fork have changed in libraries, they change again in the next worker. */
     if (!library_absorb() || !origins_settle())
         return embed_fail(error, ERROR_WORKER_FAILED);
+    pieces_after_fork();
     return bridge_note_environment() || error_no_memory(error);
 }
 

@@ -9,9 +9,16 @@ static bool is_step(const struct level *level)
     return level->op == OP_TUPLE && (level[-1].op == OP_RECIPE || level[-1].op == OP_ACTION);
 }
 
+/* Whether it is a step that has a function, an index, and the members of a value from there on. */
+static bool is_batch(const struct level *level)
+{
+    return is_step(level) && level[-1].count == FORMAT_STREAMED && level[-1].index > 0 && level->index >= 2 &&
+           PyLong_CheckExact(PyTuple_GET_ITEM(level->object, 1));
+}
+
 static bool is_namespace(const struct level *dict)
 {
-    return is_step(dict - 1) ||
+    return (is_step(dict - 1) && !is_batch(dict - 1)) ||
            (dict[-1].key == Py_None && (dict[-1].op != OP_DICT || is_namespace(dict - 1)));
 }
 
@@ -19,6 +26,12 @@ static struct path_step step_at(const void *context, size_t depth)
 {
     const struct level *level = &ARRAY_ITEMS(&((const struct decoder *)context)->levels, struct level)[depth];
     struct path_step step = {PATH_SILENT, level->key, (Py_ssize_t)level->index};
+    int overflow;
+    if (is_batch(level))
+        return (struct path_step){
+            PATH_ITEM, NULL,
+            step.index - 2 +
+                (uint32_t)PyLong_AsLongAndOverflow(PyTuple_GET_ITEM(level->object, 1), &overflow)};
     if (level->op == OP_INSTANCE || level->op == OP_DERIVED)
         step.style = PATH_ATTRIBUTE;
     else if (level->op == OP_DICT && level->key != NULL)

@@ -149,7 +149,7 @@ bool decode_step(struct decoder *decoder, struct level *level, PyObject *step)
     }
     if (!build_remember(level, step) || !take_step(decoder, level, step))
         return false;
-    if (!decoder->has_dormant && is_heavy(step))
+    if (!decoder->has_dormant && (is_heavy(step) || (level->count == FORMAT_STREAMED && level->index > 0)))
         Py_CLEAR(level->children);
     return true;
 }

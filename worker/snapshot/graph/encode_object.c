@@ -14,7 +14,7 @@ static struct path_step step_at(const void *context, size_t depth)
     const struct level *level = &ARRAY_ITEMS(&encoder->levels, struct level)[depth];
     bool is_indexed = level->kind == LEVEL_SEQUENCE && !level->in_pairs;
     return (struct path_step){is_indexed || level->key != NULL ? level->style : PATH_SILENT, level->key,
-                              level->position - 1};
+                              level->first + level->position - 1};
 }
 
 static void report(struct encoder *encoder, struct losses *losses, PyObject *suffix, PyObject *type,
@@ -120,10 +120,16 @@ bool encode_recipe(struct encoder *encoder, PyObject *object, struct meeting mee
     if (mark != NULL)
         mark->making++;
     size_t weight = meeting.temporary ? TEMPORARY_RECIPE_WEIGHT : 1;
-    writer_put_marker(encoder->writer, OP_RECIPE, (uint64_t)PyTuple_GET_SIZE(steps));
+    bool is_streamed = false;
+    for (Py_ssize_t i = 1; i < PyTuple_GET_SIZE(steps); i++)
+        is_streamed |= plan_is_streamed(PyTuple_GET_ITEM(steps, i));
+    writer_put_marker(encoder->writer, OP_RECIPE,
+                      is_streamed ? FORMAT_STREAMED : (uint64_t)PyTuple_GET_SIZE(steps));
     if (!walk_push(encoder, (struct level){.kind = LEVEL_RECIPE, .object = steps, .start = weight}))
         return false;
     walk_top(encoder)->pending = mark != NULL ? Py_NewRef(object) : NULL;
+    walk_top(encoder)->type = Py_TYPE(object);
+    walk_top(encoder)->is_streamed = is_streamed;
     encoder->recipe_weight += weight;
     return !PyType_Check(object) || !fields_is_python_class((PyTypeObject *)object) ||
            table_set(&encoder->namespaces, (uintptr_t)((PyTypeObject *)object)->tp_dict, (uintptr_t)object) ||

@@ -133,7 +133,7 @@ static inline bool put_child(struct encoder *encoder, const struct level *parent
 /* A reducer or a thread may have shortened the container since its size was written. */
 static bool close_level(struct encoder *encoder, const struct level *level)
 {
-    if (level->left > 0)
+    if (level->left > 0 || level->is_streamed)
         writer_put_marker(encoder->writer, OP_STOP, 0);
     pop(encoder);
     return true;
@@ -142,12 +142,13 @@ static bool close_level(struct encoder *encoder, const struct level *level)
 /* Each of these writes children until one is not a scalar, which may move the levels. */
 static bool continue_sequence(struct encoder *encoder, struct level *level)
 {
+    Py_ssize_t holders = level->is_batch ? 2 : 1;
     while (level->left > 0 && level->position < Py_SIZE(level->object)) {
         PyObject *item = PySequence_Fast_ITEMS(level->object)[level->position++];
         level->left--;
         if (!is_scalar(item))
-            return put_child(encoder, level, item, 1);
-        if (!put_scalar(encoder, item, Py_REFCNT(item) > 1))
+            return put_child(encoder, level, item, holders);
+        if (!put_scalar(encoder, item, Py_REFCNT(item) > holders && !level->is_piece))
             return false;
     }
     return close_level(encoder, level);
@@ -221,10 +222,15 @@ static bool continue_recipe(struct encoder *encoder, struct level *level)
         if (mark->making == 0)
             return close_level(encoder, level);
         mark->making = 0;
+        Py_CLEAR(level->pending);
     }
     if (level->left == 0)
         return close_level(encoder, level);
-    return open_step(encoder, PyTuple_GET_ITEM(level->object, level->position++));
+    PyObject *step = PyTuple_GET_ITEM(level->object, level->position);
+    if (plan_is_streamed(step))
+        return encode_streamed(encoder, step);
+    level->position++;
+    return open_step(encoder, step);
 }
 
 static bool finish_levels(struct encoder *encoder)

@@ -112,7 +112,7 @@ static bool is_recipe(PyObject *steps)
         PyObject *step = PyTuple_GET_ITEM(steps, i);
         bool valid = PyTuple_CheckExact(step)
                          ? PyTuple_GET_SIZE(step) > 0 && PyCallable_Check(PyTuple_GET_ITEM(step, 0))
-                         : i > 0 && PyObject_CheckBuffer(step);
+                         : i > 0 && (plan_is_streamed(step) || PyObject_CheckBuffer(step));
         if (!valid)
             return false;
     }

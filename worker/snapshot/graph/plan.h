@@ -36,4 +36,16 @@ MUST_CHECK PyObject *plan_recipe(struct plan *plan, PyObject *object);
 MUST_CHECK PyObject *plan_second_attempt(PyObject *steps);
 void plans_free(struct plans *plans);
 
+/* Whether the step is [function, iterator, has_members], which stands for a step for each thing it yields. */
+static inline bool plan_is_streamed(PyObject *step)
+{
+    return PyList_CheckExact(step) && PyList_GET_SIZE(step) == 3 &&
+           PyCallable_Check(PyList_GET_ITEM(step, 0)) && PyIter_Check(PyList_GET_ITEM(step, 1));
+}
+
+static inline bool plan_has_members(PyObject *step)
+{
+    return plan_is_streamed(step) && PyList_GET_ITEM(step, 2) == Py_True;
+}
+
 #endif

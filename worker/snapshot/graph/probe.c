@@ -93,6 +93,16 @@ static void visit_fields(struct probe *probe, PyObject *object)
         traverse(object, visit, probe);
 }
 
+static void visit_members(struct probe *probe, PyObject *batches)
+{
+    while (!probe->is_broken && !PyErr_Occurred()) {
+        AUTO_DECREF PyObject *batch = PyIter_Next(batches);
+        if (batch == NULL)
+            return;
+        visit_fields(probe, batch);
+    }
+}
+
 static void visit_recipe(struct probe *probe, struct plan *plan, PyObject *object)
 {
     if (plan->native == NULL && plan->refusal == NULL && plan->trials == MAX_TRIALS)
@@ -107,9 +117,11 @@ static void visit_recipe(struct probe *probe, struct plan *plan, PyObject *objec
         visit_fields(probe, object);
     } else {
         plan->trials += plan->native == NULL;
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps) && !probe->is_broken; i++)
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps) && !probe->is_broken && !PyErr_Occurred(); i++)
             if (PyTuple_CheckExact(PyTuple_GET_ITEM(steps, i)))
                 visit_fields(probe, PyTuple_GET_ITEM(steps, i));
+            else if (plan_has_members(PyTuple_GET_ITEM(steps, i)))
+                visit_members(probe, PyList_GET_ITEM(PyTuple_GET_ITEM(steps, i), 1));
     }
 }
 

@@ -1,5 +1,7 @@
 #include "worker/snapshot/graph/scalar.h"
 
+#include "worker/snapshot/pages.h"
+
 #define LAST_CODE_POINT 0x10ffff
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "wide text is saved as it lies in memory");
@@ -24,22 +26,6 @@ void scalar_put_bytes(struct writer *writer, struct bytes data)
         writer_put_small(writer, TAG_BIN8, data);
     else
         scalar_put_blob(writer, OP_BYTES, data);
-}
-
-bool scalar_put_big_int(struct writer *writer, PyObject *number)
-{
-    size_t size = (size_t)_PyLong_NumBits(number) / 8 + 1;
-    AUTO_FREE uint8_t *digits = malloc(size);
-    if (digits == NULL)
-        return PyErr_NoMemory() != NULL;
-#if PY_VERSION_HEX >= 0x030d0000
-    if (PyLong_AsNativeBytes(number, digits, (Py_ssize_t)size, Py_ASNATIVEBYTES_BIG_ENDIAN) < 0)
-#else
-    if (_PyLong_AsByteArray((PyLongObject *)number, digits, size, false, true) < 0)
-#endif
-        return false;
-    scalar_put_blob(writer, OP_BIG_INT, bytes_of(digits, size));
-    return true;
 }
 
 bool scalar_put_any_text(struct writer *writer, PyObject *text)
@@ -105,7 +91,7 @@ PyObject *scalar_of_token(struct reader *reader, const struct wire_token *token)
 
 bool scalar_read_into(struct reader *reader, void *target, uint64_t size)
 {
-    for (struct bytes data; size > 0; target = mempcpy(target, data.data, data.size))
+    for (struct bytes data; size > 0; target = pages_copy(target, data))
         if (!reader_bin(reader, &size, &data))
             return false;
     return true;
@@ -128,6 +114,8 @@ PyObject *scalar_read_blob(struct reader *reader, enum op op, uint64_t size)
         reader_damaged(reader, "a size is wrong");
         return NULL;
     }
+    if (op == OP_BIG_INT)
+        return big_int_read(reader, size);
     if (op >= OP_ASCII && op <= OP_UCS4)
         return read_text(reader, op, size);
     AUTO_DECREF PyObject *blob = op == OP_BYTEARRAY ? PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)size)
@@ -136,6 +124,5 @@ PyObject *scalar_read_blob(struct reader *reader, enum op op, uint64_t size)
         !scalar_read_into(reader, op == OP_BYTEARRAY ? PyByteArray_AS_STRING(blob) : PyBytes_AS_STRING(blob),
                           size))
         return NULL;
-    return op == OP_BIG_INT ? _PyLong_FromByteArray(embed_bytes(blob).data, size, false, true)
-                            : Py_NewRef(blob);
+    return Py_NewRef(blob);
 }

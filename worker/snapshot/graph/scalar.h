@@ -4,11 +4,9 @@
 
 #include "worker/embed.h"
 
-#include "worker/snapshot/stream/reader.h"
-#include "worker/snapshot/stream/writer.h"
+#include "worker/snapshot/graph/big_int.h"
 
 /* These fail with an exception set. */
-MUST_CHECK bool scalar_put_big_int(struct writer *writer, PyObject *number);
 MUST_CHECK bool scalar_put_any_text(struct writer *writer, PyObject *text);
 void scalar_put_bytes(struct writer *writer, struct bytes data);
 void scalar_put_blob(struct writer *writer, enum op op, struct bytes data);
@@ -27,7 +25,7 @@ MUST_CHECK static inline bool scalar_put_int(struct writer *writer, PyObject *nu
     int overflow;
     long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
     if (overflow != 0)
-        return scalar_put_big_int(writer, number);
+        return big_int_put(writer, number);
     writer_put_int(writer, value);
     return true;
 }

@@ -20,15 +20,20 @@ enum level_kind {
 struct level {
     enum level_kind kind;
     enum path_style style;
-    bool temporary;    /* it dies with the recipe that made it, so nothing can lead to it again */
-    bool is_dormant;   /* its placeholder has been named, so its parts need not be */
-    bool in_pairs;     /* a sequence or queue of keys and values */
-    PyObject *object;  /* for a recipe, its steps */
-    PyObject *key;     /* of the child being written */
-    PyObject *pending; /* a dict's value whose key is being written; a recipe's named object */
+    bool temporary;     /* it dies with the recipe that made it, so nothing can lead to it again */
+    bool is_dormant;    /* its placeholder has been named, so its parts need not be */
+    bool in_pairs;      /* a sequence or queue of keys and values */
+    bool is_batch;      /* a list of a step's function, its first index, and members that a value holds too */
+    bool is_piece;      /* a step whose scalars get no id, which would keep them in memory */
+    bool is_streamed;   /* a recipe whose count was not known */
+    PyObject *object;   /* for a recipe, its steps */
+    PyObject *key;      /* of the child being written */
+    PyObject *pending;  /* a dict's value whose key is being written; a recipe's named object */
+    PyTypeObject *type; /* of a recipe's value; borrowed, as the save's plans hold it */
     Py_ssize_t position;
     Py_ssize_t left;
-    size_t start; /* of a queue; a recipe's weight */
+    size_t start;     /* of a queue; a recipe's weight */
+    Py_ssize_t first; /* the index that a sequence's first item has in a path; a recipe's members so far */
 };
 
 /* How an object was met. */
@@ -108,6 +113,8 @@ MUST_CHECK bool encode_recipe(struct encoder *encoder, PyObject *object, struct 
 MUST_CHECK bool encode_buffer(struct encoder *encoder, PyObject *object, struct meeting meeting,
                               bool is_step);
 MUST_CHECK bool encode_placeholder(struct encoder *encoder, PyObject *object, struct meeting meeting);
+/* Opens a level for the next of the steps that a recipe's current one stands for, or moves past that one. */
+MUST_CHECK bool encode_streamed(struct encoder *encoder, PyObject *step);
 /* A scalar that a library owns, after its id. It runs no Python. */
 MUST_CHECK bool encode_constant(struct writer *writer, PyObject *scalar);
 /* Writes the object as lost, for the reason that the current exception gives. */

@@ -37,10 +37,14 @@ void descriptors_after_fork(void);
 MUST_CHECK bool descriptors_before_import(void);
 MUST_CHECK bool descriptors_after_import(void);
 
+/* In a new worker: from now on, notes whether it forks. */
+void pieces_after_fork(void);
+
 /* Between these two calls, no hook of `sys.addaudithook` hears of anything. They do not nest. */
 void interpreter_mute_audits(void);
 void interpreter_unmute_audits(void);
 
 extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[], origins_functions[];
+extern PyMethodDef database_functions[], pieces_functions[], string_file_functions[];
 
 #endif

@@ -13,6 +13,8 @@ class in a value's MRO that has a rule decides. The rule returns a Recipe:
     Recipe(make, *arguments)      make(*arguments) gives the new value
         .then(fill, *arguments)   fill(value, *arguments), whose arguments may lead back to the value
         .contents(source)         streams a buffer into the value's own, with no copy on either side
+        .pieces(fill, iterator)   fill(value, *piece) for each tuple of plain data, made when its turn comes
+        .members(fill, iterator)  fill(value, start, *batch) for each new list of objects that the value holds
         .fields_of(original)      gives it the original's attributes and slots
         .at_end(fill, *arguments) as `then`, once every variable is whole
 
@@ -49,9 +51,11 @@ from _cellkeep_snapshot import CannotSave, Lost
 from _cellkeep.snapshot.reduce import reduced
 from _cellkeep.snapshot.table import (
     AFTER_VARIABLES,
+    BATCH_LENGTH,
     BEFORE_IMPORTS,
     BEFORE_VARIABLES,
     LAST,
+    PIECE_SIZE,
     Recipe,
     by_fields,
     existing,
@@ -65,9 +69,11 @@ from _cellkeep.snapshot.table import (
 
 __all__ = [
     "AFTER_VARIABLES",
+    "BATCH_LENGTH",
     "BEFORE_IMPORTS",
     "BEFORE_VARIABLES",
     "LAST",
+    "PIECE_SIZE",
     "CannotSave",
     "Lost",
     "Recipe",
@@ -109,6 +115,7 @@ RULE_SOURCES = _by_module(
         "lxml_tools": "lxml",
         "mappings": "mmap",
         "pictures": "builtins.ImagingCore builtins.PixelAccess matplotlib PIL",
+        "sequences": "array collections",
         "streams": "_bz2 _compression _lzma bz2 compression gzip lzma zipfile zlib",
         "text": "_csv _elementtree _json _sre re",
         "threads": "_multiprocessing _queue _socket _thread concurrent multiprocessing subprocess threading",

@@ -6,7 +6,7 @@ import _cellkeep_snapshot as native
 import numpy
 
 from _cellkeep import shield
-from _cellkeep.rules import CannotSave, Recipe, reduced, rule
+from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, reduced, rule
 from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import Part, require
 
@@ -89,7 +89,32 @@ def _leaves(array: "Any") -> "Iterator[Any]":
         yield from _leaves(array[name])
 
 
+def _flat(array: "Any") -> "Any":
+    """A dense array's memory, as one row."""
+    return array.transpose(_in_memory_order(array)).reshape(-1)
+
+
+def _owner_of_objects(cls: type, array: "Any") -> Recipe:
+    is_dense = _is_dense(array)
+    strides = array.strides if is_dense and not array.flags.c_contiguous else None
+
+    def batch(start: int) -> "Any":
+        if is_dense:
+            return _flat(array)[start : start + BATCH_LENGTH].tolist()
+        places = numpy.arange(start, min(start + BATCH_LENGTH, array.size))
+        return array[numpy.unravel_index(places, array.shape)].tolist()
+
+    batches = map(batch, range(0, array.size, BATCH_LENGTH))
+    return Recipe(new_array, cls, array.shape, array.dtype, strides).members(fill_members, batches)
+
+
+def fill_members(array: object, start: int, *members: object) -> None:
+    _flat(_plain(array))[start : start + len(members)] = numpy.fromiter(members, object, len(members))
+
+
 def _owner(cls: type, array: "Any") -> Recipe:
+    if array.dtype.hasobject and array.dtype.names is None:
+        return _owner_of_objects(cls, array)
     if not _is_dense(array):
         array = array.copy()
     layout = cls, array.shape, array.dtype, None if array.flags.c_contiguous else array.strides

@@ -11,7 +11,7 @@ import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
 from _cellkeep import shield, taps
-from _cellkeep.rules import CannotSave, Recipe, report_lost, rule, transactions
+from _cellkeep.rules import CannotSave, Recipe, pages, report_lost, rule, transactions
 from _cellkeep.rules.layouts import Layout, numbers_at, since
 from _cellkeep.rules.parts import blank, from_copy, place, require
 
@@ -83,6 +83,14 @@ def _image(connection: "Any", name: str) -> bytes:
     return b"" if is_empty else bytes(Connection.serialize(connection, name=name))
 
 
+def _contents(connection: "Any", name: str) -> object:
+    """A backup cannot read inside a transaction that writes, and a restore compares the images of one."""
+    if connection.in_transaction or name == "temp":
+        return _image(connection, name)
+    sizes = (_pragma(connection, f"{_quoted(name)}.page_{what}") for what in ("size", "count"))
+    return pages.streamed(connection, name, next(sizes), next(sizes), lambda: _image(connection, name))
+
+
 def _committed_image(connection: "Any") -> bytes:
     _rows(connection, "rollback")
     return _image(connection, "main")
@@ -106,7 +114,7 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | bool | None]
             pass  # A change has rows left to return, and its cursor is named.
     listed = {name: path for _, name, path in _rows(connection, "pragma database_list")}
     found = {
-        name: place(path) if _exists(path) else _image(connection, name) for name, path in listed.items()
+        name: place(path) if _exists(path) else _contents(connection, name) for name, path in listed.items()
     }
     if found.get("temp") == b"":
         del found["temp"]
@@ -228,7 +236,7 @@ def _opened(image: bytes) -> "Any":
     return source
 
 
-def new_connection(cls: type, main: str | bytes, uri: str = "") -> object:
+def new_connection(cls: type, main: object, uri: str = "") -> object:
     connection = blank(cls)
     target = uri if "memory" in uri else ":memory:"
     if isinstance(main, str) and main != ":memory:":
@@ -240,6 +248,8 @@ def new_connection(cls: type, main: str | bytes, uri: str = "") -> object:
         source = _opened(main)
         source.backup(connection)
         source.close()
+    elif not isinstance(main, str | bytes):
+        pages.load(connection, "main", main)
     return connection
 
 
@@ -329,6 +339,8 @@ def open_databases(
                 _rows(connection, "attach ? as ?", database if type(database) is str else ":memory:", name)
             if name != "temp" and type(database) is bytes and database:
                 Connection.deserialize(connection, database, name=name)
+            elif type(database) not in (str, bytes):
+                pages.load(connection, name, database)
         _rows(connection, "pragma ignore_check_constraints = 1")
         if "temp" in others:
             _rows(connection, "begin")

@@ -9,7 +9,7 @@ import sys
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.rules import CannotSave, Recipe, descriptors, rule
+from _cellkeep.rules import PIECE_SIZE, CannotSave, Recipe, descriptors, rule
 from _cellkeep.rules.layouts import WORD, Layout, numbers_at, since
 from _cellkeep.rules.parts import blank, from_copy, require
 
@@ -140,7 +140,30 @@ def save_string_file(file: "Any") -> Recipe:
     recipe = Recipe(blank, type(file))
     if base.closed.__get__(file):
         return recipe.then(base.__init__).then(base.close).fields_of(file)
-    return recipe.then(base.__setstate__, (*base.__getstate__(file)[:3], None)).fields_of(file)
+    state = native.string_file_state(file)
+    if state is None:
+        return recipe.then(base.__setstate__, (*base.__getstate__(file)[:3], None)).fields_of(file)
+    length, is_wide, newline = state
+    recipe.then(base.__init__, "", newline)
+    if is_wide:
+        # This widens it while it is empty. Later, that would take a copy.
+        recipe.then(base.readline)
+    texts = ((native.string_file_slice(file, at, at + PIECE_SIZE),) for at in range(0, length, PIECE_SIZE))
+    return recipe.pieces(native.string_file_append, texts).then(base.seek, base.tell(file)).fields_of(file)
+
+
+def _is_exported(file: "Any") -> bool:
+    try:
+        _io.BytesIO.write(file, b"")
+    except BufferError:
+        return True
+    return False
+
+
+def _exported_pieces(file: "Any") -> "Iterator[tuple[bytes]]":
+    with _io.BytesIO.getbuffer(file) as view:
+        for start in range(0, len(view), PIECE_SIZE):
+            yield (bytes(view[start : start + PIECE_SIZE]),)
 
 
 @rule("_io.BytesIO", subclasses=True)
@@ -148,7 +171,11 @@ def save_bytes_file(file: "Any") -> Recipe:
     recipe = Recipe(blank, type(file))
     if _io.BytesIO.closed.__get__(file):
         return recipe.then(_io.BytesIO.close).fields_of(file)
-    recipe.then(_io.BytesIO.__init__, _io.BytesIO.getvalue(file))
+    if _is_exported(file):
+        recipe.pieces(_io.BytesIO.write, _exported_pieces(file))
+    else:
+        # Both share the bytes with the file, unless it has a view.
+        recipe.then(_io.BytesIO.__init__, _io.BytesIO.getvalue(file))
     return recipe.then(_io.BytesIO.seek, _io.BytesIO.tell(file)).fields_of(file)
 
 

@@ -2,8 +2,10 @@
 
 import mmap
 
+import _cellkeep_snapshot as native
+
 from _cellkeep import shield
-from _cellkeep.rules import CannotSave, Recipe, descriptors, rule
+from _cellkeep.rules import PIECE_SIZE, CannotSave, Recipe, descriptors, rule
 from _cellkeep.rules.layouts import Layout
 from _cellkeep.rules.parts import blank, require
 
@@ -41,8 +43,13 @@ def save_map(mapping: mmap.mmap) -> Recipe:
         access = mmap.ACCESS_READ if view.readonly else mmap.ACCESS_COPY if is_private else mmap.ACCESS_WRITE
     fd = descriptors.opening(state["fd"]) if state["fd"] >= 0 else -1
     recipe = Recipe(new_map, cls, fd, state["size"], access, state["offset"])
-    if access == mmap.ACCESS_COPY or (access == mmap.ACCESS_WRITE and fd == -1):
+    if access == mmap.ACCESS_COPY:
         recipe.contents(mapping)
+    elif access == mmap.ACCESS_WRITE and fd == -1:
+        # Even reading a shared page takes memory, so neither side may pass over all of them at once.
+        starts = range(0, state["size"], PIECE_SIZE)
+        runs = (run for start in starts for run in native.shared_runs(mapping, start, PIECE_SIZE))
+        recipe.pieces(native.write_piece, runs)
     return recipe.then(mmap.mmap.seek, state["position"]).fields_of(mapping)
 
 

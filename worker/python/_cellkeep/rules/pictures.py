@@ -3,12 +3,13 @@
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.rules import Recipe, by_fields, reduced, rule
+from _cellkeep.rules import PIECE_SIZE, Recipe, by_fields, reduced, rule
 from _cellkeep.rules.layouts import Layout
 from _cellkeep.rules.parts import Part, require, with_fields
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 shield.protect(globals())
@@ -68,17 +69,38 @@ def save_canvas(canvas: "Any") -> Recipe:
 
 @rule("builtins.ImagingCore")
 def save_pixels(core: "Any") -> Recipe:
-    image = native.lookup("PIL.Image", "Image")()
-    image.im, image._mode, image._size = core, core.mode, core.size
     try:
         palette = core.getpalettemode(), core.getpalette(core.getpalettemode(), core.getpalettemode())
     except ValueError:
         palette = None
-    return Recipe(new_pixels, core.mode, core.size, image.tobytes(), palette)
+    return Recipe(new_pixels, core.mode, core.size, None, palette).pieces(paste_rows, _bands(core))
 
 
-def new_pixels(mode: str, size: tuple[int, int], data: bytes, palette: tuple[str, bytes] | None) -> object:
-    image = native.lookup("PIL.Image", "frombytes")(mode, size, data)
+def _bands(core: "Any") -> "Iterator[tuple[int, int, bytes]]":
+    """The first row, the height and the bytes of each. A pixel takes up to four."""
+    width, height = core.size
+    step = max(PIECE_SIZE // (4 * width or 1), 1)
+    for top in range(0, height if width else 0, step):
+        band = core.crop((0, top, width, min(top + step, height)))
+        image = native.lookup("PIL.Image", "Image")()
+        image.im, image._mode, image._size = band, band.mode, band.size
+        data = image.tobytes()
+        # A new image is zeros, which take no memory yet.
+        if data != bytes(len(data)):
+            yield top, band.size[1], data
+
+
+def paste_rows(core: "Any", top: int, height: int, data: bytes) -> None:
+    band = native.lookup("PIL.Image", "frombytes")(core.mode, (core.size[0], height), data)
+    core.paste(band.im, (0, top, core.size[0], top + height))
+
+
+def new_pixels(
+    mode: str, size: tuple[int, int], data: bytes | None, palette: tuple[str, bytes] | None
+) -> object:
+    image = native.lookup("PIL.Image", "new")(mode, size, None)
+    if data is not None:
+        image.frombytes(data)
     if palette is not None:
         image.putpalette(palette[1], palette[0])
         image.load()

@@ -26,7 +26,7 @@ _SQLITE_BUSY = 5
 _timeout_offsets: list[int] = []
 
 
-def _handle(connection: object) -> int:
+def handle(connection: object) -> int:
     return int(numbers_at(id(connection) + object.__basicsize__, "P")[0])
 
 
@@ -39,7 +39,7 @@ def _probe() -> int:
             "insert into t values (1, 7), (2, 7), (3, 7); savepoint a; savepoint b"
         )
         for offset in range(-_NEWEST, _LARGEST_HANDLE, WORD):
-            at = _handle(probe) + offset
+            at = handle(probe) + offset
             if list(numbers_at(at, "i", 2)) == [_PROBED_TIMEOUT, 2]:
                 return offset if numbers_at(at + _VIOLATIONS, "q")[0] == 3 else 0
         return 0
@@ -52,7 +52,7 @@ def _member(connection: object, offset: int, code: str, count: int = 1) -> "Any"
         _timeout_offsets.append(_probe())
     if not _timeout_offsets[0]:
         raise CannotSave("this version of SQLite keeps them in a way that cellkeep does not know")
-    return numbers_at(_handle(connection) + _timeout_offsets[0] + offset, code, count)
+    return numbers_at(handle(connection) + _timeout_offsets[0] + offset, code, count)
 
 
 def violations(connection: object) -> list[int]:

@@ -6,7 +6,7 @@ from _cellkeep import shield
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any, TypeAlias, TypeVar
 
     Call: TypeAlias = tuple[Any, ...]
@@ -22,6 +22,10 @@ IMPORTS = -10
 BEFORE_VARIABLES = -1
 AFTER_VARIABLES = 20
 LAST = 90
+
+# Good sizes for what `Recipe.pieces` and `Recipe.members` are given: in bytes, and in objects.
+PIECE_SIZE = 1 << 20
+BATCH_LENGTH = 4096
 
 rules: "dict[str, tuple[Rule | None, bool, bool]]" = {}
 previews: "dict[str, Callable[[Any], str]]" = {}
@@ -50,6 +54,16 @@ class Recipe:
     def contents(self, source: object) -> "Recipe":
         """Streams the contiguous buffer of `source` into the value's own, which must be as large."""
         self.steps += (source,)
+        return self
+
+    def pieces(self, fill: "Callable[..., object]", pieces: "Iterator[tuple[object, ...]]") -> "Recipe":
+        """As `then(fill, *piece)` for each piece of plain data. Only one is in memory at a time."""
+        self.steps += ([fill, pieces, False],)
+        return self
+
+    def members(self, fill: "Callable[..., object]", batches: "Iterator[list[object]]") -> "Recipe":
+        """As `then(fill, start, *batch)` for each new list of objects that the value itself holds."""
+        self.steps += ([fill, batches, True],)
         return self
 
     def fields_of(self, original: object) -> "Recipe":
