@@ -44,7 +44,7 @@ logging.getLogger("busy").addHandler(Handler())
 logging.getLogger("busy").handlers[0].native = select.poll()
 """
 RUNNING = """
-import os, socket, threading
+import ctypes, os, socket, threading
 
 def start():
     link = socket.socketpair()
@@ -53,10 +53,14 @@ def start():
     return thread, link
 
 _helper = None
+threads = [None]
 
 def use():
     global _helper
-    _helper = _helper or start()
+    if _helper is None:
+        _helper = start()
+        threads[0] = _helper[0]
+        ctypes.CDLL(None).pipe((ctypes.c_int * 2)())
 
 def in_background(function):
     global _job

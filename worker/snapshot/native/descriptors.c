@@ -18,7 +18,7 @@
 static struct {
     PyObject *handed_out, *imported; /* each from a number to its inode */
     PyObject *earlier;               /* a set of those that were open as the import that is under way began */
-    PyCFunction open, dup, dup2, memfd_create;
+    PyCFunction open, dup, dup2, memfd_create, pipe, pipe2;
 } descriptors;
 
 static bool note_in(PyObject *table, PyObject *number)
@@ -59,10 +59,32 @@ static PyObject *noted_dup(PyObject *module, PyObject *argument)
     return note(descriptors.dup(module, argument));
 }
 
+static PyObject *note_ends(PyObject *ends)
+{
+    for (Py_ssize_t i = 0; ends != NULL && i < PyTuple_GET_SIZE(ends); i++) {
+        AUTO_DECREF PyObject *noted = note(Py_NewRef(PyTuple_GET_ITEM(ends, i)));
+        if (noted == NULL)
+            Py_CLEAR(ends);
+    }
+    return ends;
+}
+
+static PyObject *noted_pipe(PyObject *module, PyObject *nothing)
+{
+    return note_ends(descriptors.pipe(module, nothing));
+}
+
+static PyObject *noted_pipe2(PyObject *module, PyObject *flags)
+{
+    return note_ends(descriptors.pipe2(module, flags));
+}
+
 bool descriptors_start(void)
 {
     static const struct tap taps[] = {
         {"posix", "open", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_open), &descriptors.open},
+        {"posix", "pipe", METH_NOARGS, noted_pipe, &descriptors.pipe},
+        {"posix", "pipe2", METH_O, noted_pipe2, &descriptors.pipe2},
         {"posix", "dup", METH_O, noted_dup, &descriptors.dup},
         {"posix", "dup2", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_dup2), &descriptors.dup2},
         {"posix", "memfd_create", METH_FASTCALL | METH_KEYWORDS, _PyCFunction_CAST(noted_memfd),

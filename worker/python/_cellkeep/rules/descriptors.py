@@ -284,7 +284,7 @@ def _unclaimed() -> Recipe:
         for fd, status in _open.items()
         if fd not in _claimed
         and imported.get(fd) != status.st_ino
-        and (fd in handed_out or stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode))
+        and (fd in handed_out or stat.S_ISSOCK(status.st_mode))
     ]
     libraries = native.lookup("_cellkeep.rules.ownership").packages_descriptors() if bare else ()
     kept: list[object] = []

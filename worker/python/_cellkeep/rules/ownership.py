@@ -27,6 +27,8 @@ _CALLBACK_DEPTH = 4
 # A search that stops short only names something that it need not have.
 _HOLDER_DEPTH = 8
 _MOST_VISITED = 20_000
+# Each has a process that it starts again when it needs it.
+_TRACKERS = "multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"
 
 
 def _parts(value: "Any") -> "list[Any]":
@@ -117,10 +119,48 @@ def instances(held: "dict[int, Any]", module: str, name: str) -> "list[Any]":
     return [one for one in held.values() if type.__subclasscheck__(cls, type(one))]
 
 
+def _of_trackers(attribute: str) -> "set[Any]":
+    trackers = [getattr(sys.modules.get(name), "_resource_tracker", None) for name in _TRACKERS]
+    return {getattr(tracker, attribute, None) for tracker in trackers}
+
+
+def _idle_workers(held: "dict[int, Any]") -> "dict[int, Any]":
+    workers: dict[int, Any] = {}
+    for pool in instances(held, "concurrent.futures._base", "Executor"):
+        if not getattr(pool, "_pending_work_items", True):
+            workers.update(getattr(pool, "_processes", None) or {})
+    return workers
+
+
+def packages_processes() -> set[int]:
+    """Those that packages keep at hand. Any other may have been started for the session's sake."""
+    return _of_trackers("_pid") | _idle_workers(held_by_packages()).keys()
+
+
+def _is_running(value: "Any") -> bool:
+    held = {0: value}
+    return any(one.is_alive() for one in instances(held, "threading", "Thread")) or any(
+        one.is_running() for one in instances(held, "asyncio.base_events", "BaseEventLoop")
+    )
+
+
+def lists_what_runs(holder: object, live: "Any", baseline: "Any") -> bool:
+    """Whether all that a package's list or dict has gained is threads and loops that it runs for itself."""
+    if not _is_package(native.library_path(holder)) or type(live) not in (list, dict):
+        return False
+    now, before = (items.values() if type(items) is dict else items for items in (live, baseline))
+    known = set(map(id, before))
+    added = [item for item in now if id(item) not in known]
+    return bool(added) and all(_is_running(item) and not native.is_saved(item) for item in added)
+
+
 def packages_descriptors() -> set[int]:
     """Less any socket that listens, as someone may count on that."""
     held = held_by_packages()
-    found = {one._handle for one in instances(held, "multiprocessing.connection", "_ConnectionBase")}
+    found: set[Any] = _of_trackers("_fd") | {
+        getattr(one, "_sentinel", None) for one in _idle_workers(held).values()
+    }
+    found |= {one._handle for one in instances(held, "multiprocessing.connection", "_ConnectionBase")}
     found |= {one.fileno() for one in instances(held, "_io", "FileIO") if not one.closed}
     for one in instances(held, "_socket", "socket"):
         module = native.lookup("_socket")

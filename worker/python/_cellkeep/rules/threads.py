@@ -23,8 +23,6 @@ RUNNING_PROCESS = "a running process cannot be saved"
 # A thread in one of these holds nothing, and is started again when it is needed.
 _EXECUTORS_LOOP = "concurrent.futures.thread", "_worker"
 _QUEUES_LOOP = "multiprocessing.queues", "_feed"
-# Each has a process that it starts again likewise.
-_TRACKERS = "multiprocessing.resource_tracker", "joblib.externals.loky.backend.resource_tracker"
 
 
 @rule("_thread.lock")
@@ -187,16 +185,6 @@ def save_child(child: "Any") -> Recipe:
     return with_fields(child, returncode=code)
 
 
-def _helpers() -> set[int | None]:
-    """The processes that libraries keep at hand. Any other may have been started for the session's sake."""
-    trackers = [getattr(sys.modules.get(name), "_resource_tracker", None) for name in _TRACKERS]
-    pids = {getattr(tracker, "_pid", None) for tracker in trackers}
-    for pool in ownership.instances(ownership.held_by_packages(), "concurrent.futures._base", "Executor"):
-        if not getattr(pool, "_pending_work_items", True):
-            pids.update(getattr(pool, "_processes", None) or ())
-    return pids
-
-
 def name_running_processes() -> None:
     """Only a pid namespace lists just the session's processes, those that lost their parent included."""
     own = posix.getpid()
@@ -209,7 +197,7 @@ def name_running_processes() -> None:
     except OSError:
         report_lost("child processes", "process", RUNNING_PROCESS)
         return
-    helpers = _helpers()
+    helpers = ownership.packages_processes()
     for pid in pids:
         try:
             with open(f"/proc/{pid}/stat", errors="replace") as status:

@@ -5,6 +5,7 @@ only settings and the session's code, as keepers see to its other state. Any oth
 be saved. What cannot is its own bookkeeping and starts afresh, unless it involves the session's values.
 """
 
+import _thread
 import _weakref
 
 import _cellkeep_snapshot as native
@@ -232,7 +233,11 @@ def review() -> None:
 
 def capture() -> "list[tuple[str, Call]]":
     """Only after the variables have been saved."""
-    return [(label, call) for label, policy, *parts in _changed if (call := policy(*parts)) is not None]
+    changed = _changed
+    if _thread._count():
+        lists_what_runs = native.lookup("_cellkeep.rules.ownership", "lists_what_runs")
+        changed = [entry for entry in changed if not lists_what_runs(*entry[2:])]
+    return [(label, call) for label, policy, *parts in changed if (call := policy(*parts)) is not None]
 
 
 def set_entries(live: "dict[Any, Any]", changed: dict[object, object], removed: list[object]) -> None:
