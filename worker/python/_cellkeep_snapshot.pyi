@@ -107,6 +107,9 @@ def object_at(address: int, /) -> Any: ...
 def store_object(address: int, value: object = ..., /) -> None:
     """Replaces the reference that is stored at the address; with no value, by NULL."""
 
+def observe(original: object, observer: Callable[..., object], /) -> Any:
+    """A stand-in whose calls end with `observer(arguments, keywords, result)`, less the result on failure."""
+
 def xml_use_library(path: str, /) -> None:
     """Finds the functions of libxml2 in an extension that is loaded. Without them, the rest refuse."""
 

@@ -51,7 +51,7 @@ static PyMethodDef *const function_tables[] = {
     imports_functions,     library_functions,     view_functions,     descriptors_functions,
     interpreter_functions, memory_functions,      shortage_functions, libxml_functions,
     xml_image_functions,   origins_functions,     pieces_functions,   database_functions,
-    string_file_functions,
+    string_file_functions, observed_functions,
 };
 
 /* The `opcode` module would be one more import for every worker. */

@@ -46,6 +46,7 @@ def _capture_figures(module: "ModuleType") -> None:
 
 
 _AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
+    "_duckdb": lambda module: shield.call("_cellkeep.duckdb_taps", "tap", (module,)),
     "functools": lambda module: shield.call("_cellkeep.taps", "tap_functools", (module,)),
     "sqlite3.dbapi2": lambda module: shield.call("_cellkeep.taps", "tap_sqlite", (module,)),
     "lxml.etree": lambda module: shield.call("_cellkeep.taps", "tap_etree", (module,)),

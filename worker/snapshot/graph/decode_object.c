@@ -193,11 +193,13 @@ bool decode_settle(struct decoder *decoder)
     for (size_t i = 0; i < ARRAY_COUNT(&steps, PyObject *); i++) {
         PyObject **entry = PySequence_Fast_ITEMS(ARRAY_ITEMS(&steps, PyObject *)[i]);
         PyObject **step = PySequence_Fast_ITEMS(entry[1]);
+        Py_XSETREF(decoder->root, Py_NewRef(entry[0]));
         if (!call_on(step[0], step + 1, (size_t)PyTuple_GET_SIZE(entry[1]) - 1) &&
             !decode_name_failure(decoder, entry[0], step[0]))
             return false;
     }
-    return true;
+    /* A step may have deferred another. */
+    return decoder->deferred.size == 0 || decode_settle(decoder);
 }
 
 /* Whether an action has just failed for want of a package. */

@@ -45,6 +45,6 @@ void interpreter_mute_audits(void);
 void interpreter_unmute_audits(void);
 
 extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[], origins_functions[];
-extern PyMethodDef database_functions[], pieces_functions[], string_file_functions[];
+extern PyMethodDef database_functions[], observed_functions[], pieces_functions[], string_file_functions[];
 
 #endif

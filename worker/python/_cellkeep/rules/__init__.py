@@ -105,6 +105,7 @@ RULE_SOURCES = _by_module(
         "contexts": "_contextvars decimal.ContextManager",
         "databases": "sqlite3",
         "digests": "_hashlib",
+        "duckdb_handles": "_duckdb duckdb",
         "files": "_io _multibytecodec posix",
         "foreign": "_ctypes ctypes",
         "frames": "pandas",
