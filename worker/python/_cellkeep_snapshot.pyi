@@ -12,6 +12,13 @@ class LostValueError(RuntimeError):
 class Lost:
     """The placeholder's type."""
 
+class Window:
+    """A range of memory as a buffer. It keeps `holder` alive, which must keep the memory valid."""
+
+    holder: Any
+    def __init__(self, holder: object, address: int, size: int, is_writable: bool, /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
 extras: dict[str, Any]
 # The first code, defaults and keyword defaults of the libraries' functions that may have others now.
 function_baselines: dict[Any, tuple[Any, Any, Any]]
@@ -82,6 +89,13 @@ def can_save(value: object, /) -> bool:
 def can_save_fields(value: object, /) -> bool:
     """Likewise for its real fields, whatever its rule is."""
 
+def save_notes() -> dict[Any, Any]:
+    """A dict for rules, which lasts as long as the save that is under way."""
+
+def find_buffers(classes: tuple[type, ...], /) -> list[Any]:
+    """The buffers, and the instances of these classes, that the collector can reach from the variables."""
+
+def zeroed(size: int, /) -> Window: ...
 def report_unsaved(name: str, type: str, reason: str, /) -> bool: ...
 def report_unrestored(name: str, type: str, reason: str, /) -> None: ...
 def is_shortage(failure: BaseException, /) -> bool:

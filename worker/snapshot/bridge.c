@@ -45,12 +45,11 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,         decode_loss_functions, dormant_functions,  class_functions,
-    decoder_functions,     encoder_functions,     fields_functions,   frame_functions,
-    function_functions,    guard_functions,       holdings_functions, parameter_functions,
-    imports_functions,     library_functions,     view_functions,     descriptors_functions,
-    interpreter_functions, memory_functions,      shortage_functions, libxml_functions,
-    xml_image_functions,   origins_functions,     pieces_functions,   database_functions,
+    own_functions,         decode_loss_functions, dormant_functions, class_functions,    decoder_functions,
+    encoder_functions,     fields_functions,      frame_functions,   function_functions, guard_functions,
+    holdings_functions,    parameter_functions,   imports_functions, library_functions,  view_functions,
+    descriptors_functions, interpreter_functions, memory_functions,  window_functions,   shortage_functions,
+    libxml_functions,      xml_image_functions,   origins_functions, pieces_functions,   database_functions,
     string_file_functions, observed_functions,
 };
 
@@ -82,7 +81,8 @@ PyObject *bridge_create(void)
         PyModule_AddObjectRef(module, "function_baselines", baselines) < 0 || !lost_add_to_module(module) ||
         PyModule_AddType(module, &PyCode_Type) < 0 || PyModule_AddType(module, &PyMethod_Type) < 0)
         return NULL;
-    if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || !add_opcodes(module))
+    if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddType(module, &window_type) < 0 ||
+        !add_opcodes(module))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(function_tables); i++)
         if (PyModule_AddFunctions(module, function_tables[i]) < 0)

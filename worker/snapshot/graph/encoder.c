@@ -1,6 +1,7 @@
 #include "worker/snapshot/graph/walk.h"
 
 #include "worker/snapshot/bridge.h"
+#include "worker/snapshot/graph/buffers.h"
 #include "worker/snapshot/graph/dormant.h"
 #include "worker/snapshot/graph/probe.h"
 #include "worker/snapshot/library/library.h"
@@ -76,7 +77,7 @@ static inline bool put_new(struct encoder *encoder, PyObject *object, struct mee
     if (op != 0)
         return walk_introduce(encoder, object, meeting, op, &mark) &&
                walk_open_container(encoder, op, object, meeting);
-    if (type == &PyByteArray_Type || type == &PyPickleBuffer_Type)
+    if (type == &PyByteArray_Type || (type == &PyPickleBuffer_Type && meeting.temporary))
         return encode_buffer(encoder, object, meeting, false);
     if (type == &lost_placeholder_type)
         return encode_placeholder(encoder, object, meeting);
@@ -309,6 +310,7 @@ void encoder_end(struct encoder *encoder)
     objects_free(&encoder->judged);
     Py_XDECREF(encoder->lost);
     Py_XDECREF(encoder->packages);
+    Py_XDECREF(encoder->notes);
     plans_free(&encoder->plans);
     identity_end(&encoder->identity);
 }
@@ -353,7 +355,27 @@ static PyObject *can_save_fields(PyObject *Py_UNUSED(module), PyObject *object)
     return probe(object, true);
 }
 
+static PyObject *save_notes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
+{
+    if (current == NULL)
+        return PyErr_Format(PyExc_RuntimeError, "no save is under way");
+    if (current->notes == NULL)
+        current->notes = PyDict_New();
+    return Py_XNewRef(current->notes);
+}
+
+static PyObject *find_buffers(PyObject *Py_UNUSED(module), PyObject *classes)
+{
+    bool valid = current != NULL && PyTuple_Check(classes);
+    for (Py_ssize_t i = 0; valid && i < PyTuple_GET_SIZE(classes); i++)
+        valid = PyType_Check(PyTuple_GET_ITEM(classes, i));
+    return valid ? buffers_find(current->home, classes)
+                 : PyErr_Format(PyExc_TypeError, "a save and a tuple of classes are required");
+}
+
 PyMethodDef encoder_functions[] = {
+    {"save_notes", save_notes, METH_NOARGS, NULL},
+    {"find_buffers", find_buffers, METH_O, NULL},
     {"can_save", can_save, METH_O, NULL},
     {"can_save_fields", can_save_fields, METH_O, NULL},
     {"is_saved", is_saved, METH_O, NULL},

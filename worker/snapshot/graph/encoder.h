@@ -21,6 +21,7 @@ struct encoder {
     struct table namespaces; /* from a saved class's dict to the class */
     PyObject *lost;          /* a dict from a lost object's address to its type and reason */
     PyObject *packages;      /* a list of the library modules met */
+    PyObject *notes;         /* NULL, or a dict of what rules remember until the save ends */
     size_t recipe_weight;
     /* For probe.c. */
     struct table verdicts; /* by object */

@@ -94,7 +94,7 @@ struct plan *plans_find(struct plans *plans, PyTypeObject *type)
         return (struct plan *)PyErr_NoMemory();
     }
     *plan = (struct plan){.type = (PyTypeObject *)Py_NewRef(type),
-                          .base = fields_native_base(type),
+                          .base = fields_is_plain_metaclass(type) ? &PyType_Type : fields_native_base(type),
                           .native = native_maker(type)};
     if (plan->native == NULL && may_have_rule(plan) && !ask_for_rule(plan) &&
         (plan->refusal = lost_reason("finding its rule")) == NULL)

@@ -46,5 +46,7 @@ void interpreter_unmute_audits(void);
 
 extern PyMethodDef descriptors_functions[], interpreter_functions[], memory_functions[], origins_functions[];
 extern PyMethodDef database_functions[], observed_functions[], pieces_functions[], string_file_functions[];
+extern PyMethodDef window_functions[];
+extern PyTypeObject window_type;
 
 #endif

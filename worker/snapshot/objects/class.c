@@ -118,7 +118,7 @@ static PyObject *make_class(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!UUO!O", &PyType_Type, &metaclass, &name, &qualified, &PyTuple_Type,
                           &bases, &slots))
         return NULL;
-    if (fields_native_base(metaclass) != &PyType_Type)
+    if (!fields_is_plain_metaclass(metaclass))
         return PyErr_Format(lost_cannot_save, "its metaclass is written in C");
     AUTO_DECREF PyObject *namespace =
         Py_BuildValue("{sOss}", "__qualname__", qualified, "__module__", "__main__");
@@ -129,6 +129,8 @@ static PyObject *make_class(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *made =
         parts != NULL && set_hooks_aside(bases, &hooks) ? PyType_Type.tp_new(metaclass, parts, NULL) : NULL;
     put_hooks_back(&hooks);
+    if (made != NULL && fields_native_base(metaclass)->tp_init(made, parts, NULL) < 0)
+        Py_CLEAR(made);
     return made;
 }
 

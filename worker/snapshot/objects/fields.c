@@ -62,6 +62,13 @@ PyTypeObject *fields_native_base(PyTypeObject *type)
     return type;
 }
 
+bool fields_is_plain_metaclass(PyTypeObject *type)
+{
+    PyTypeObject *base = fields_native_base(type);
+    return PyType_IsSubtype(base, &PyType_Type) && base->tp_new == PyType_Type.tp_new &&
+           base->tp_basicsize == PyType_Type.tp_basicsize;
+}
+
 static bool is_plain_base(const PyTypeObject *base)
 {
     const PyTypeObject *const bases[] = {

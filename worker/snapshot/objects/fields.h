@@ -21,6 +21,8 @@ MUST_CHECK static inline bool objects_push(struct buffer *objects, PyObject *obj
     return slot != NULL || PyErr_NoMemory() != NULL;
 }
 
+/* Whether it makes and lays out its classes as `type` does, though it may then initialise them in C. */
+bool fields_is_plain_metaclass(PyTypeObject *type);
 /* Whether a `class` statement, or type(), made it. */
 bool fields_is_python_class(const PyTypeObject *type);
 /* The nearest base that is written in C. */

@@ -115,6 +115,7 @@ RULE_SOURCES = _by_module(
         "loops": "_asyncio asyncio",
         "lxml_tools": "lxml",
         "mappings": "mmap",
+        "memory": "_cellkeep_snapshot.Window pickle.PickleBuffer",
         "pictures": "builtins.ImagingCore builtins.PixelAccess matplotlib PIL",
         "sequences": "array collections",
         "streams": "_bz2 _compression _lzma bz2 compression gzip lzma zipfile zlib",

@@ -6,7 +6,7 @@ import _cellkeep_snapshot as native
 import numpy
 
 from _cellkeep import shield
-from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, reduced, rule
+from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, memory, reduced, rule
 from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import Part, require
 
@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
+
+    from _cellkeep.rules.memory import Extent
 
 shield.protect(globals())
 
@@ -44,6 +46,9 @@ def _memory_of(base: "Any") -> tuple[int, int, int] | None:
         base = base.base
     if isinstance(base, _ndarray):
         return _ARRAY.get(base, "data"), *_span(_plain(base))
+    if type(base) is native.Window:
+        start = native.buffer_address(base)
+        return start, start, start + memoryview(base).nbytes
     owner = base.obj if type(base) is memoryview else base
     kind = native.native_base(type(owner))
     if kind is not _ndarray and kind.__module__ not in ("builtins", "array", "mmap", "_ctypes", "_io"):
@@ -65,21 +70,49 @@ def _is_dense(array: "Any") -> bool:
 
 
 def _keeps_its_layout(base: "Any") -> bool:
-    """An array over foreign memory comes back as a copy, which has no gaps."""
+    """An array that is neither a view nor a borrower comes back with no gaps."""
     if type(base).__name__ == "DummyArray":
         base = base.base
-    return not isinstance(base, _ndarray) or _is_dense(_plain(base)) or _offset_in_base(base) is not None
+    if not isinstance(base, _ndarray):
+        return True
+    return _is_dense(_plain(base)) or _can_borrow(base) or _offset_in_base(base) is not None
+
+
+def _can_borrow(array: "Any") -> bool:
+    plain = _plain(array)
+    return not _ARRAY.get(array, "flags") & _OWNS_DATA and plain.size > 0 and not plain.dtype.hasobject
+
+
+@memory.measures(_ndarray)
+def _measure(array: "Any") -> "Extent | None":
+    while _offset_in_base(array) is not None:
+        array = _ndarray.base.__get__(array)
+        array = array.base if type(array).__name__ == "DummyArray" else array
+        array = array.obj if type(array) is memoryview else array
+        if not isinstance(array, _ndarray):
+            return memory.extent_of(array)
+    plain, flags = _plain(array), _ARRAY.get(array, "flags")
+    if plain.size == 0 or plain.dtype.hasobject:
+        return None
+    low, high = _span(plain)
+    is_owner = flags & _OWNS_DATA and _is_dense(plain)
+    return low, high - low, array if is_owner else None, bool(flags & _WRITEABLE)
+
+
+@memory.measures(numpy.generic)
+def _measure_scalar(_: object) -> None:
+    """A scalar lends no memory of its own."""
 
 
 def _offset_in_base(array: "Any") -> int | None:
     base = _ndarray.base.__get__(array)
-    memory = None if base is None or _ARRAY.get(array, "flags") & _OWNS_DATA else _memory_of(base)
-    if memory is None or not _keeps_its_layout(base):
+    bounds = None if base is None or _ARRAY.get(array, "flags") & _OWNS_DATA else _memory_of(base)
+    if bounds is None or not _keeps_its_layout(base):
         return None
     plain = _plain(array)
     low, high = _span(plain)
-    is_inside = plain.size > 0 and memory[1] <= low and high <= memory[2]
-    return _ARRAY.get(array, "data") - memory[0] if is_inside else None
+    is_inside = plain.size > 0 and bounds[1] <= low and high <= bounds[2]
+    return _ARRAY.get(array, "data") - bounds[0] if is_inside else None
 
 
 def _leaves(array: "Any") -> "Iterator[Any]":
@@ -153,6 +186,13 @@ def save_array(array: "Any") -> Recipe:
         dtype = None if plain.dtype.kind == "T" else plain.dtype
         layout = plain.shape, plain.strides, dtype, flags & ~_WRITES_BACK
         recipe = Recipe(new_view, type(array), base, offset, *layout)
+    elif _can_borrow(array):
+        low, high = _span(plain)
+        if flags & _WRITEABLE:
+            memory.check_lender(_ndarray.base.__get__(array))
+        window = memory.borrowed(array, low, high - low, bool(flags & _WRITEABLE))
+        layout = plain.shape, plain.strides, plain.dtype, flags & ~_WRITES_BACK
+        recipe = Recipe(new_view, type(array), window, _ARRAY.get(array, "data") - low, *layout)
     else:
         recipe = _owner(type(array), plain)
         if not flags & _WRITEABLE:
@@ -171,17 +211,17 @@ def new_view(
 ) -> object:
     """numpy's constructors would give it another base, and refuse a buffer of objects."""
     require(base, dtype)
-    memory = _memory_of(base)
-    if memory is None:
+    bounds = _memory_of(base)
+    if bounds is None:
         raise CannotSave("its base no longer has memory to share")
     if dtype is None:
         dtype = (base if isinstance(base, _ndarray) else base.base).dtype
     view = _ndarray.__new__(cls, shape, "B", _ONE_BYTE, 0, (0,) * len(shape))
-    low = memory[0] + offset + sum(min((n - 1) * step, 0) for n, step in zip(shape, strides, strict=True))
+    low = bounds[0] + offset + sum(min((n - 1) * step, 0) for n, step in zip(shape, strides, strict=True))
     high = low + sum(abs((n - 1) * step) for n, step in zip(shape, strides, strict=True)) + dtype.itemsize
-    if low < memory[1] or high > memory[2]:
+    if low < bounds[1] or high > bounds[2]:
         raise CannotSave("its base no longer covers it")
-    _ARRAY.set(view, data=memory[0] + offset, base=base, dtype=dtype, flags=flags)
+    _ARRAY.set(view, data=bounds[0] + offset, base=base, dtype=dtype, flags=flags)
     for axis, stride in enumerate(strides):
         numbers_at(_ARRAY.get(view, "strides"), "n", len(strides))[axis] = stride
     return view
