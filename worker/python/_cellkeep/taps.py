@@ -145,3 +145,18 @@ def tap_objectify(objectify: "Any") -> None:
     originals[objectify.__name__] = objectify.getRegisteredTypes()
     for name in "set_default_parser", "enable_recursive_str", "set_pytype_attribute_tag":
         _note_setter(objectify, name)
+
+
+# By the address of an STRtree, a weak reference to it and its `node_capacity`, if it was given one.
+tree_capacities: "dict[int, tuple[object, tuple[int, ...]]]" = {}
+
+
+def _note_tree(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]", *result: object) -> None:
+    capacity = (keywords["node_capacity"],) if "node_capacity" in keywords else arguments[2:]
+    if result and capacity:
+        key = id(arguments[0])
+        tree_capacities[key] = _weakref.ref(arguments[0], lambda _: tree_capacities.pop(key, None)), capacity
+
+
+def tap_strtree(strtree: "Any") -> None:
+    strtree.STRtree.__init__ = native.observe(strtree.STRtree.__init__, _note_tree)
