@@ -83,11 +83,14 @@ def retry_later(name: str, call: tuple[Any, ...], /) -> None:
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""
 
+def saved_at(address: int, /) -> Any:
+    """The object with this id(), if the save has written it or a library owns it; otherwise None."""
+
 def can_save(value: object, /) -> bool:
     """Whether the save that is under way could write all of the value, and finds no address in it."""
 
 def can_save_fields(value: object, /) -> bool:
-    """Likewise for its real fields, whatever its rule is."""
+    """Likewise for its real fields, whatever its rule is. What has been written counts as whole."""
 
 def save_notes() -> dict[Any, Any]:
     """A dict for rules, which lasts as long as the save that is under way."""

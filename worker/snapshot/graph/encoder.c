@@ -329,6 +329,7 @@ static PyObject *report_unsaved(PyObject *Py_UNUSED(module), PyObject *arguments
     return PyBool_FromLong(current != NULL);
 }
 
+/* It reads nothing of the object. */
 static PyObject *is_saved(PyObject *Py_UNUSED(module), PyObject *object)
 {
     int64_t position = -1;
@@ -336,6 +337,16 @@ static PyObject *is_saved(PyObject *Py_UNUSED(module), PyObject *object)
         return NULL;
     return PyBool_FromLong(position >= 0 ||
                            (current != NULL && identity_find(&current->identity, object) != NULL));
+}
+
+static PyObject *saved_at(PyObject *Py_UNUSED(module), PyObject *address)
+{
+    PyObject *object = PyLong_AsVoidPtr(address);
+    if (object == NULL)
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    AUTO_DECREF PyObject *saved = is_saved(NULL, object);
+    return saved != NULL ? Py_NewRef(saved == Py_True || library_owns_address(object) ? object : Py_None)
+                         : NULL;
 }
 
 static PyObject *probe(PyObject *object, bool by_fields)
@@ -378,6 +389,7 @@ PyMethodDef encoder_functions[] = {
     {"find_buffers", find_buffers, METH_O, NULL},
     {"can_save", can_save, METH_O, NULL},
     {"can_save_fields", can_save_fields, METH_O, NULL},
+    {"saved_at", saved_at, METH_O, NULL},
     {"is_saved", is_saved, METH_O, NULL},
     {"report_unsaved", report_unsaved, METH_VARARGS, NULL},
     {0},

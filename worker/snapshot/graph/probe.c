@@ -21,7 +21,8 @@ enum verdict {
 struct node {
     size_t parent;
     bool has_reducer; /* to fall back on */
-    bool is_dropped;  /* it lies under fields that were given up for a reducer */
+    bool is_retry;
+    bool is_dropped; /* it lies under fields that were given up for a reducer */
 };
 
 struct probe {
@@ -30,6 +31,7 @@ struct probe {
     struct buffer nodes; /* one for each of those */
     struct table seen;
     size_t at;
+    bool trusts_written;
     bool is_broken;
 };
 
@@ -81,7 +83,8 @@ static int visit(PyObject *object, void *context)
         return 0;
     if (table_get(&encoder->verdicts, (uintptr_t)object) == VERDICT_WHOLE)
         return 0;
-    if (identity_find(&encoder->identity, object) != NULL)
+    bool is_written = identity_find(&encoder->identity, object) != NULL;
+    if (is_written && (probe->trusts_written || was_lost(encoder, object)))
         return probe->is_broken = was_lost(encoder, object);
     return !add(probe, object, probe->at);
 }
@@ -113,7 +116,7 @@ static void visit_recipe(struct probe *probe, struct plan *plan, PyObject *objec
         if (!shortage_pending())
             PyErr_Clear();
     } else if (steps == Py_NotImplemented) {
-        node_at(probe, probe->at)->has_reducer = true;
+        node_at(probe, probe->at)->has_reducer = !node_at(probe, probe->at)->is_retry;
         visit_fields(probe, object);
     } else {
         plan->trials += plan->native == NULL;
@@ -167,7 +170,9 @@ static bool retreat(struct probe *probe)
             return false;
         if (node->has_reducer) {
             probe->is_broken = false;
-            return add(probe, object_at(probe, index), node->parent);
+            if (!add(probe, object_at(probe, index), node->parent))
+                return false;
+            return node_at(probe, ARRAY_COUNT(&probe->nodes, struct node) - 1)->is_retry = true;
         }
         if (node->parent == ROOT)
             return true;
@@ -211,6 +216,8 @@ bool probe_value(struct encoder *encoder, PyObject *value, bool by_fields, bool 
         return true;
     }
     struct probe probe = {.encoder = encoder, .at = ROOT};
+    /* A reducer would not mend a loss inside another value, but a library's state must not lead to one. */
+    probe.trusts_written = by_fields || encoder->losses->count == 0;
     encoder->is_probing = true;
     bool started = by_fields ? add(&probe, value, ROOT) : visit(value, &probe) == 0 || !PyErr_Occurred();
     bool searched = started && search(&probe, by_fields);

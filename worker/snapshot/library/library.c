@@ -415,6 +415,11 @@ bool library_owns(PyObject *object)
     return claim_of(object) != NULL;
 }
 
+bool library_owns_address(const void *address)
+{
+    return table_get(&library.claim_numbers, (uintptr_t)address) != 0;
+}
+
 PyObject *library_path(PyObject *object)
 {
     return path_of(claim_of(object));

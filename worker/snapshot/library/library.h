@@ -30,6 +30,8 @@ MUST_CHECK bool library_claim_part(PyObject *holder, PyObject *key, bool is_item
 /* Whether it is `__main__` or its namespace. */
 bool library_is_main(PyObject *object);
 bool library_owns(PyObject *object);
+/* For an address that may be no object's. It leaves out numbers and text. */
+bool library_owns_address(const void *address);
 /* The names that lead to an object that a library owns: a new tuple, or NULL with an exception set. */
 MUST_CHECK PyObject *library_path(PyObject *object);
 /* Follows such names, importing if need be, and past any patch. */

@@ -21,7 +21,7 @@ shield.protect(globals())
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs_ex__")
 _MISSING = object()
 # A larger int may be a cached hash, which can depend on addresses.
-_LARGEST_COUNT = 1 << 48
+_LARGEST_COUNT = 1 << 41
 # Libraries' classes whose reducers were seen to leave something out, and need not run again.
 _lossy: set[int] = set()
 _setters: dict[int, list[str]] = {}
@@ -39,6 +39,11 @@ def _has_own_protocol(cls: type) -> bool:
     )
 
 
+def _inherits_protocol(cls: type) -> bool:
+    """Whether a class written in Python has only its C base's reducer, which knows nothing of its fields."""
+    return native.native_base(cls) is not cls and not _has_own_protocol(cls)
+
+
 def _controls_its_instances(cls: type) -> bool:
     """Whether the class may intern them, or give each something to release."""
     return any("__new__" in names or "__del__" in names for names in _python_namespaces(cls)) or any(
@@ -54,6 +59,8 @@ def fallback(cls: type, fields_suffice: bool) -> "Rule | None":
         return None
     if fields_suffice and not _controls_its_instances(cls):
         return _fields_first
+    if cls.__dictoffset__ and not provenance.is_standard(cls) and _inherits_protocol(cls):
+        return _reduced_with_fields
     return _reduced_in_full if cls.__dictoffset__ or _settable(cls) else reduce.reduced
 
 
@@ -98,9 +105,13 @@ def _can_be_replaced(value: object, parts: "tuple[Any, ...]") -> bool:
     )
 
 
+def _is_count_or_object(item: object) -> bool:
+    return type(item) is not int or abs(item) <= _LARGEST_COUNT
+
+
 def _fields_will_do(value: object, fields: "dict[Any, Any]") -> bool:
     return (
-        not any(type(item) is int and abs(item) > _LARGEST_COUNT for item in fields.values())
+        all(map(_is_count_or_object, fields.values()))
         # Once a recipe for it has begun, only a recipe can end it.
         and not native.is_saved(value)
         and native.can_save_fields(value)
@@ -111,7 +122,13 @@ def _fields_first(value: object) -> "Any":
     cls, fields = type(value), _flat_fields(value)
     if id(cls) in _lossy and _fields_will_do(value, fields):
         return NotImplemented
-    parts = reduce.parts_of(value)
+    try:
+        parts = reduce.parts_of(value)
+    except Exception as failure:
+        # The standard library refuses only what is bound to its process, as by a descriptor's number.
+        if native.is_shortage(failure) or provenance.is_standard(cls) or not _fields_will_do(value, fields):
+            raise
+        return NotImplemented
     if not isinstance(parts, str) and _can_be_replaced(value, parts) and _left_out(fields, parts):
         _lossy.add(id(cls))
         if _fields_will_do(value, fields):
@@ -121,6 +138,18 @@ def _fields_first(value: object) -> "Any":
 
 def _reduced_in_full(value: object) -> "Recipe":
     return _completed(value, reduce.parts_of(value))
+
+
+def _reduced_with_fields(value: object) -> "Recipe":
+    parts = reduce.parts_of(value)
+    recipe = _completed(value, parts)
+    if isinstance(parts, str):
+        return recipe
+    left_out = _left_out(_flat_fields(value), parts)
+    kept = {
+        name: item for name, item in left_out.items() if _is_count_or_object(item) and native.can_save(item)
+    }
+    return recipe.then(native.set_fields, kept) if kept else recipe
 
 
 def _settable(cls: type) -> list[str]:
