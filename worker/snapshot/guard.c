@@ -2,7 +2,7 @@
  * Nothing can tell slow code from code that never ends, so a rule decides. A call is endless once it alone
  * has used half of the save's time, or has added half of the memory limit and more than a few copies of the
  * whole session would. What other calls have used is never held against it: when the save itself runs out of
- * time, that is a shortage, and no value is lost.
+ * time, or of the memory that is free (see room.h), that is a shortage, and no value is lost.
  */
 #include "worker/snapshot/guard.h"
 
@@ -15,6 +15,7 @@
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/lost.h"
 #include "worker/snapshot/native/native.h"
+#include "worker/snapshot/room.h"
 #include "worker/snapshot/shortage.h"
 
 /* CPython's default: a lower one would stop our code, and under a higher one a reducer could pass the stack.
@@ -30,7 +31,8 @@ enum verdict {
     VERDICT_NONE,
     VERDICT_HANGS,
     VERDICT_SWELLS,
-    VERDICT_OUT_OF_TIME
+    VERDICT_OUT_OF_TIME,
+    VERDICT_OUT_OF_MEMORY
 };
 
 static struct {
@@ -72,6 +74,8 @@ static enum verdict judge_call(void)
         return VERDICT_HANGS;
     if (peak > guard.call_peak)
         return VERDICT_SWELLS;
+    if (!room_is_left())
+        return VERDICT_OUT_OF_MEMORY;
     return now - *guard.limits.waited >= guard.deadline ? VERDICT_OUT_OF_TIME : VERDICT_NONE;
 }
 
@@ -118,6 +122,8 @@ void guard_raise(const struct guard_limits *limits)
     guard.collecting = PyGC_Disable() != 0;
     PyThreadState_EnterTracing(PyThreadState_Get());
     interpreter_mute_audits();
+    if (limits != NULL)
+        room_watch(limits->memory);
 }
 
 /* A warning that is shown is also remembered, and one that the session made an error would lose the value. */
@@ -172,6 +178,7 @@ void guard_heed_warnings(void)
 
 void guard_lower(void)
 {
+    room_unwatch();
     if (guard.has_timer)
         timer_delete(guard.timer);
     guard.has_timer = guard.ticking = false;
@@ -206,6 +213,8 @@ PyObject *guard_call(PyObject *callable, PyObject *const *arguments, size_t coun
     Py_XDECREF(result);
     if (guard.verdict == VERDICT_OUT_OF_TIME) {
         shortage_raise_timeout();
+    } else if (guard.verdict == VERDICT_OUT_OF_MEMORY) {
+        PyErr_NoMemory();
     } else if (guard.verdict == VERDICT_SWELLS) {
         PyErr_SetString(lost_cannot_save, "its type's code took too much memory, and was interrupted");
     } else {
@@ -237,7 +246,16 @@ static PyObject *set_interpreter_settings(PyObject *Py_UNUSED(module), PyObject 
     Py_RETURN_NONE;
 }
 
+static PyObject *require_room(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    size_t size = PyLong_AsSize_t(number);
+    if (PyErr_Occurred())
+        return NULL;
+    return room_take(size) ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
 PyMethodDef guard_functions[] = {
+    {"require_room", require_room, METH_O, NULL},
     {"tick", tick, METH_VARARGS, NULL},
     {"interpreter_settings", interpreter_settings, METH_NOARGS, NULL},
     {"set_interpreter_settings", set_interpreter_settings, METH_VARARGS, NULL},

@@ -2,7 +2,7 @@
 #ifndef WORKER_SNAPSHOT_TABLE_H
 #define WORKER_SNAPSHOT_TABLE_H
 
-#include "policy/bytes.h"
+#include "worker/snapshot/room.h"
 
 struct table_entry {
     uint64_t key; /* never 0 */
@@ -65,7 +65,8 @@ MUST_CHECK static inline bool table_set(struct table *table, uint64_t key, uint6
 
 static inline void *array_extend(struct buffer *array, size_t size)
 {
-    if (size > array->capacity - array->size && buffer_reserve(array, size) == NULL)
+    if (size > array->capacity - array->size &&
+        (!room_take(array->capacity) || buffer_reserve(array, size) == NULL))
         return NULL;
     array->size += size;
     return array->data + array->size - size;

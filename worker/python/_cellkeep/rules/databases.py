@@ -78,9 +78,25 @@ def _find_counters() -> list[int]:
     return _counter_offsets
 
 
-def _image(connection: "Any", name: str) -> bytes:
-    is_empty = _pragma(connection, f"{_quoted(name)}.page_count") == 0
-    return b"" if is_empty else bytes(Connection.serialize(connection, name=name))
+def _pages(connection: "Any", name: str) -> tuple[int, int]:
+    """Their size and their count."""
+    schema = _quoted(name)
+    return _pragma(connection, f"{schema}.page_size"), _pragma(connection, f"{schema}.page_count")
+
+
+def _image(connection: "Any", name: str, unseen: int = 0) -> bytes:
+    """`unseen` is memory that is in use beside this process's own."""
+    size, count = _pages(connection, name)
+    # SQLite makes one copy, and Python another.
+    native.require_room(2 * size * count + unseen)
+    return bytes(Connection.serialize(connection, name=name)) if count else b""
+
+
+def _contents(connection: "Any", name: str) -> object:
+    """A backup cannot read inside a transaction that writes, and a restore compares the images of one."""
+    if connection.in_transaction or name == "temp":
+        return _image(connection, name)
+    return pages.streamed(connection, name, *_pages(connection, name), lambda: _image(connection, name))
 
 
 def _contents(connection: "Any", name: str) -> object:
@@ -92,8 +108,10 @@ def _contents(connection: "Any", name: str) -> object:
 
 
 def _committed_image(connection: "Any") -> bytes:
+    """In a copy of the process, where a rollback may make a second copy of every page."""
+    size, count = _pages(connection, "main")
     _rows(connection, "rollback")
-    return _image(connection, "main")
+    return _image(connection, "main", size * count)
 
 
 def _exists(path: str) -> bool:

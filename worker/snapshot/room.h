@@ -1,0 +1,21 @@
+/*
+ * Keeps a save inside the session's memory limit. The kernel would end the worker there, and undo a run that
+ * fitted. So while the room is watched, an allocation that would not fit fails, and the save with it.
+ *
+ * It sees what Python and the codec allocate, and the workspace. It does not see the session's other
+ * processes, and sees nothing in the tiers that have no /proc.
+ */
+#ifndef WORKER_SNAPSHOT_ROOM_H
+#define WORKER_SNAPSHOT_ROOM_H
+
+#include "policy/bytes.h"
+
+/* For the calling thread, until `room_unwatch`. */
+void room_watch(uint64_t limit);
+void room_unwatch(void);
+/* Whether that many more bytes fit. Always true while nothing is watched. */
+MUST_CHECK bool room_take(size_t size);
+/* Measures now, for memory that a library took by other means. */
+bool room_is_left(void);
+
+#endif
