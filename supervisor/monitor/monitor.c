@@ -442,6 +442,11 @@ void monitor_hold_output(struct monitor *monitor, bool held)
         output_hold(&monitor->outputs[i], held);
 }
 
+uint64_t monitor_peak_memory(struct monitor *monitor)
+{
+    return sandbox_peak_memory(monitor->sandbox);
+}
+
 bool monitor_cancel(struct monitor *monitor)
 {
     if (monitor->exchange.events == NULL || (monitor->phase != STARTING && monitor->phase != WORKING))

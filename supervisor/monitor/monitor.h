@@ -93,6 +93,9 @@ void monitor_answer(struct monitor *monitor, uint32_t ticket, struct bytes failu
 void monitor_hold_frames(struct monitor *monitor, bool held);
 void monitor_hold_output(struct monitor *monitor, bool held);
 
+/* During the `done` of a worker that lives: the most that it has held. */
+uint64_t monitor_peak_memory(struct monitor *monitor);
+
 /* Ends the exchange with OUTCOME_CANCELLED. False, doing nothing, once the worker has replied to the request.
  */
 bool monitor_cancel(struct monitor *monitor);

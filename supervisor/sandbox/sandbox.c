@@ -397,6 +397,15 @@ struct sandbox_usage sandbox_usage(struct sandbox *sandbox)
     return usage;
 }
 
+uint64_t sandbox_peak_memory(struct sandbox *sandbox)
+{
+    uint64_t now = sandbox_usage(sandbox).memory;
+    uint64_t peak = sandbox->remains != NULL && cgroups_can_cap(&sandbox->pool->host->cgroups)
+                        ? cgroup_peak_memory(&sandbox->remains->cgroup)
+                        : sandbox->reported_peak;
+    return peak > now ? peak : now;
+}
+
 void sandbox_describe(const struct sandbox *sandbox, struct buffer *out)
 {
     const struct host *host = sandbox->pool->host;

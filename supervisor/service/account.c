@@ -9,6 +9,7 @@ bool account_init(struct account *account, struct store *store, struct error *er
 {
     LIST_INIT(&account->pools);
     TAILQ_INIT(&account->waiting);
+    TAILQ_INIT(&account->waiting_for_second);
     TAILQ_INIT(&account->waiting_for_description);
     TAILQ_INIT(&account->waiting_to_grade);
     if (store != NULL)

@@ -3,7 +3,7 @@
  * which is frozen and cannot grow, for what it holds. Turns go to the tenant with the fewest requests under
  * way, and a tenant with none is not kept waiting by the limit on requests, so that another's long runs
  * cannot starve it. Nor can sessions that cannot be evicted: when only they are in the way, the tenant that
- * holds the most loses their workers.
+ * holds the most loses their workers. The one exception to the bound is admission_enter_second.
  */
 #include "supervisor/service/admission.h"
 
@@ -144,6 +144,39 @@ void admission_enter(struct request *request, uint64_t memory, step *next)
     TAILQ_INSERT_TAIL(&request->account->waiting, request, wait_link);
     service->waiting++;
     admission_review(service);
+}
+
+static bool admit_second(struct request *request)
+{
+    struct service *service = request_service(request);
+    if (request->account->second_workers > 0 &&
+        !within(service->memory + request->second_memory, service->config->memory_budget))
+        return false;
+    request->account->second_workers++;
+    service->memory += request->second_memory;
+    return true;
+}
+
+void admission_enter_second(struct request *request, uint64_t memory, step *next)
+{
+    request->second_memory = memory;
+    request->next = next;
+    if (admit_second(request))
+        next(request);
+    else
+        TAILQ_INSERT_TAIL(&request->account->waiting_for_second, request, wait_link);
+}
+
+void admission_leave_second(struct request *request)
+{
+    struct account *account = request->account;
+    account->second_workers--;
+    account->service->memory -= request->second_memory;
+    struct request *first;
+    while ((first = TAILQ_FIRST(&account->waiting_for_second)) != NULL && admit_second(first)) {
+        TAILQ_REMOVE(&account->waiting_for_second, first, wait_link);
+        request_defer(first, first->next);
+    }
 }
 
 static void eviction_ended(struct request *request, const struct error *error)

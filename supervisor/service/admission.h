@@ -10,6 +10,12 @@
  */
 void admission_enter(struct request *request, uint64_t memory, step *next);
 void admission_leave(struct request *request);
+/*
+ * Goes on once the request may start a second worker, which adds `memory`. It cannot wait for room, as it
+ * holds some itself: so each tenant may have one such worker beyond the budget, and others wait for that.
+ */
+void admission_enter_second(struct request *request, uint64_t memory, step *next);
+void admission_leave_second(struct request *request);
 /* After a session's queue, lease or worker has changed. */
 void admission_recount(struct session *session);
 /* After anything was freed: admits those that now fit. */

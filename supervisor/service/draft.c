@@ -32,6 +32,7 @@ struct draft {
     struct store_queue *queue;
     struct store_lease lease;
     uint64_t most_size;
+    uint64_t added_bytes;
     struct manifest manifest;
     size_t capacity; /* of the manifest's arrays */
     struct batch filling;
@@ -206,6 +207,7 @@ bool draft_add(struct draft *draft, struct bytes chunk, struct error *error)
         return false;
     if (!extend(draft, &(int64_t){STORE_NEW_CHUNK}, &(uint32_t){(uint32_t)chunk.size}, 1, error))
         return false;
+    draft->added_bytes += chunk.size;
     buffer_append_bytes(&batch->data, chunk);
     batch->chunks[batch->count++].size = chunk.size;
     return !batch->data.failed || error_no_memory(error);
@@ -223,6 +225,11 @@ bool draft_reuse(struct draft *draft, uint64_t first, uint64_t count, struct err
 uint64_t draft_size(const struct draft *draft)
 {
     return draft->manifest.size;
+}
+
+uint64_t draft_added_bytes(const struct draft *draft)
+{
+    return draft->added_bytes;
 }
 
 /* Writes the ids of the chunks that went ahead into the manifest. */

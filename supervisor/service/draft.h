@@ -16,6 +16,8 @@ MUST_CHECK bool draft_add(struct draft *draft, struct bytes chunk, struct error 
 /* Adds chunks of the session's generation. ERROR_BAD_MESSAGE if it has no such chunks. */
 MUST_CHECK bool draft_reuse(struct draft *draft, uint64_t first, uint64_t count, struct error *error);
 uint64_t draft_size(const struct draft *draft);
+/* How much of that came through draft_add. */
+uint64_t draft_added_bytes(const struct draft *draft);
 
 /* True if the store is behind. Then add no more until `caught_up` is called. */
 MUST_CHECK bool draft_must_wait(struct draft *draft, void (*caught_up)(void *context), void *context);

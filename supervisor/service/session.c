@@ -127,6 +127,7 @@ void session_end_worker(struct session *session)
     monitor_free(take_pointer(&session->worker));
     session->unsaved = session->out_of_step = false;
     session->memory = 0;
+    session->last_restore = (struct last_restore){0};
     admission_recount(session);
 }
 

@@ -76,6 +76,8 @@ struct account {
     uint64_t frozen_memory; /* of its workers that serve no admitted request */
     uint64_t evictions;
     uint64_t last_turn;
+    uint64_t second_workers;
+    struct request_list waiting_for_second;
 
     struct request_list waiting_to_grade; /* see method_grade.c */
     unsigned grading;
@@ -96,6 +98,14 @@ struct manifest {
     uint32_t hash_seed;
 };
 
+/* What the last restore of a worker's state took, and how far the state has moved since. */
+struct last_restore {
+    bool is_known;
+    uint64_t peak;
+    uint64_t memory;  /* of the session's worker at the time */
+    uint64_t changed; /* bytes of snapshots */
+};
+
 /* A session that has requests, a lease or a worker. One that has none of them is only in the store. */
 struct session {
     char name[SESSION_NAME_SIZE]; /* first, as the key of the account's tree */
@@ -111,6 +121,7 @@ struct session {
 
     struct monitor *worker;
     struct shared_pool *pool;
+    struct last_restore last_restore;
     bool unsaved;         /* the worker holds changes that no generation does */
     bool out_of_step;     /* the last snapshot that the worker made is not `generation` */
     struct buffer news;   /* a restore's {lost, warnings}, until a reply has told them */
@@ -162,6 +173,8 @@ struct request {
 
     bool admitted;
     uint64_t reserved_memory;
+    uint64_t second_memory; /* for the worker of `check` */
+    struct restore_check *check;
     TAILQ_ENTRY(request) link, session_link, wait_link;
 };
 

@@ -3,11 +3,13 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "policy/clock.h"
 #include "supervisor/service/account.h"
 #include "supervisor/service/draft.h"
 #include "supervisor/service/methods.h"
 #include "supervisor/service/relay.h"
 #include "supervisor/service/request.h"
+#include "supervisor/service/restore_check.h"
 #include "supervisor/service/result.h"
 #include "supervisor/service/session.h"
 
@@ -21,6 +23,7 @@ struct running_task {
     struct draft *draft; /* if a snapshot is expected */
     struct outcome outcome;
     struct buffer kept; /* what `outcome` points to while the commit is under way */
+    double check_began;
 };
 
 static void release(struct running_task *running)
@@ -112,14 +115,10 @@ static bool keep_outcome(struct running_task *running, const struct outcome *out
     return true;
 }
 
-static void commit(struct running_task *running, const struct outcome *outcome)
+static void commit(struct running_task *running)
 {
-    struct request *request = running->request;
-    if (!keep_outcome(running, outcome)) {
-        error_no_memory(&request->error);
-        fail_unsaved(running, &request->error);
-        return;
-    }
+    const struct request *request = running->request;
+    const struct outcome *outcome = &running->outcome;
     bool ran_code = (request->method->traits & METHOD_RUNS_CODE) != 0;
     struct draft_record record = {
         .code = buffer_bytes(&running->code),
@@ -128,6 +127,41 @@ static void commit(struct running_task *running, const struct outcome *outcome)
         .hash_seed = request->session->manifest.hash_seed,
     };
     draft_commit(running->draft, &record, committed, running);
+}
+
+static void checked(void *context, const struct error *error)
+{
+    struct running_task *running = context;
+    running->outcome.wall += clock_now() - running->check_began;
+    if (error == NULL)
+        commit(running);
+    else if (error->code == ERROR_LIMIT && running->request->session->worker != NULL)
+        keep_unsaved(running, &running->outcome, error);
+    else
+        fail_unsaved(running, error);
+}
+
+static void flushed(void *context, const struct error *error)
+{
+    struct running_task *running = context;
+    running->check_began = clock_now();
+    if (error != NULL)
+        fail_unsaved(running, error);
+    else
+        restore_check_start(running->request, running->draft, checked, running);
+}
+
+static void accept_snapshot(struct running_task *running, const struct outcome *outcome)
+{
+    struct request *request = running->request;
+    if (!keep_outcome(running, outcome)) {
+        error_no_memory(&request->error);
+        fail_unsaved(running, &request->error);
+    } else if (restore_check_is_due(request->session, running->draft)) {
+        draft_flush(running->draft, flushed, running);
+    } else {
+        commit(running);
+    }
 }
 
 static void on_done(void *context, const struct outcome *outcome)
@@ -170,7 +204,7 @@ static void on_done(void *context, const struct outcome *outcome)
     else if (outcome->kind == OUTCOME_REFUSED)
         fail(running, &outcome->error);
     else if (outcome->kind == OUTCOME_REPLIED && running->draft != NULL)
-        commit(running, outcome);
+        accept_snapshot(running, outcome);
     else
         report(running, outcome);
 }

@@ -7,6 +7,7 @@
 #include "supervisor/service/feeder.h"
 #include "supervisor/service/lease.h"
 #include "supervisor/service/request.h"
+#include "supervisor/service/restore_check.h"
 #include "supervisor/service/result.h"
 #include "supervisor/service/session.h"
 
@@ -65,6 +66,7 @@ static void restored(struct request *request, const struct outcome *outcome, uin
     free(session->manifest.sizes);
     session->manifest.sizes = sizes;
     session->memory = outcome->usage.memory;
+    restore_check_note(session, session->worker);
     buffer_clear(&session->news);
     buffer_append_bytes(&session->news, outcome->reply);
     if (session->news.failed) {

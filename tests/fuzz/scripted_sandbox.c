@@ -195,6 +195,11 @@ void sandbox_interrupt(struct sandbox *sandbox)
     end_after_silence(sandbox);
 }
 
+uint64_t sandbox_peak_memory(struct sandbox *sandbox)
+{
+    return sandbox_usage(sandbox).memory;
+}
+
 struct sandbox_usage sandbox_usage(struct sandbox *sandbox)
 {
     (void)sandbox;

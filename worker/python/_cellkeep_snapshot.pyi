@@ -173,34 +173,6 @@ def string_file_slice(file: object, start: int, end: int, /) -> str: ...
 def string_file_append(file: object, text: str, /) -> int:
     """Writes with no translation of newlines."""
 
-def write_piece(buffer: object, offset: int, piece: bytes, /) -> None:
-    """It writes no zeros to a page that has them already."""
-
-def shared_runs(buffer: object, offset: int, size: int, /) -> list[tuple[int, bytes]]:
-    """The runs of pages that are not zeros, with their offsets, in a part of an anonymous shared mapping."""
-
-def take(iterator: object, count: int, /) -> list[Any]:
-    """Up to that many items."""
-
-def database_connect(library: str | None, /) -> bool:
-    """Whether SQLite's functions were found through that loaded file. The next three need them."""
-
-def database_outlet(handle: int, name: str, /) -> object:
-    """Begins to read one of a connection's databases."""
-
-def database_pages(outlet: object, count: int, /) -> list[tuple[int, bytes]] | None:
-    """About that many more pages, with their offsets. Empty at the end, and None if the database is busy."""
-
-def database_load(handle: int, name: str, image: object, /) -> None:
-    """Fills a database from an image in a private mapping, whose pages it frees as it goes."""
-
-def string_file_state(file: object, /) -> tuple[int, bool, str | None] | None:
-    """A StringIO's length, whether it is held four bytes wide, and its newline. None if that is not known."""
-
-def string_file_slice(file: object, start: int, end: int, /) -> str: ...
-def string_file_append(file: object, text: str, /) -> int:
-    """Writes with no translation of newlines."""
-
 def open_descriptors() -> list[int]:
     """Those that are not the worker's own."""
 

@@ -99,14 +99,6 @@ def _contents(connection: "Any", name: str) -> object:
     return pages.streamed(connection, name, *_pages(connection, name), lambda: _image(connection, name))
 
 
-def _contents(connection: "Any", name: str) -> object:
-    """A backup cannot read inside a transaction that writes, and a restore compares the images of one."""
-    if connection.in_transaction or name == "temp":
-        return _image(connection, name)
-    sizes = (_pragma(connection, f"{_quoted(name)}.page_{what}") for what in ("size", "count"))
-    return pages.streamed(connection, name, next(sizes), next(sizes), lambda: _image(connection, name))
-
-
 def _committed_image(connection: "Any") -> bytes:
     """In a copy of the process, where a rollback may make a second copy of every page."""
     size, count = _pages(connection, "main")
