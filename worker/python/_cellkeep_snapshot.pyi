@@ -173,6 +173,9 @@ def string_file_slice(file: object, start: int, end: int, /) -> str: ...
 def string_file_append(file: object, text: str, /) -> int:
     """Writes with no translation of newlines."""
 
+def listing_descriptor(address: int, /) -> int:
+    """Of the C library's DIR at that address."""
+
 def open_descriptors() -> list[int]:
     """Those that are not the worker's own."""
 

@@ -59,8 +59,8 @@ PyObject *decode_loss(struct decoder *decoder, size_t depth, PyObject *class)
 
 /*
  * Whether the current exception leaves hope for a later restore. An OSError does not: it concerns this
- * process's files and descriptors, which will have moved on. A rule that refuses means it, unless a part was
- * missing.
+ * process's files and descriptors, which will have moved on. A rule that refuses means it, unless a part or
+ * the right version of a package was missing.
  */
 static bool may_pass(const struct decoder *decoder, const struct level *level)
 {
@@ -69,7 +69,8 @@ static bool may_pass(const struct decoder *decoder, const struct level *level)
     if (level->op != OP_RECIPE)
         return PyType_Check(level->members) || dormant_children(level->members) != NULL;
     return !PyErr_ExceptionMatches(PyExc_OSError) &&
-           (decoder->has_dormant || !PyErr_ExceptionMatches(lost_cannot_save));
+           (decoder->has_dormant || PyErr_ExceptionMatches(PyExc_ImportError) ||
+            !PyErr_ExceptionMatches(lost_cannot_save));
 }
 
 bool decode_failure(struct decoder *decoder, struct level *level, PyObject *class)

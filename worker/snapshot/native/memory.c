@@ -1,6 +1,8 @@
 /* Access to the members of C structs. rules/layouts.py knows where they lie, and checks what it can. */
 #include "worker/snapshot/native/native.h"
 
+#include <dirent.h>
+
 static int to_address(PyObject *number, void *address)
 {
     *(void **)address = PyLong_AsVoidPtr(number);
@@ -35,7 +37,14 @@ static PyObject *store_object(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *listing_descriptor(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    DIR *listing;
+    return to_address(number, (void *)&listing) ? PyLong_FromLong(dirfd(listing)) : NULL;
+}
+
 PyMethodDef memory_functions[] = {
+    {"listing_descriptor", listing_descriptor, METH_O, NULL},
     {"memory_at", memory_at, METH_VARARGS, NULL},
     {"object_at", object_at, METH_O, NULL},
     {"store_object", store_object, METH_VARARGS, NULL},

@@ -9,6 +9,7 @@ from _cellkeep import shield
 from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, memory, reduced, rule
 from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import Part, require
+from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +22,10 @@ shield.protect(globals())
 
 _ndarray: "Any" = native.lookup("numpy", "ndarray")
 # PyArrayObject, which is a part of numpy's ABI.
-_ARRAY = Layout("data:P _dimensions:i _shape:P strides:P base:O dtype:O flags:i", is_whole=False)
-_NDITER = Layout("state:P started:B", is_whole=False)
+_ARRAY = Layout(
+    "data:P _dimensions:i _shape:P strides:P base:O dtype:O flags:i", is_whole=False, library="numpy's ABI"
+)
+_NDITER = Layout("state:P started:B", is_whole=False, library="numpy")
 _OWNS_DATA, _WRITEABLE, _WRITES_BACK = 0x4, 0x400, 0x2000
 _ONE_BYTE = bytes(1)
 
@@ -30,6 +33,10 @@ _ONE_BYTE = bytes(1)
 def _plain(array: object) -> "Any":
     """The same memory, with none of a subclass's code in the way."""
     return array if type(array) is _ndarray else _ndarray.view(array, _ndarray)
+
+
+def _flags(array: object) -> int:
+    return int(_ndarray.flags.__get__(array).num)
 
 
 def _span(array: "Any") -> tuple[int, int]:
@@ -80,7 +87,7 @@ def _keeps_its_layout(base: "Any") -> bool:
 
 def _can_borrow(array: "Any") -> bool:
     plain = _plain(array)
-    return not _ARRAY.get(array, "flags") & _OWNS_DATA and plain.size > 0 and not plain.dtype.hasobject
+    return not _flags(array) & _OWNS_DATA and plain.size > 0 and not plain.dtype.hasobject
 
 
 @memory.measures(_ndarray)
@@ -91,7 +98,7 @@ def _measure(array: "Any") -> "Extent | None":
         array = array.obj if type(array) is memoryview else array
         if not isinstance(array, _ndarray):
             return memory.extent_of(array)
-    plain, flags = _plain(array), _ARRAY.get(array, "flags")
+    plain, flags = _plain(array), _flags(array)
     if plain.size == 0 or plain.dtype.hasobject:
         return None
     low, high = _span(plain)
@@ -106,7 +113,7 @@ def _measure_scalar(_: object) -> None:
 
 def _offset_in_base(array: "Any") -> int | None:
     base = _ndarray.base.__get__(array)
-    bounds = None if base is None or _ARRAY.get(array, "flags") & _OWNS_DATA else _memory_of(base)
+    bounds = None if base is None or _flags(array) & _OWNS_DATA else _memory_of(base)
     if bounds is None or not _keeps_its_layout(base):
         return None
     plain = _plain(array)
@@ -179,7 +186,7 @@ def fill_objects(array: object, *columns: "Any") -> None:
 @rule("numpy.ndarray", subclasses=True)
 def save_array(array: "Any") -> Recipe:
     plain = _plain(array)
-    flags = _ARRAY.get(array, "flags")
+    flags = _flags(array)
     if (offset := _offset_in_base(array)) is not None:
         base = _ndarray.base.__get__(array)
         # Strings live in the dtype of the array that owns them.
@@ -210,6 +217,7 @@ def new_view(
     flags: int,
 ) -> object:
     """numpy's constructors would give it another base, and refuse a buffer of objects."""
+    require_tested(_ARRAY.library)
     require(base, dtype)
     bounds = _memory_of(base)
     if bounds is None:

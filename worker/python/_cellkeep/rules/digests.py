@@ -8,6 +8,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, rule
 from _cellkeep.rules.layouts import WORD, Layout, numbers_at
+from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def _starts_as_expected() -> bool:
 def _states(digest: "Any") -> list[memoryview]:
     """An HMAC_CTX has its algorithm, and then its running, inner and outer contexts."""
     global _is_known_build
+    require_tested("OpenSSL")
     if _is_known_build is None:
         _is_known_build = _starts_as_expected()
     size = _SIZES.get(digest.name.removeprefix("hmac-"))

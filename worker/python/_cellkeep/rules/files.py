@@ -12,6 +12,7 @@ from _cellkeep import shield
 from _cellkeep.rules import PIECE_SIZE, CannotSave, Recipe, descriptors, rule
 from _cellkeep.rules.layouts import WORD, Layout, numbers_at, since
 from _cellkeep.rules.parts import blank, from_copy, require
+from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -226,11 +227,12 @@ class Listing:
 
 @rule("posix.ScandirIterator")
 def save_listing(listing: "Any") -> Recipe:
-    # It ends with its DIR, which starts with its descriptor, and one more word.
+    require_tested("CPython")
+    # It ends with its DIR and one more word.
     folder = numbers_at(id(listing) + type(listing).__basicsize__ - 2 * WORD, "P")[0]
     if not folder:
         return Recipe(Listing, [])
-    fd = numbers_at(folder, "i")[0]
+    fd = native.listing_descriptor(folder)
     position = posix.lseek(fd, 0, 1)
     try:
         return Recipe(Listing, from_copy(lambda: [_ENTRY.read(entry) for entry in listing]))

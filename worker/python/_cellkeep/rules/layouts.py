@@ -1,8 +1,9 @@
 """The members of C objects that offer no other way to their state.
 
 A layout lists the members that follow the object's head, each as a name and a code: `O` for an object, or
-else one of `struct`'s. A member whose name starts with `_` is only stepped over. A type that turns out to
-have another size is refused before anything is read from it.
+else one of `struct`'s. A member whose name starts with `_` is only stepped over. A version of its library
+that `versions.py` does not list, or a type that turns out to have another size, is refused before anything
+is read from it.
 """
 
 import sys
@@ -11,6 +12,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave
+from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,10 +33,10 @@ def numbers_at(address: int, code: "Any", count: int = 1) -> "Any":
 
 
 class Layout:
-    def __init__(self, members: str, *, is_whole: bool = True) -> None:
+    def __init__(self, members: str, *, is_whole: bool = True, library: str = "CPython") -> None:
         """Without `is_whole` the struct may go on, and the caller checks a member that it knows."""
         self.members: dict[str, tuple[int, str]] = {}
-        self.is_whole = is_whole
+        self.is_whole, self.library = is_whole, library
         end = object.__basicsize__
         for member in members.split():
             name, _, code = member.partition(":")
@@ -45,6 +47,7 @@ class Layout:
         self.size = end + -end % WORD
 
     def _check(self, value: object) -> None:
+        require_tested(self.library)
         size = native.native_base(type(value)).__basicsize__
         if size < self.size or (self.is_whole and size > self.size):
             raise CannotSave("this build lays its type out in a way that cellkeep does not know")

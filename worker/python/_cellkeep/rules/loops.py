@@ -14,6 +14,7 @@ from _cellkeep import shield
 from _cellkeep.rules import CannotSave, Recipe, descriptors, keeper, report_lost, rule
 from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import blank, require, with_fields
+from _cellkeep.rules.versions import require_tested
 from _cellkeep.snapshot import classes
 
 TYPE_CHECKING = False
@@ -128,6 +129,7 @@ def _begin_idle(task: "Any", coroutine: object) -> None:
 
 def _count_cancels(task: object, count: int) -> None:
     """Only `cancel` raises the count, so a probe shows where it lies."""
+    require_tested("CPython")
     _begin_idle(probe := blank(_Task), None)
     probe._log_destroy_pending = False
     for _ in range(_PROBED_CANCELS):

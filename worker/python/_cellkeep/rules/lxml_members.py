@@ -94,7 +94,7 @@ _BASES = {
 
 # Snapshots store these keys.
 LAYOUTS = {
-    name.rpartition(".")[2]: Layout(members, is_whole=name not in _BASES)
+    name.rpartition(".")[2]: Layout(members, is_whole=name not in _BASES, library="lxml")
     for name, members in (_PLAIN | _OTHERS | _BASES).items()
 }
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 shield.protect(globals())
 
-_PIXELS = Layout("image:O read_only:i")
+_PIXELS = Layout("image:O read_only:i", library="Pillow")
 
 by_fields("matplotlib.artist.Artist", "matplotlib.cbook.CallbackRegistry", "PIL.Image.Image", subclasses=True)
 

@@ -4,6 +4,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import shield
 from _cellkeep.rules import BEFORE_VARIABLES, LAST, keeper, never_patches, report_lost
+from _cellkeep.rules.versions import require_tested
 from _cellkeep.snapshot import patches
 
 TYPE_CHECKING = False
@@ -39,6 +40,7 @@ for _name in "inited", "types_map", "common_types", "suffix_map", "encodings_map
 
 def _twister(generator: object) -> memoryview:
     """Read in place, as `getstate` alone would take longer than all the other keepers."""
+    require_tested("CPython")
     if native.native_base(type(generator)).__basicsize__ - object.__basicsize__ - _TWISTER_SIZE not in range(
         8
     ):

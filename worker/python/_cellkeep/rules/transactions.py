@@ -8,6 +8,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import shield
 from _cellkeep.rules import CannotSave
 from _cellkeep.rules.layouts import WORD, numbers_at
+from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def _probe() -> int:
 
 
 def _member(connection: object, offset: int, code: str, count: int = 1) -> "Any":
+    require_tested("SQLite")
     if not _timeout_offsets:
         _timeout_offsets.append(_probe())
     if not _timeout_offsets[0]:
@@ -61,6 +63,12 @@ def violations(connection: object) -> list[int]:
 
 
 def set_violations(connection: object, counts: list[int]) -> None:
+    try:
+        require_tested("SQLite")
+    except CannotSave:
+        # A transaction that the restore has just begun has none.
+        if not any(counts):
+            return
     for index, count in enumerate(counts):
         _member(connection, _VIOLATIONS, "q", 2)[index] = count
 
