@@ -86,11 +86,25 @@ def start():
     return _handles["packer"]
 """
 
+NATIVE = """
+import ctypes
+
+_libc, _libm = ctypes.CDLL(None), ctypes.CDLL("libm.so.6")
+DOWNWARD = next(mode for mode in (0x400, 0x800000) if _libm.fesetround(mode) == 0)
+_libm.fesetround(0)
+
+def seed(number): _libc.srand(number)
+def set_rounding(mode): _libm.fesetround(mode)
+def get_rounding(): return _libm.fegetround()
+def simulate(): seed(1)
+"""
+
 
 @pytest.fixture(scope="module", params=[(), ("--preload", "lib")], ids=["imported", "preloaded"])
 def server(request, tmp_path_factory):
     libraries = Libraries(tmp_path_factory.mktemp("libraries"), tmp_path_factory.mktemp("store"))
     libraries.write("lib", LIBRARY)
+    libraries.write("native", NATIVE)
     libraries.write("plugin", "import lib, zlib\nlib.CACHE_SETTINGS['plugin'] = zlib.compressobj()")
     with libraries.server(*request.param) as server:
         yield server
@@ -168,3 +182,14 @@ def test_bookkeeping_starts_afresh_and_is_not_named(server, code, check):
 def test_an_entry_with_the_sessions_code_is_named_if_it_cannot_be_saved(server):
     code = "import zlib; lib._hooks['stop'].append((lambda: 0, zlib.compressobj()))"
     assert restored_twice(server.open(), code) == ["lib._hooks['stop'][0][1]"]
+
+
+def test_a_setting_in_c_comes_back_through_its_getter(server):
+    session = server.open()
+    assert restored_twice(session, "import native; native.set_rounding(native.DOWNWARD)") == []
+    assert session.run("native.get_rounding() == native.DOWNWARD")["value"] is True
+
+
+@pytest.mark.parametrize(("code", "names"), [("native.seed(1)", ["native.seed"]), ("native.simulate()", [])])
+def test_a_seed_in_c_is_named_if_the_session_gave_it(server, code, names):
+    assert restored_twice(server.open(), f"import native; {code}") == names

@@ -77,12 +77,13 @@ PyObject *bridge_create(void)
     AUTO_DECREF PyObject *module = PyModule_Create(&definition);
     PyObject *extras = extras_dict();
     AUTO_DECREF PyObject *baselines = PyDict_New();
+    AUTO_DECREF PyObject *setter_calls = PyDict_New();
     if (module == NULL || PyModule_AddObjectRef(module, "extras", extras) < 0 ||
         PyModule_AddObjectRef(module, "function_baselines", baselines) < 0 || !lost_add_to_module(module) ||
         PyModule_AddType(module, &PyCode_Type) < 0 || PyModule_AddType(module, &PyMethod_Type) < 0)
         return NULL;
     if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddType(module, &window_type) < 0 ||
-        !add_opcodes(module))
+        !add_opcodes(module) || PyModule_AddObjectRef(module, "setter_calls", setter_calls) < 0)
         return NULL;
     for (size_t i = 0; i < COUNT_OF(function_tables); i++)
         if (PyModule_AddFunctions(module, function_tables[i]) < 0)

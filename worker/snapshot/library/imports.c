@@ -8,6 +8,7 @@
 #include "worker/snapshot/library/functions.h"
 #include "worker/snapshot/library/holdings.h"
 #include "worker/snapshot/library/library.h"
+#include "worker/snapshot/library/setters.h"
 #include "worker/snapshot/native/native.h"
 
 static struct {
@@ -99,6 +100,7 @@ static PyObject *load_library(PyObject *spec, PyObject *name)
     PyObject *failure[3];
     PyErr_Fetch(&failure[0], &failure[1], &failure[2]);
     watch_mappings();
+    setters_watch_ctypes();
     bool absorbed = --imports.depth > 0 || (library_absorb() && origins_after_import());
     if (module == NULL) {
         PyErr_Restore(failure[0], failure[1], failure[2]);
@@ -125,6 +127,7 @@ bool imports_start(void)
     imports.load = importlib != NULL ? PyMapping_GetItemString(importlib, "_load_unlocked") : NULL;
     imports.imported = imports.load != NULL ? PyDict_New() : NULL;
     watch_mappings();
+    setters_watch_ctypes();
     return imports.imported != NULL &&
            PyDict_SetItemString(importlib, "_load_unlocked", NATIVE("load_module")) == 0 && library_start() &&
            functions_start();

@@ -1,6 +1,7 @@
 #include "worker/snapshot/library/library.h"
 
 #include "worker/snapshot/library/holdings.h"
+#include "worker/snapshot/library/setters.h"
 #include "worker/snapshot/library/watch.h"
 
 #define LONGEST_SENTINEL 40
@@ -183,7 +184,9 @@ static bool add_holding(const struct owner *owner, PyObject *name, PyObject *val
         (!is_public && PyUnicode_Tailmatch(name, EMBED_NAME("_"), 0, PY_SSIZE_T_MAX, 1) == 1))
         return true;
     if (!owner->is_standard)
-        return holdings_add(value, HOLDING_DEPTH);
+        return holdings_add(value, HOLDING_DEPTH) &&
+               (!PyModule_Check(owner->object) ||
+                setters_watch(PyTuple_GET_ITEM(owner->path, 0), name, value));
     bool is_list = PyList_CheckExact(value);
     bool is_watched =
         PyDict_Check(value) || (is_public ? is_list || PySet_Check(value) || PyModule_Check(owner->object)

@@ -27,6 +27,8 @@ never_keeps("matplotlib.pyplot", "_REPL_DISPLAYHOOK")
 never_keeps("numpy.random.mtrand", "_rand")
 never_keeps("pandas._config.config", "_global_config")
 never_keeps("sympy.core.random", "rng")
+for _name in "seed", "set_state", "set_bit_generator":
+    never_patches("numpy.random", _name)
 
 # What a library's options were when last read, and how they then differed from its defaults.
 _seen: "dict[str, tuple[object, dict[str, object]]]" = {}

@@ -127,7 +127,10 @@ def _review_imports() -> None:
 
 def capture_rest(libraries: list[object]) -> "list[tuple[str, Call]]":
     """The actions that depend on what the variables hold, which includes these library modules."""
-    return modules.submodules(libraries) + patches.capture_made() + holdings.capture()
+    actions = modules.submodules(libraries) + patches.capture_made() + holdings.capture()
+    if native.setter_calls:
+        actions += native.lookup("_cellkeep.snapshot.setters", "capture")()
+    return actions
 
 
 def fill_extras(saved: dict[str, object]) -> None:

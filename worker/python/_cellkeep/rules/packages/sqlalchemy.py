@@ -106,7 +106,8 @@ def _listeners(registry: "Any") -> "list[tuple[Any, ...]]":
         if any(part is None for part in parts):
             continue
         for collection, listener in list(collections.items()):
-            if _comes_back(collection()) and _comes_back(listener()):
+            # The library made some classes' lists of listeners itself, and nothing else saves those.
+            if _comes_back(collection()) and (_comes_back(listener()) or native.is_saved(parts[1])):
                 found.append((collection(), listener(), event, parts))
     return found
 
@@ -123,6 +124,9 @@ def index_listeners(registry: "Any", listeners: "list[tuple[Any, ...]]") -> None
         key = id(target), event, tuple(map(id, function)) if function[1:] else id(function[0])
         if collection.ref in registry._key_to_collection[key]:
             continue
+        for cls, present in list(getattr(collection, "_clslevel", {}).items()):
+            if isinstance(target, type) and issubclass(cls, target) and listener not in present:
+                present.append(listener)
         reference = _weakref.ref(listener)
         registry._key_to_collection[key][collection.ref] = reference
         registry._collection_to_key[collection.ref][reference] = key

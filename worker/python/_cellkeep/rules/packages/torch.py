@@ -36,6 +36,13 @@ by_fields(
     subclasses=True,
 )
 never_patches("torch.utils._device", "CURRENT_DEVICE")
+# The keepers below see to what these set.
+_SETTINGS = """
+anomaly_enabled autocast_cache_enabled autocast_dtype autocast_enabled default_dtype default_tensor_type
+deterministic_debug_mode float32_matmul_precision flush_denormal num_interop_threads num_threads warn_always
+"""
+for _setting in _SETTINGS.split():
+    never_patches("torch", f"set_{_setting}")
 # Each notes the operators that have been looked up.
 for _name in None, *torch.ops:
     if (_path := native.library_path(getattr(torch.ops, _name) if _name else torch.ops)) is not None:
