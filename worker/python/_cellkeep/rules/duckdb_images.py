@@ -82,9 +82,7 @@ def write_image(connection: object, fill: "Callable[[], object]") -> bytes:
     """`fill` finds the image attached."""
     with _Folder() as path:
         try:
-            query(
-                connection, f"attach {literal(path)} as {IMAGE} (block_size 16384, storage_version 'latest')"
-            )
+            query(connection, f"attach {literal(path)} as {IMAGE} (storage_version 'latest')")
         except engine.PermissionException:
             raise CannotSave("its settings forbid the file that a copy of it needs") from None
         try:

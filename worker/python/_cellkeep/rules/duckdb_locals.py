@@ -183,6 +183,18 @@ def _read_in_fork(link: "Link", connection: object, wants_rows: bool) -> "dict[s
     return found | {"transaction": transaction, "objects": _objects(link, connection)}
 
 
+def _read_busy(link: "Link", connection: object, wants_rows: bool) -> "dict[str, Any]":
+    """An Arrow reader holds its connection even in a fork. That must not cost the database."""
+    _settle()
+    try:
+        return dict(from_copy(lambda: _read_in_fork(link, connection, wants_rows)))
+    except (CannotSave, OSError):
+        is_unchanged = link.saved is not None and link.saved["signature"][:1] == [link.changes]
+        trouble = "the connection was busy, so its transaction and newer temporary objects are lost too"
+        objects: Any = None if is_unchanged else ([], link.saved and link.saved["objects"])
+        return {"rows": None, "transaction": None, "objects": objects, "trouble": trouble}
+
+
 def _is_exact(kind: "Any") -> bool:
     if kind.id in _NESTED:
         return all(_is_exact(child) for _, child in kind.children if isinstance(child, type(kind)))
@@ -199,8 +211,7 @@ def read(link: "Link", connection: "Any") -> "dict[str, Any]":
     is_count = not is_unfinished and columns in ([("Count", "BIGINT")], [("Success", "BOOLEAN")])
     wants_rows = bool(columns) and link.fetched != "all" and not is_count
     if is_unfinished or transaction or wants_rows:
-        _settle()
-        state: dict[str, Any] = from_copy(lambda: _read_in_fork(link, connection, wants_rows))
+        state = _read_busy(link, connection, wants_rows)
     else:
         state = {"rows": None, "transaction": None, "objects": _objects(link, connection)}
     state["signature"], state["objects"] = state["objects"] or (
