@@ -15,7 +15,8 @@ _plugins = ["core"]
 _seen = {"a"}
 _recent = collections.deque(maxlen=2)
 _ids = itertools.count(1)
-_dice = random.Random()
+_dice, _fixed = random.Random(), random.Random()
+_fixed.seed(1)
 _local = threading.local()
 _watched = weakref.WeakValueDictionary()
 _handles = {}
@@ -193,3 +194,9 @@ def test_a_setting_in_c_comes_back_through_its_getter(server):
 @pytest.mark.parametrize(("code", "names"), [("native.seed(1)", ["native.seed"]), ("native.simulate()", [])])
 def test_a_seed_in_c_is_named_if_the_session_gave_it(server, code, names):
     assert restored_twice(server.open(), f"import native; {code}") == names
+
+
+def test_sessions_share_a_librarys_random_stream_only_if_it_seeded_that(server):
+    code = "import lib; [lib._dice.random(), lib._fixed.random()]"
+    first, second = (server.open().run(code)["value"] for _ in range(2))
+    assert (first[0] != second[0], first[1] == second[1]) == (True, True)

@@ -1,5 +1,6 @@
 """Sets the interpreter up in the template, and renews it in each fork. Each import here delays a start."""
 
+import _weakref
 import builtins
 import gc
 import os
@@ -8,12 +9,18 @@ import sys
 
 from _cellkeep import HostError, Refusal, imports, shield
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # What a run may need, and is worth having in a template that many workers share.
 _AHEAD = ("displays", "files", "host", "reprs", "script", "tracebacks")
 _AHEAD_FOR_DISCOVERY = ("discovery.call", "discovery.stage", "discovery.survey")
 _AHEAD_FOR_GRADING = ("grade.candidate", "grade.checker")
 
 installed_path: list[str] = []
+# The random generators that preloads have seeded from the system. Each session must have a stream of its own.
+_unseeded: "list[Any]" = []
 
 
 def _read_venv(venv: str) -> dict[str, str]:
@@ -82,9 +89,26 @@ def configure(venv: bytes | None, warm: bool) -> None:
             __import__(f"_cellkeep.{name}")
 
 
+def _import_noting_generators(name: str) -> None:
+    generator_class = __import__("random").Random
+    original = generator_class.seed
+
+    def seed(self: object, a: object = None, version: int = 2) -> None:
+        original(self, a, version)
+        _unseeded[:] = [other for other in _unseeded if other() is not self and other() is not None]
+        if a is None:
+            _unseeded.append(_weakref.ref(self))
+
+    generator_class.seed = seed
+    try:
+        __import__(name)
+    finally:
+        generator_class.seed = original
+
+
 def preload(name: bytes) -> None:
     try:
-        __import__(os.fsdecode(name))
+        _import_noting_generators(os.fsdecode(name))
     except (Exception, SystemExit) as failure:
         advice = (
             "; name a virtualenv that has it with --venv" if isinstance(failure, ModuleNotFoundError) else ""
@@ -124,5 +148,6 @@ def renew() -> None:
         vars(modules["tempfile"])["tempdir"] = None
     if "torch" in modules:
         modules["torch"].seed()
-    if "sympy.core.random" in modules:
-        modules["sympy.core.random"].seed()
+    for reference in _unseeded.copy():
+        if (generator := reference()) is not None:
+            modules["random"].Random.seed(generator)
