@@ -120,6 +120,16 @@ def test_what_a_new_worker_does_to_a_library_is_not_the_sessions_doing(session):
     assert session.value("busy.heard") == heard
 
 
+def test_the_main_thread_has_the_workers_id(session):
+    assert session.value("import threading; threading.main_thread().native_id == threading.get_native_id()")
+
+
+def test_a_handler_of_a_real_time_signal_survives(session):
+    code = "import signal; got = []; signal.signal(signal.SIGRTMIN, lambda *_: got.append(1)); None"
+    assert run(session, code) == []
+    assert session.value("signal.raise_signal(signal.SIGRTMIN); got") == [1]
+
+
 def test_the_sessions_callbacks_survive_beside_them(session):
     code = """
         import atexit, codecs, logging, os, signal, sys, threading

@@ -138,12 +138,15 @@ def package_folders() -> list[bytes]:
 
 
 def renew() -> None:
-    """Replaces what the template's forks must not share. `random` and `threading` see to themselves."""
+    """Replaces what the template's forks must not share. `random` sees to itself."""
     modules = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()
     if "multiprocessing.process" in modules:
         modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+    if "threading" in modules:
+        # Not every version of Python renews this after a fork.
+        modules["threading"].main_thread()._set_native_id()
     if "tempfile" in modules:
         vars(modules["tempfile"])["tempdir"] = None
     if "torch" in modules:

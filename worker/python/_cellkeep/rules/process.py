@@ -23,8 +23,8 @@ shield.protect(globals())
 
 _STREAMS = [native.lookup("sys", name) for name in ("__stdout__", "__stderr__")]
 _STREAM_DEFAULTS = [("utf-8", "surrogateescape"), ("utf-8", "backslashreplace")]
-# The real-time signals are left out, as the worker has its own among them.
-_SIGNALS = range(1, 32)
+# The last three are the worker's own.
+_SIGNALS = frozenset(range(1, _signal.SIGRTMAX - 2))
 _THRESHOLDS = (2000, 10) if sys.version_info >= (3, 13) else (700, 10)
 
 _environment: dict[bytes, bytes] = vars(os.environ)["_data"]
@@ -127,11 +127,11 @@ def keep_tracing(_: object) -> "Call | None":
 def keep_signals(_: object) -> "Call | None":
     if _signal.getitimer(_signal.ITIMER_REAL)[0]:
         report_lost("signal.alarm", "timer", "a running timer cannot be saved")
-    handled = native.handled_signals()
+    handled = native.handled_signals() & _SIGNALS
     blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
     if not handled and not blocked:
         return None
-    handlers = {number: _signal.getsignal(number) for number in _SIGNALS if number in handled}
+    handlers = {number: _signal.getsignal(number) for number in sorted(handled)}
     calls = [(set_signal, number, handler) for number, handler in handlers.items() if handler is not None]
     return apply_all, *calls, (_signal.pthread_sigmask, _signal.SIG_BLOCK, blocked)
 
