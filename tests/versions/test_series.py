@@ -79,12 +79,5 @@ def test_series(tmp_path, store, library, series):
             for cell, wanted in zip(cells, printed, strict=True):
                 session.restart()
                 result = session.run(cell)
-                # Before 6.2 a pull parser's events have another size, and so are named.
-                if (
-                    library == "lxml"
-                    and [entry["name"] for entry in result["lost"]] == ["pull"]
-                    and series < "6.2"
-                ):
-                    break
                 assert (result["error"], result["stdout"], result["lost"]) == (None, wanted, []), cell
     shutil.rmtree(libraries.venv)

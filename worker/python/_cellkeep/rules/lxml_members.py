@@ -25,6 +25,8 @@ _FALLBACK = "_lookup:P _methods:P _fallback:P _fallback_lookup:P"
 _LOG = "_methods:P first:O last:O entries:O offset:i"
 _RESOLVING = "_methods:P _failure:P _resolvers:P _storage:P"
 _EVALUATOR = "_methods:P _handle:P context:O _lock:P _log:P"
+# Older versions have no C methods in this class.
+_EVENT_METHODS = "_methods:P" if hasattr(type(etree.XMLPullParser().read_events()), "__pyx_vtable__") else ""
 _CONTEXT = (
     "_methods:P _handle:P _document:P extensions:O namespaces:O _globals:P _strings:P _cache:P _dict:P "
     "smart_strings:i _held:P _documents:P _failure:P _log:P"
@@ -48,7 +50,7 @@ _PLAIN = {
     "lxml.etree._IDDict": "_methods:P document:O keys:O items:O",
     "lxml.etree._ListErrorLog": _LOG,
     "lxml.etree._MultiTagMatcher": "_methods:P tags:O _cached:P _count:n _size:n _document:P types:i",
-    "lxml.etree._ParseEventsIterator": "_methods:P events:O index:i",
+    "lxml.etree._ParseEventsIterator": f"{_EVENT_METHODS} events:O index:i",
     "lxml.etree._ResolverRegistry": "_methods:P resolvers:O default:O",
     "lxml.etree._Validator": "_methods:P log:O",
     "lxml.etree._XSLTQuotedStringParam": "text:O",

@@ -23,7 +23,7 @@ TESTED = {
         "",
         "10.1 10.2 10.3 10.4 11.0 11.1 11.2 11.3 12.0 12.1 12.2 12.3 13.0",
     ),
-    "lxml": ("lxml.etree", "__version__", "", "6.0 6.1 6.2"),
+    "lxml": ("lxml.etree", "__version__", "", "5.4 6.0 6.1 6.2"),
     "OpenSSL": ("_ssl", "OPENSSL_VERSION", "OpenSSL ", "3.0 3.1 3.2 3.3 3.4 3.5 3.6"),
     "SQLite": (
         "_sqlite3",

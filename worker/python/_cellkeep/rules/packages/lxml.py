@@ -7,6 +7,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import shield, taps
 from _cellkeep.rules import keeper
 from _cellkeep.rules.parts import require
+from _cellkeep.rules.versions import UntestedVersion, require_tested
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +18,15 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 _TOOLS = "_cellkeep.rules.lxml_tools"
+
+
+def _is_tested() -> bool:
+    """On another version each element and parser is named. An import alone must name nothing."""
+    try:
+        require_tested("lxml")
+    except UntestedVersion:
+        return False
+    return True
 
 
 @keeper("lxml's settings", "lxml.etree")
@@ -32,7 +42,7 @@ def keep_settings(etree: "Any") -> "Call | None":
         if name == "FunctionNamespace"
     ]
     default = taps.originals.get(etree.__name__)
-    if default is not None and native.lookup(_TOOLS, "is_adapted")(default):
+    if default is not None and _is_tested() and native.lookup(_TOOLS, "is_adapted")(default):
         filled.append(default)
     return (repeat_calls, etree, calls, filled) if calls or filled else None
 
@@ -63,9 +73,9 @@ def set_types(objectify: "Any", types: "list[Any]") -> None:
         new.register()
 
 
-def keep_classes(lookup: object) -> "Call":
+def keep_classes(lookup: object) -> "Call | None":
     """For a library that lets its users register element classes in a lookup of its own."""
-    return register_classes, lookup, native.lookup(_TOOLS, "classes_of")(lookup)
+    return (register_classes, lookup, native.lookup(_TOOLS, "classes_of")(lookup)) if _is_tested() else None
 
 
 def register_classes(lookup: "Any", classes: "dict[bytes | None, dict[Any, Any]]") -> None:

@@ -14,5 +14,5 @@ shield.protect(globals())
 
 
 @keeper("pptx's element classes", "pptx.oxml")
-def keep_element_classes(module: "Any") -> "Call":
+def keep_element_classes(module: "Any") -> "Call | None":
     return keep_classes(module.element_class_lookup)
