@@ -51,6 +51,8 @@ _AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
     "sqlite3.dbapi2": lambda module: shield.call("_cellkeep.taps", "tap_sqlite", (module,)),
     "lxml.etree": lambda module: shield.call("_cellkeep.taps", "tap_etree", (module,)),
     "lxml.objectify": lambda module: shield.call("_cellkeep.taps", "tap_objectify", (module,)),
+    "polars.functions.random": lambda module: shield.call("_cellkeep.taps", "tap_polars_seed", (module,)),
+    "pyarrow._compute": lambda module: shield.call("_cellkeep.taps", "tap_arrow_functions", (module,)),
     "shapely.strtree": lambda module: shield.call("_cellkeep.taps", "tap_strtree", (module,)),
     "linecache": sources.attach,
     "matplotlib.backend_bases": _capture_figures,

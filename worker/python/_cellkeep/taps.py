@@ -1,6 +1,7 @@
 """Notes what is handed to a library that never gives it back. `_cellkeep.imports` calls these as it loads."""
 
 import _weakref
+import sys
 
 import _cellkeep_snapshot as native
 
@@ -160,3 +161,36 @@ def _note_tree(arguments: "tuple[Any, ...]", keywords: "dict[str, Any]", *result
 
 def tap_strtree(strtree: "Any") -> None:
     strtree.STRtree.__init__ = native.observe(strtree.STRtree.__init__, _note_tree)
+
+
+# The seed that polars was last given, if any.
+polars_seed: list[int] = []
+
+
+def tap_polars_seed(random: "Any") -> None:
+    original = random.set_random_seed
+
+    def set_random_seed(seed: int) -> None:
+        original(seed)
+        polars_seed[:] = [seed.__index__()]
+
+    random.set_random_seed = sys.modules["functools"].update_wrapper(set_random_seed, original)
+
+
+# For each function that pyarrow.compute was given: the name of what registered it, and the arguments.
+arrow_functions: list[tuple[str, tuple[object, ...], dict[str, object]]] = []
+
+
+def tap_arrow_functions(compute: "Any") -> None:
+    def tapped(name: str) -> object:
+        original = getattr(compute, name)
+
+        def register(*arguments: object, **options: object) -> None:
+            original(*arguments, **options)
+            arrow_functions.append((name, arguments, options))
+
+        return sys.modules["functools"].update_wrapper(register, original)
+
+    for kind in "scalar", "vector", "aggregate", "tabular":
+        if hasattr(compute, name := f"register_{kind}_function"):
+            setattr(compute, name, tapped(name))

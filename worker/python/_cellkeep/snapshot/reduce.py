@@ -5,6 +5,7 @@ import sys
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
+from _cellkeep.snapshot import nested
 from _cellkeep.snapshot.provenance import is_sessions_class
 from _cellkeep.snapshot.table import Recipe
 
@@ -50,8 +51,11 @@ def parts_of(value: object) -> "str | tuple[Any, ...]":
     """What copyreg or `__reduce_ex__` gives: a name, or all six parts."""
     cls: Any = type(value)
     reducer = registered(cls)
-    parts = reducer(value) if reducer is not None else cls.__reduce_ex__(value, _PROTOCOL)
-    return parts if isinstance(parts, str) else _padded(parts)
+    call = (reducer, value) if reducer is not None else (cls.__reduce_ex__, value, _PROTOCOL)
+    parts, referents = nested.writing(*call)
+    if isinstance(parts, str):
+        return parts
+    return nested.around(_padded(parts), referents) if referents else _padded(parts)
 
 
 def recipe_of(value: object, parts: "str | tuple[Any, ...]") -> Recipe:
