@@ -17,9 +17,9 @@
     "\x92\xa8"       \
     "cellkeep"
 #define FORMAT_MAGIC_SIZE (sizeof FORMAT_MAGIC - 1)
-/* Bytes or text of this size and more go in data records. */
 /* The count of a recipe whose steps were made as it was written, and which ends with a stop. */
 #define FORMAT_STREAMED UINT32_MAX
+/* Bytes or text of this size and more go in data records. */
 #define FORMAT_LARGE (16 * KIB)
 #define FORMAT_MAX_BODY (1 * MIB)
 #define FORMAT_MAX_ID UINT32_MAX

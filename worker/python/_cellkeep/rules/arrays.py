@@ -196,7 +196,7 @@ def save_array(array: "Any") -> Recipe:
     elif _can_borrow(array):
         low, high = _span(plain)
         if flags & _WRITEABLE:
-            memory.check_lender(_ndarray.base.__get__(array))
+            memory.check_lender(_ndarray.base.__get__(array), low)
         window = memory.borrowed(array, low, high - low, bool(flags & _WRITEABLE))
         layout = plain.shape, plain.strides, plain.dtype, flags & ~_WRITES_BACK
         recipe = Recipe(new_view, type(array), window, _ARRAY.get(array, "data") - low, *layout)

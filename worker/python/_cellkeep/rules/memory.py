@@ -110,6 +110,18 @@ class _Map:
         found = [block for value in native.find_buffers(tuple(_measures)) if (block := self._survey(value))]
         for block in sorted(found, key=lambda block: (block.start, not block.is_owned)):
             self.cover(block)
+        self.held = self.blocks.copy()
+        self.reached: dict[type, set[int]] = {}
+
+    def is_held(self, address: int) -> bool:
+        """Whether a value of the session lies there, and not only a view that a reducer has just made."""
+        place = _bisect(self.held, address, key=lambda block: block.start)
+        return place > 0 and address < self.held[place - 1].end
+
+    def reaches(self, value: object) -> bool:
+        if (cls := type(value)) not in self.reached:
+            self.reached[cls] = set(map(id, native.find_buffers((cls,))))
+        return id(value) in self.reached[cls]
 
     def _survey(self, value: "Any") -> Block | None:
         if type(value) is memoryview or native.native_base(type(value)) is object:
@@ -145,6 +157,14 @@ class _Map:
         return wanted, is_split
 
 
+def _map() -> _Map:
+    notes = native.save_notes()
+    if _Map not in notes:
+        notes[_Map] = _Map()
+    found: _Map = notes[_Map]
+    return found
+
+
 def report_split(other: str) -> None:
     report_lost("", "shared memory", f"its values are kept, but it no longer shares its memory with {other}")
 
@@ -152,9 +172,7 @@ def report_split(other: str) -> None:
 def _borrow(holder: object, address: int, size: int, is_writable: bool, is_changed: bool) -> Recipe:
     if size == 0:
         return Recipe(new_block, 0, 0)
-    notes = native.save_notes()
-    if (blocks := notes.get(_Map)) is None:
-        blocks = notes[_Map] = _Map()
+    blocks = _map()
     block, is_split = blocks.cover(Block(address, address + size, holder, False, is_changed))
     block.is_used = True
     if is_split:
@@ -176,9 +194,11 @@ def borrowed(
     return Part(_borrow, holder, address, size, is_writable, is_writable and not is_constant)
 
 
-def check_lender(lender: object) -> None:
+def check_lender(lender: object, address: int) -> None:
     """Names the split from an object that is known to lend its memory, if no rule can join the two."""
-    if lender is not None and _measure_of(lender) is None and native.is_saved(lender):
+    if lender is None or _measure_of(lender) is not None or not _map().is_held(address):
+        return
+    if native.is_saved(lender) or _map().reaches(lender):
         report_split(f"a {name_of(type(lender))}")
 
 

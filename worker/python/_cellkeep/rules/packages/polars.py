@@ -3,7 +3,17 @@
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield, taps
-from _cellkeep.rules import BEFORE_VARIABLES, CannotSave, Lost, Recipe, by_fields, keeper, report_lost, rule
+from _cellkeep.rules import (
+    BEFORE_VARIABLES,
+    CannotSave,
+    Lost,
+    Recipe,
+    by_fields,
+    keeper,
+    never_patches,
+    report_lost,
+    rule,
+)
 from _cellkeep.rules.parts import require, with_fields
 from _cellkeep.snapshot import nested
 
@@ -28,6 +38,9 @@ _FORMATS = {
     "trim_decimal_zeros": False,
 }
 
+# The keepers below see to what these set.
+never_patches("polars", "set_random_seed")
+never_patches("polars", "register_extension_type")
 # Their reducers drop attributes, and make a subclass's instance as if it were a plain one.
 by_fields("polars.expr.expr.Expr", "polars.datatypes.classes.Categories", subclasses=True)
 

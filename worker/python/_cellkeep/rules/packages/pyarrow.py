@@ -3,7 +3,7 @@
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield, taps
-from _cellkeep.rules import CannotSave, Lost, Recipe, keeper, memory, reduced, rule
+from _cellkeep.rules import CannotSave, Lost, Recipe, keeper, memory, never_patches, reduced, rule
 from _cellkeep.rules.parts import from_copy, require
 
 TYPE_CHECKING = False
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 shield.protect(globals())
 
 pa = native.lookup("pyarrow.lib")
+# The keepers below see to what these set.
+for _name in "set_cpu_count", "set_io_thread_count", "set_memory_pool", "register_extension_type":
+    never_patches("pyarrow", _name)
 
 
 @memory.measures(pa.Buffer)
