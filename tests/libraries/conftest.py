@@ -11,11 +11,16 @@ from support.rpc import Server
 
 
 @pytest.fixture(scope="session")
-def options():
+def venv():
+    path = os.path.abspath(os.environ.get("LIBRARIES_VENV", ROOT / "build/libraries"))
+    if not os.path.exists(f"{path}/pyvenv.cfg"):
+        pytest.skip(f"{path} is not a virtualenv: run `make test-libraries`, or set LIBRARIES_VENV")
+    return path
+
+
+@pytest.fixture(scope="session")
+def options(venv):
     """For `cellkeep serve`."""
-    venv = os.path.abspath(os.environ.get("LIBRARIES_VENV", ROOT / "build/libraries"))
-    if not os.path.exists(f"{venv}/pyvenv.cfg"):
-        pytest.skip(f"{venv} is not a virtualenv: run `make test-libraries`, or set LIBRARIES_VENV")
     return "--venv", venv, "--memory", "2G", "--timeout", "120"
 
 
