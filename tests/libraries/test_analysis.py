@@ -41,7 +41,8 @@ print(frame)
 tax = 0.2
 def with_tax(amount): return amount * (1 + tax)
 monthly = (
-    frame.lazy().group_by(month=pl.col("day").dt.month()).agg((pl.col("revenue") * 100).round().cast(int).sum())
+    frame.lazy().group_by(month=pl.col("day").dt.month())
+    .agg((pl.col("revenue") * 100).round().cast(int).sum())
     .with_columns(gross=pl.col("revenue").map_elements(with_tax, return_dtype=pl.Float64)).sort("month")
 )
 print(monthly.collect())
@@ -97,7 +98,8 @@ print([trace.type for trace in figure.data], figure.data[0].marker.color, bars.y
 import hashlib
 figure.update_layout(yaxis_title="%")
 figure.write_html("share.html", include_plotlyjs=False, div_id="share")
-print(hashlib.sha256(open("share.html", "rb").read()).hexdigest(), px.line(y=[1]).layout.template == figure.layout.template)
+print(hashlib.sha256(open("share.html", "rb").read()).hexdigest())
+print(px.line(y=[1]).layout.template == figure.layout.template)
 """,
     """
 import docx
@@ -132,7 +134,8 @@ print(sample)
     """
 report.save("report.docx")
 saved = docx.Document("report.docx")
-print([paragraph.text for paragraph in saved.paragraphs], [cell.text for cell in saved.tables[0].columns[1].cells])
+print([paragraph.text for paragraph in saved.paragraphs])
+print([cell.text for cell in saved.tables[0].columns[1].cells])
 """,
     """
 import os, zipfile

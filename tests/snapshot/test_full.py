@@ -97,7 +97,8 @@ SUMS = "{name: checksum(value) for name, value in held.items()}"
 def grow(kind, size, seed):
     start, add = KINDS[kind]
     make = f"held[{kind!r}] = {start} if {kind!r} not in held else held[{kind!r}]"
-    return f"size, seed = {size}, {seed}\n{make}\nv = held[{kind!r}]\n{add}\ndel v\nsums = {SUMS}\nprint(flush=True)\nsums"
+    grow = f"size, seed = {size}, {seed}\n{make}\nv = held[{kind!r}]\n{add}\ndel v"
+    return f"{grow}\nsums = {SUMS}\nprint(flush=True)\nsums"
 
 
 def assert_restores(server, session, generation, sums):
