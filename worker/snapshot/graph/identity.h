@@ -24,11 +24,11 @@ struct __attribute__((may_alias)) mark {
 struct identity {
     struct table *marks;
     unsigned save;
-    struct buffer named;  /* of objects */
-    struct buffer trail;  /* of objects, and of NULL for those that cannot be met again */
-    struct bitset ids; /* of those named */
+    struct buffer named;     /* of objects */
+    struct buffer trail;     /* of objects, and of NULL for those that cannot be met again */
+    struct bitset ids;       /* of those named */
     struct bitset addresses; /* of those in the trail */
-    struct table positions; /* in the trail, plus 1; made on demand */
+    struct table positions;  /* in the trail, plus 1; made on demand */
     size_t indexed;
 };
 

@@ -115,7 +115,7 @@ class _Map:
 
     def is_held(self, address: int) -> bool:
         """Whether a value of the session lies there, and not only a view that a reducer has just made."""
-        place = _bisect(self.held, address, key=lambda block: block.start)
+        place: int = _bisect(self.held, address, key=lambda block: block.start)
         return place > 0 and address < self.held[place - 1].end
 
     def reaches(self, value: object) -> bool:
