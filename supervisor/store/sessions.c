@@ -130,6 +130,16 @@ static void read_settings(struct store *store, int64_t session_id, struct buffer
         store_unseal(store, db_bytes(store->db, 0), "the record of a session's settings", out);
 }
 
+/* Gives none if they are damaged, for a caller who has others to put in their place. */
+static void read_sound_settings(struct store *store, int64_t session_id, struct buffer *out)
+{
+    bool is_sound = db_query(store->db, SQL_SESSION_SETTINGS, DB_INT(session_id)) &&
+                    unseal(&store->sealer, db_bytes(store->db, 0), out);
+    store_check_memory(store, out);
+    if (!is_sound)
+        buffer_clear(out);
+}
+
 static void write_settings(struct store *store, int64_t session_id, struct bytes settings)
 {
     AUTO_BUFFER struct buffer room = {0};
@@ -190,7 +200,10 @@ bool store_acquire(struct store *store, const struct store_claim *claim, struct 
         add(store, &row, claim->name.session, claim->settings, claim->max_sessions);
     }
     AUTO_BUFFER struct buffer settings = {0};
-    read_settings(store, row.id, &settings);
+    if (claim->settings.size > 0)
+        read_sound_settings(store, row.id, &settings);
+    else
+        read_settings(store, row.id, &settings);
     bool reached_commit = !db->failed;
     if (!db_end(db, error)) {
         /* A commit whose answer was lost may have given us a lease that nobody would release. */

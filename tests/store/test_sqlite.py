@@ -233,3 +233,16 @@ def test_the_commits_of_a_removed_log_are_rescued_at_exit(store):
         (store / "store.db-wal").unlink()
     with Server(store) as server:
         assert Session(server, "s").value("x") == 1
+
+
+def test_open_mends_damaged_settings(store, server):
+    session = server.open("s")
+    session.run("x = 1")
+    session.restart()
+    with connect(store) as db:
+        db.execute("UPDATE sessions SET settings = zeroblob(20)")
+    with pytest.raises(RpcError, match="store_damaged.*settings"):
+        session.run("x")
+    assert server.open("s").value("x") == 1
+    session.restart()
+    assert session.value("x") == 1
