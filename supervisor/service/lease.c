@@ -23,8 +23,12 @@ static bool unpack_settings(struct settings *settings, struct bytes stored, cons
         return error_prefix(error, "the session's stored settings are damaged");
     }
     settings->manual = wire_bool(wire_get(stored, "manual"), false);
+    struct limits ceiling = tenant->profile->limits;
+    /* Only an operator can have raised this one, and a mere default must not erase the history. */
+    if (!tenant->profile->names_generations)
+        ceiling.generations = settings->limits.generations;
     if (!tenant->is_operator)
-        limits_clamp(&settings->limits, &tenant->profile->limits);
+        limits_clamp(&settings->limits, &ceiling);
     return true;
 }
 

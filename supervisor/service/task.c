@@ -277,11 +277,15 @@ static void pack_request(struct buffer *out, const struct running_task *running,
 static bool limits_of(const struct request *request, struct limits *limits, struct error *error)
 {
     struct bytes timeout = request_param(request, "timeout");
-    *limits = request->session->held ? request->session->settings.limits
-                                     : request->account->tenant->profile->limits;
-    return timeout.size == 0 ||
-           (limits_set(limits, bytes_of_string("timeout"), wire_number(timeout, 0), error) &&
-            account_check_limits(request->account, limits, error));
+    /* Only the timeout is judged: the session may have kept a longer history than the profile's. */
+    struct limits asked = request->account->tenant->profile->limits;
+    *limits = request->session->held ? request->session->settings.limits : asked;
+    if (timeout.size == 0)
+        return true;
+    if (!limits_set(&asked, bytes_of_string("timeout"), wire_number(timeout, 0), error))
+        return false;
+    limits->timeout = asked.timeout;
+    return account_check_limits(request->account, &asked, error);
 }
 
 bool task_check_params(const struct request *request, struct error *error)

@@ -174,6 +174,20 @@ def test_a_lowered_profile_applies_to_stored_sessions():
             assert client.call("run", session="a", code="print('abc')")["truncated"]
 
 
+@pytest.mark.parametrize(("profile", "oldest"), [("", 1), ("[profile default]\ngenerations = 100\n", 8)])
+def test_only_a_profile_that_names_generations_cuts_a_history(tmp_path, profile, oldest):
+    with Listener(tmp_path, "[profile default]\ngenerations = 1000\n") as before, before.connect() as client:
+        session = client.open("a")
+        for n in range(105):
+            session.run(f"x = {n}")
+    with Listener(tmp_path, profile) as after, after.connect() as client:
+        client.call("run", session="a", code="x", timeout=9)
+        client.open("a").run("x")
+        history = client.call("history", session="a")["generations"]
+        assert min(entry["generation"] for entry in history if entry["generation"]) == oldest
+        assert refusal(client.open, "a", limits={"generations": 1000}).code == "forbidden"
+
+
 def test_quotas(listen):
     listener = listen(tenant("a", "max_sessions = 2", "max_storage = 4M", "max_connections = 1"))
     with listener.connect("a") as client, listener.connect() as second:
