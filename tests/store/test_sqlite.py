@@ -241,7 +241,7 @@ def test_open_mends_damaged_settings(store, server):
     session.restart()
     with connect(store) as db:
         db.execute("UPDATE sessions SET settings = zeroblob(20)")
-    with pytest.raises(RpcError, match="store_damaged.*settings"):
+    with pytest.raises(RpcError, match=r"store_damaged.*settings"):
         session.run("x")
     assert server.open("s").value("x") == 1
     session.restart()
