@@ -17,6 +17,7 @@ struct restore_check {
     const struct draft *draft;
     draft_done *done;
     void *context;
+    step *next; /* what follows the save in the request, whose own field the wait for room takes */
     struct monitor *worker;
 };
 
@@ -63,6 +64,7 @@ static void finish(struct request *request, const struct error *error)
     struct restore_check check = *request->check;
     free(take_pointer(&request->check));
     request->monitor = NULL;
+    request->next = check.next;
     monitor_free(check.worker);
     admission_leave_second(request);
     check.done(check.context, error);
@@ -174,7 +176,7 @@ void restore_check_start(struct request *request, const struct draft *draft, dra
         done(context, &error);
         return;
     }
-    *request->check = (struct restore_check){draft, done, context, NULL};
+    *request->check = (struct restore_check){draft, done, context, request->next, NULL};
     /* An admitted request counts for the whole limit, which the second worker takes over from the first. */
     admission_enter_second(
         request, request->admitted ? request->session->memory : memory_for_check(request->session), begin);

@@ -116,6 +116,17 @@ def test_a_small_change_to_a_checked_state_is_not_tried_again(session):
     assert session.run("fussy = bulk.Fussy()")["state"] == "saved"
 
 
+@pytest.mark.parametrize("method", ["close", "fork", "export", "open", None])
+def test_a_save_on_the_way_goes_on_after_its_trial(store, venv, server, method):
+    session = server.open(limits=LIMITS, snapshot="manual")
+    session.value("big = b'x' * (60 << 20)")
+    if method is not None:
+        assert session.call(method)["generation"] == 1
+    assert server.stop() == 0
+    with Server(store, "--venv", venv) as later:
+        assert later.call("run", session=session.name, code="len(big)")["value"] == 60 * MIB
+
+
 def test_sessions_take_turns_at_a_check_that_the_budget_has_no_room_for(store, tmp_path):
     (tmp_path / "ini").write_text("[server]\nmemory_budget = 288M\n[profile default]\nmemory = 96M\n")
     with Server(store, "--config", tmp_path / "ini") as server:
