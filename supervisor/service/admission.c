@@ -198,13 +198,25 @@ bool admission_evict(struct session *session)
     return true;
 }
 
+/* Any request unpins a session. Were that enough, a tenant could keep others waiting on saves that fail. */
+static bool has_had_its_try(const struct session *session)
+{
+    const struct service *service = session->account->service;
+    for (size_t i = 0; session->unsaved && i < service->config->tenant_count; i++) {
+        const struct request *first = TAILQ_FIRST(&service->accounts[i].waiting);
+        if (first != NULL && first->received < session->pinned_at)
+            return true;
+    }
+    return false;
+}
+
 /* Evicts the least recently used worker: one of this account's, unless that is NULL. */
 static bool evict_one(struct service *service, const struct account *account)
 {
     struct session *session;
     TAILQ_FOREACH (session, &service->idle, idle_link)
         if (session->worker != NULL && !session->pinned && !session->settings.temporary &&
-            (account == NULL || session->account == account))
+            (account == NULL || session->account == account) && !has_had_its_try(session))
             return admission_evict(session);
     return false;
 }

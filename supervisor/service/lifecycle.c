@@ -93,6 +93,7 @@ void lifecycle_note_unsaved(struct session *session, const struct error *error)
         fprintf(stderr, "cellkeep: cannot evict the session '%s' of '%s' (%s)\n", session->name,
                 session->account->tenant->name, error_code_name(error->code));
     session->pinned = true;
+    session->pinned_at = clock_now();
     /* With the worker went the changes, and its owner was not there to hear of it. */
     if (session->worker == NULL) {
         session->has_loss = true;

@@ -135,6 +135,7 @@ struct session {
     TAILQ_ENTRY(session) idle_link;
     bool idle;
     bool pinned; /* its last eviction failed */
+    double pinned_at;
     double idle_since;
     uint64_t memory; /* of its frozen worker */
     uint64_t counted_memory, counted_workers;

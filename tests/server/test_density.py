@@ -108,6 +108,24 @@ def test_a_session_kept_busy_cannot_keep_the_budget_from_another_tenant(listen):
         assert session.value("len(data)") == 150 << 20
 
 
+def test_refused_saves_cannot_keep_the_budget_from_another_tenant(listen):
+    listener = listen(CROWDED + tenant("full", "max_storage = 1M"))
+    with listener.connect("full") as full, listener.connect("other") as other:
+        sessions = [full.open(snapshot="manual") for _ in range(2)]
+        for session in sessions:
+            session.value("import os; data = os.urandom(2 << 20) + b'x' * (53 << 20)")
+        opening = other.send("open", session="s")
+        deadline = time.monotonic() + 30
+        while not select.select([other.socket], [], [], 0)[0]:
+            assert time.monotonic() < deadline, "the other tenant is still waiting"
+            for session in sessions:
+                # Any request makes a session worth another try at eviction.
+                refusal(session.call, "export", generation=0)
+        assert other.wait(opening)["session"] == "s"
+        for session in sessions:
+            session.call("delete")
+
+
 def test_a_session_with_runs_queued_gives_way_and_loses_nothing(listen):
     listener = listen(CROWDED)
     with listener.connect("hog") as hog, listener.connect("other") as other:
