@@ -39,7 +39,7 @@ def check(case, session, restore):
             result = session.run(cell)
             lost |= {entry["name"]: entry["reason"] for entry in unrestored + result["lost"]}
             if outcome(result) != (None, "ok", printed):
-                if case.get("allow") == "different" or (case.get("allow") == "lost" and lost):
+                if case.get("allow") == "different" or (case.get("allow") == "lost" and lost.keys() - {"unsavable"}):
                     return
                 got = f"{result['stdout']}\n{outcome(result)[0]}\n{lost}"
                 pytest.fail(f"{cell}\nwanted:\n{printed}\ngot:\n{got}", pytrace=False)
@@ -68,7 +68,10 @@ def test_each_cell_in_a_new_worker(lasting_server, case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_each_cell_imported_into_a_preloaded_server(preloaded, case):
-    check(case, preloaded.open(), export_and_import)
+    """Beside a value that is lost, which must cost nothing else."""
+    session = preloaded.open()
+    session.value("unsavable = __import__('zlib').compressobj()")
+    check(case | {"lost": [*case.get("lost", []), "unsavable"]}, session, export_and_import)
 
 
 @pytest.mark.parametrize("case", CASES)

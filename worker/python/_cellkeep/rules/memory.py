@@ -58,8 +58,10 @@ def _exported(value: "Any", owner: object) -> "Extent | None":
         with memoryview(value) as view:
             if view.contiguous:
                 return native.buffer_address(view), view.nbytes, owner, not view.readonly
-    except (BufferError, TypeError, ValueError):
-        pass
+    except Exception as failure:
+        # A class may refuse in its own way, as a placeholder does. That must not cost the borrowers.
+        if native.is_shortage(failure):
+            raise
     return None
 
 
@@ -124,10 +126,9 @@ class _Map:
         return id(value) in self.reached[cls]
 
     def _survey(self, value: "Any") -> Block | None:
+        # The search finds a view's exporter too, and a class in Python has no memory to lend.
         if type(value) is memoryview or native.native_base(type(value)) is object:
-            return (
-                None  # The search finds a view's exporter too, and a class in Python has no memory to lend.
-            )
+            return None
         measure = _measure_of(value)
         extent = _exported(value, None) if measure is None else measure(value)
         if extent is None or extent[1] == 0:
