@@ -153,6 +153,7 @@ static bool admit_second(struct request *request)
         !within(service->memory + request->second_memory, service->config->memory_budget))
         return false;
     request->account->second_workers++;
+    request->account->second_memory += request->second_memory;
     service->memory += request->second_memory;
     return true;
 }
@@ -171,6 +172,7 @@ void admission_leave_second(struct request *request)
 {
     struct account *account = request->account;
     account->second_workers--;
+    account->second_memory -= request->second_memory;
     account->service->memory -= request->second_memory;
     struct request *first;
     while ((first = TAILQ_FIRST(&account->waiting_for_second)) != NULL && admit_second(first)) {
@@ -254,7 +256,7 @@ static bool will_free_room(struct service *service, const struct account *accoun
         bool has_worker =
             session != NULL && session->worker != NULL && TAILQ_FIRST(&session->requests) == request;
         if ((account == NULL || request->account == account) &&
-            (request->admitted || (has_worker && request->interrupt != on_cancel)))
+            (request->admitted || request->check != NULL || (has_worker && request->interrupt != on_cancel)))
             return true;
     }
     return false;
@@ -274,13 +276,19 @@ static struct session *cheaper_to_end(struct session *best, struct session *sess
     return session->counted_memory > best->counted_memory ? session : best;
 }
 
+/* With its second workers, so that no other tenant gives way for those. */
+static uint64_t memory_held(const struct account *account)
+{
+    return account->frozen_memory + account->second_memory;
+}
+
 /* Ends one frozen worker of the tenant that holds the most, if that is more than `needy` holds. */
 static bool reclaim_one(const struct account *needy)
 {
     struct service *service = needy->service;
     const struct account *richest = needy;
     for (size_t i = 0; i < service->config->tenant_count; i++)
-        if (service->accounts[i].frozen_memory > richest->frozen_memory)
+        if (memory_held(&service->accounts[i]) > memory_held(richest))
             richest = &service->accounts[i];
     if (richest == needy)
         return false;

@@ -76,7 +76,7 @@ struct account {
     uint64_t frozen_memory; /* of its workers that serve no admitted request */
     uint64_t evictions;
     uint64_t last_turn;
-    uint64_t second_workers;
+    uint64_t second_workers, second_memory;
     struct request_list waiting_for_second;
 
     struct request_list waiting_to_grade; /* see method_grade.c */

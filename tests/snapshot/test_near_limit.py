@@ -2,16 +2,19 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
+from support.listening import Listener, tenant
 from support.rpc import Server, refusal
+from support.waiting import wait_until
 
 MIB = 1 << 20
 LIMITS = {"memory": 96 * MIB}
 # Copied needs twice its size to be saved, and Lent to be restored. Fussy ends the worker that restores it.
 LIBRARY = """
-import os, pickle
+import os, pickle, time
 
 class Copied(bytearray):
     def __reduce_ex__(self, protocol):
@@ -24,6 +27,14 @@ class Lent(Copied):
 class Fussy(Copied):
     def __reduce_ex__(self, protocol):
         return refuse, ()
+
+class Slow(Copied):
+    def __reduce_ex__(self, protocol):
+        return dawdle, ()
+
+def dawdle():
+    time.sleep(4)
+    return Slow()
 
 def refuse():
     os._exit(3)
@@ -135,3 +146,24 @@ def test_sessions_take_turns_at_a_check_that_the_budget_has_no_room_for(store, t
             code = "big = None; import os; big = os.urandom(1 << 20) * 55"
             sent = [server.send("run", session=session.name, code=code) for session in sessions]
             assert [server.wait(number)["state"] for number in sent] == ["saved"] * 3
+
+
+def test_a_trial_costs_no_other_tenant_its_workers(tmp_path, venv):
+    config = f"[server]\nmemory_budget = 270M\n[profile default]\nmemory = 96M\nvenv = {venv}\n"
+    with (
+        Listener(tmp_path, config + "".join(map(tenant, ["slow", "bystander", "other"]))) as listener,
+        listener.connect("slow") as slow,
+        listener.connect("bystander") as bystander,
+        listener.connect("other") as other,
+    ):
+        sessions = [bystander.open(temporary=True) for _ in range(2)]
+        for session in sessions:
+            session.value("data = b'x' * (42 << 20)")
+        slow.open("s", snapshot="manual").value("import bulk; slow = bulk.Slow(); big = b'x' * (58 << 20)")
+        closing = slow.send("close", session="s")
+        wait_until(lambda: listener.metric("memory_bytes") > 220 * MIB)
+        opening = other.send("open", session="s")
+        time.sleep(2.2)  # until its patience has run out, which the end of any request then shows
+        bystander.call("sessions")
+        assert (other.wait(opening)["session"], slow.wait(closing)["generation"]) == ("s", 1)
+        assert [session.value("len(data)") for session in sessions] == [42 * MIB] * 2
