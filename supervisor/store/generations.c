@@ -12,7 +12,7 @@ enum {
     PRUNING_INTERVAL = 16
 };
 
-#define QUOTA_COLLECTION_SECONDS 0.02
+#define QUOTA_COLLECTION_SECONDS 0.25
 
 /* A generation's columns, with the blobs sealed. */
 struct generation_row {
