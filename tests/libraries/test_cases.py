@@ -39,7 +39,9 @@ def check(case, session, restore):
             result = session.run(cell)
             lost |= {entry["name"]: entry["reason"] for entry in unrestored + result["lost"]}
             if outcome(result) != (None, "ok", printed):
-                if case.get("allow") == "different" or (case.get("allow") == "lost" and lost.keys() - {"unsavable"}):
+                if case.get("allow") == "different" or (
+                    case.get("allow") == "lost" and lost.keys() - {"unsavable"}
+                ):
                     return
                 got = f"{result['stdout']}\n{outcome(result)[0]}\n{lost}"
                 pytest.fail(f"{cell}\nwanted:\n{printed}\ngot:\n{got}", pytrace=False)

@@ -10,6 +10,7 @@ from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, memory, reduced, r
 from _cellkeep.rules.layouts import Layout, numbers_at
 from _cellkeep.rules.parts import Part, require
 from _cellkeep.rules.versions import require_tested
+from _cellkeep.snapshot.table import name_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -183,6 +184,44 @@ def fill_objects(array: object, *columns: "Any") -> None:
         leaf[...] = column
 
 
+def _is_held(array: object) -> bool:
+    """Whether the session holds the array or a view of it."""
+    notes = native.save_notes()
+    if _is_held not in notes:
+        arrays = [each for each in memory.held_buffers() if issubclass(type(each), _ndarray)]
+        notes[_is_held] = {*map(id, arrays), *(id(_ndarray.base.__get__(each)) for each in arrays)}
+    return id(array) in notes[_is_held]
+
+
+def _views_in_state(lender: object) -> "dict[object, Any]":
+    try:
+        state = lender.__reduce_ex__(5)[2]
+    except (TypeError, IndexError):
+        return {}
+    items = state.items() if type(state) is dict else enumerate(state if type(state) is tuple else ())
+    return {key: item for key, item in items if type(item) is _ndarray and item.base is lender}
+
+
+def _lent(array: "Any") -> Recipe | None:
+    """A view into an object, such as a decision tree's nodes, if its reducer gives the same view."""
+    lender = _ndarray.base.__get__(array)
+    if lender is None or not _is_held(array) or not memory.is_unmeasured_lender(lender):
+        return None
+    if type(array) is _ndarray and native.can_save(lender):
+        for key, view in _views_in_state(lender).items():
+            if view.__array_interface__ == array.__array_interface__:
+                return Recipe(view_in_state, lender, key)
+    memory.report_split(f"a {name_of(type(lender))}")
+    return None
+
+
+def view_in_state(lender: object, key: object) -> object:
+    require(lender)
+    if (view := _views_in_state(lender).get(key)) is None:
+        raise CannotSave("the object that it is a view of no longer lends its memory")
+    return view
+
+
 @rule("numpy.ndarray", subclasses=True)
 def save_array(array: "Any") -> Recipe:
     plain = _plain(array)
@@ -193,10 +232,10 @@ def save_array(array: "Any") -> Recipe:
         dtype = None if plain.dtype.kind == "T" else plain.dtype
         layout = plain.shape, plain.strides, dtype, flags & ~_WRITES_BACK
         recipe = Recipe(new_view, type(array), base, offset, *layout)
+    elif _can_borrow(array) and flags & _WRITEABLE and (lent := _lent(array)) is not None:
+        recipe = lent
     elif _can_borrow(array):
         low, high = _span(plain)
-        if flags & _WRITEABLE:
-            memory.check_lender(_ndarray.base.__get__(array), low)
         window = memory.borrowed(array, low, high - low, bool(flags & _WRITEABLE))
         layout = plain.shape, plain.strides, plain.dtype, flags & ~_WRITES_BACK
         recipe = Recipe(new_view, type(array), window, _ARRAY.get(array, "data") - low, *layout)

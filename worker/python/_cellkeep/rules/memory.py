@@ -109,16 +109,11 @@ class _Map:
         # Writable buffers of classes that no rule can join to others.
         self.strangers: list[Block] = []
         _learn_owners()
-        found = [block for value in native.find_buffers(tuple(_measures)) if (block := self._survey(value))]
+        self.held = native.find_buffers(tuple(_measures))
+        found = [block for value in self.held if (block := self._survey(value))]
         for block in sorted(found, key=lambda block: (block.start, not block.is_owned)):
             self.cover(block)
-        self.held = self.blocks.copy()
         self.reached: dict[type, set[int]] = {}
-
-    def is_held(self, address: int) -> bool:
-        """Whether a value of the session lies there, and not only a view that a reducer has just made."""
-        place: int = _bisect(self.held, address, key=lambda block: block.start)
-        return place > 0 and address < self.held[place - 1].end
 
     def reaches(self, value: object) -> bool:
         if (cls := type(value)) not in self.reached:
@@ -195,12 +190,14 @@ def borrowed(
     return Part(_borrow, holder, address, size, is_writable, is_writable and not is_constant)
 
 
-def check_lender(lender: object, address: int) -> None:
-    """Names the split from an object that is known to lend its memory, if no rule can join the two."""
-    if lender is None or _measure_of(lender) is not None or not _map().is_held(address):
-        return
-    if native.is_saved(lender) or _map().reaches(lender):
-        report_split(f"a {name_of(type(lender))}")
+def held_buffers() -> list[object]:
+    """The values with memory that the session holds. A view that a reducer makes is not among them."""
+    return _map().held
+
+
+def is_unmeasured_lender(lender: object) -> bool:
+    """Whether the session holds this object too, and no rule can point a view into its memory."""
+    return _measure_of(lender) is None and (native.is_saved(lender) or _map().reaches(lender))
 
 
 @rule(f"{__name__}.Block")
