@@ -9,14 +9,14 @@ import pytest
 from support import CELLKEEP
 from support.rpc import Server
 
-# A library's reducers are obeyed, which the session's own classes' never need to be.
+# An object that holds an address cannot be saved by its fields, so its reducer is obeyed.
 LIBRARY = """
 import itertools, time, warnings
 __version__ = "1.0"
 
 class Reduces:
     def __init__(self, how):
-        self.how = how
+        self.how, self._address = how, id(self)
     def __reduce__(self):
         return globals()[self.how](self)
 

@@ -1,9 +1,12 @@
 """What a library keeps for the whole process comes back, or is named if the session had a hand in it."""
 
+import sysconfig
+
 import pytest
 
 from support.libraries import Libraries
 
+PACKAGES = sysconfig.get_path("purelib")
 LIBRARY = """
 import collections, itertools, random, threading, types, weakref, zlib
 
@@ -57,7 +60,29 @@ class Ticket:
         Ticket._issued += 1
         self.number = Ticket._issued
 
-_settings, engine = Settings(), Engine()
+class Parser:
+    def __init__(self):
+        self.actions = []
+
+    def __call__(self):
+        return self.actions
+
+class Registry(dict):
+    def __init__(self):
+        self._extra = {}
+
+class Bar:
+    def start(self):
+        if type(self).packer is None:
+            type(self).packer = zlib.compressobj()
+        return type(self).packer
+
+Bar.packer = None
+
+class WideBar(Bar):
+    pass
+
+_settings, engine, parser, registry = Settings(), Engine(), Parser(), Registry()
 
 def default():
     global _default
@@ -156,6 +181,11 @@ def restored_twice(session, code):
         ("lib.default().set_level(2)", "lib.default()._level == 2"),
         ("lib.count(); lib.Ticket()", "(lib.count(), lib.Ticket().number) == (2, 2)"),
         ("lib.be_verbose()", "lib._verbose"),
+        ("lib.parser.actions.append(len)", "lib.parser() == [len]"),
+        (
+            "lib.registry._extra['a'] = 1; lib.registry.b = 2",
+            "vars(lib.registry) == {'_extra': {'a': 1}, 'b': 2}",
+        ),
     ],
 )
 def test_state_comes_back(server, code, check):
@@ -168,6 +198,7 @@ def test_state_comes_back(server, code, check):
     ("code", "check"),
     [
         ("lib.start(); pass", "lib.start().compress(b'') is not None"),
+        ("lib.WideBar().start(); pass", "lib.WideBar().start().compress(b'') is not None"),
         ("lib.lazy()", "lib.lazy() == 'compiled'"),
         ("lib.engine.run()", "lib.engine.run() == 'starting'"),
         ("held = []; lib._known[id(held)] = 1", "list(lib._known) == ['first']"),
@@ -194,6 +225,16 @@ def test_a_setting_in_c_comes_back_through_its_getter(server):
 @pytest.mark.parametrize(("code", "names"), [("native.seed(1)", ["native.seed"]), ("native.simulate()", [])])
 def test_a_seed_in_c_is_named_if_the_session_gave_it(server, code, names):
     assert restored_twice(server.open(), f"import native; {code}") == names
+
+
+def test_a_wrapper_of_a_seed_that_has_a_keeper_is_not_named(tmp_path, store):
+    libraries = Libraries(tmp_path, store)
+    libraries.write("lib", "def set_seed(number):\n    import numpy; numpy.random.seed(number)")
+    (libraries.packages / "tests.pth").write_text(PACKAGES)
+    with libraries.server("--ro-bind", PACKAGES) as server:
+        session = server.open()
+        assert restored_twice(session, "import numpy.random; lib.set_seed(1)") == []
+        assert session.value("numpy.random.rand() == numpy.random.RandomState(1).rand()") is True
 
 
 def test_sessions_share_a_librarys_random_stream_only_if_it_seeded_that(server):

@@ -55,6 +55,17 @@ class Key:
     def __reduce__(self):
         return Key, (self.kind,)
 
+class Token(str):
+    __slots__ = ("start", "end")
+
+    def __new__(cls, text, start, end=None):
+        token = super().__new__(cls, text)
+        token.start, token.end = start, end
+        return token
+
+    def __reduce__(self):
+        return Token, (str(self), self.start)
+
 class Loud:
     def __getstate__(self):
         return dict(vars(self))
@@ -94,6 +105,7 @@ def restored(session, code):
         ("unit = lib.Unit('m'); unit.note = ['n']", "unit is lib.Unit('m') and unit.note == ['n']"),
         ("item = []; index = lib.Index(item)", "index.has(item)"),
         ("key = lib.Key(object())", "key._hash == lib.Key(key.kind)._hash"),
+        ("token = lib.Token('a', 1, 1)", "(token, token.start, token.end) == ('a', 1, 1)"),
         ("loud = lib.Loud(); loud.size = 1", "loud.woken"),
     ],
 )

@@ -23,7 +23,7 @@ extras: dict[str, Any]
 # The first code, defaults and keyword defaults of the libraries' functions that may have others now.
 function_baselines: dict[Any, tuple[Any, Any, Any]]
 # The module and the name of each function that the session has called to set something in C.
-setter_calls: dict[tuple[str, str], None]
+setter_calls: dict[tuple[str, str, str | None, str | None], None]
 traceback: Any
 BINARY_OP: int
 EXTENDED_ARG: int

@@ -95,12 +95,19 @@ static bool take_baseline(struct holding *holding)
     return holding->image != NULL;
 }
 
+/* Borrowed. NULL unless the class, which is written in Python, is the standard library's. */
+static PyObject *standard_module(PyTypeObject *type)
+{
+    PyObject *module = PyDict_GetItem(type->tp_dict, EMBED_NAME("__module__"));
+    return module != NULL && PyUnicode_Check(module) && library_is_standard(module) ? module : NULL;
+}
+
 /* Of the standard library's classes, these only hold things. Others, such as loggers, have keepers. */
 static bool holds_state(PyTypeObject *type)
 {
     static const char *const holders[] = {"weakref", "_weakrefset", "collections", "argparse"};
-    PyObject *module = PyDict_GetItem(type->tp_dict, EMBED_NAME("__module__"));
-    if (module == NULL || !PyUnicode_Check(module) || !library_is_standard(module))
+    PyObject *module = standard_module(type);
+    if (module == NULL)
         return true;
     for (size_t i = 0; i < COUNT_OF(holders); i++)
         if (PyUnicode_CompareWithASCIIString(module, holders[i]) == 0)
@@ -108,13 +115,15 @@ static bool holds_state(PyTypeObject *type)
     return false;
 }
 
-/* A descriptor or a callable is a part of the library's code. */
+/* A descriptor, or a callable of the standard library's, is a part of the code. */
 static bool is_instance(PyObject *object, unsigned depth)
 {
     PyTypeObject *type = Py_TYPE(object);
     const PyTypeObject *base = fields_native_base(type);
-    if (type->tp_descr_get != NULL || type->tp_call != NULL)
+    if (type->tp_descr_get != NULL)
         return false;
+    if (type->tp_call != NULL)
+        return base == &PyBaseObject_Type && standard_module(type) == NULL;
     if (base == &PyBaseObject_Type)
         return type != base && (depth == 0 || holds_state(type));
     return strcmp(base->tp_name, "types.SimpleNamespace") == 0 ||
@@ -190,12 +199,25 @@ static bool add_instance(struct holding holding)
     return dict != NULL && (!PyDict_Check(dict) || add(holding));
 }
 
+/* A package's subclass of a container may have attributes beside its items. */
+static bool add_attributes(PyObject *container, unsigned depth)
+{
+    PyTypeObject *type = Py_TYPE(container);
+    if (depth == 0 || type->tp_dictoffset == 0 || fields_native_base(type) == type ||
+        standard_module(type) != NULL)
+        return true;
+    AUTO_DECREF PyObject *dict = PyObject_GenericGetDict(container, NULL);
+    return dict != NULL &&
+           (library_owns(dict) || (library_claim_part(container, EMBED_NAME("__dict__"), false, dict) &&
+                                   holdings_add(dict, depth - 1)));
+}
+
 bool holdings_add(PyObject *object, unsigned depth)
 {
     struct holding holding = {.object = object, .depth = depth};
     if (is_container(object)) {
         holding.live = object;
-        return add(holding);
+        return add(holding) && add_attributes(object, depth);
     }
     if (is_instance(object, depth))
         return add_instance(holding);

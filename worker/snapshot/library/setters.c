@@ -38,16 +38,22 @@ static bool is_setters_name(const char *name)
            strcasestr(name, "seed") != NULL;
 }
 
-/* Notes the function that the session itself called, past decorators, if that is a setter too. */
-static void note(PyObject *module_name, PyObject *name)
+/*
+ * Notes the function that the session itself called, past decorators, if that is a setter too. Beside it goes
+ * the native one that it led to, whose names are None for a call through ctypes.
+ */
+static void note(PyObject *native_module, PyObject *native_name)
 {
+    PyObject *module_name = native_module != Py_None ? native_module : NULL;
+    PyObject *name = native_name;
     AUTO_DECREF PyObject *frame = Py_XNewRef(imports_are_loading() ? NULL : PyEval_GetFrame());
     for (int depth = 0; frame != NULL && depth < MAX_WRAPPERS; depth++) {
         AUTO_DECREF PyObject *globals = PyFrame_GetGlobals((PyFrameObject *)frame);
         if (!library_owns(globals)) {
             bool is_setter =
                 module_name != NULL && is_setters_name(text_of(name)) && !strchr(text_of(name), '.');
-            AUTO_DECREF PyObject *path = is_setter ? PyTuple_Pack(2, module_name, name) : NULL;
+            AUTO_DECREF PyObject *path =
+                is_setter ? PyTuple_Pack(4, module_name, name, native_module, native_name) : NULL;
             if (is_setter && (path == NULL || PyDict_SetItem(NATIVE("setter_calls"), path, Py_None) < 0))
                 PyErr_Clear();
             return;
@@ -118,7 +124,7 @@ static PyObject *call_and_note(PyObject *function, PyObject *arguments, PyObject
 {
     PyObject *result = call_foreign(function, arguments, keywords);
     if (result != NULL)
-        note(NULL, NULL);
+        note(Py_None, Py_None);
     return result;
 }
 

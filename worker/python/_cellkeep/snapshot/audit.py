@@ -61,7 +61,10 @@ def fallback(cls: type, fields_suffice: bool) -> "Rule | None":
         return _fields_first
     if cls.__dictoffset__ and not provenance.is_standard(cls) and _inherits_protocol(cls):
         return _reduced_with_fields
-    return _reduced_in_full if cls.__dictoffset__ or _settable(cls) else reduce.reduced
+    has_slots = not provenance.is_standard(cls) and any(
+        names.get("__slots__") for names in _python_namespaces(cls)
+    )
+    return _reduced_in_full if cls.__dictoffset__ or has_slots or _settable(cls) else reduce.reduced
 
 
 def _flat_fields(value: object) -> "dict[Any, Any]":
@@ -180,7 +183,10 @@ def _completed(value: object, parts: "str | tuple[Any, ...]") -> "Recipe":
         return recipe
     cls, kept, gone = type(value), {}, {}
     for name, item in _left_out(_flat_fields(value), parts).items():
-        if type(name) is str and (name[:1] != "_" or provenance.holds_sessions_code(item)):
+        # A slot's name is bytes.
+        if type(name) not in (str, bytes) or (type(name) is bytes and provenance.is_standard(cls)):
+            continue
+        if name[:1] not in ("_", b"_") or provenance.holds_sessions_code(item):
             if (
                 type(item) in provenance.PLAIN
                 or provenance.holds_sessions_code(item)
@@ -195,7 +201,7 @@ def _completed(value: object, parts: "str | tuple[Any, ...]") -> "Recipe":
     return recipe.then(set_again, read) if read else recipe
 
 
-def put_back(value: object, cls: type, kept: dict[str, object], gone: dict[str, str]) -> None:
+def put_back(value: object, cls: type, kept: "dict[Any, object]", gone: "dict[Any, str]") -> None:
     """A child that the reducer made anew stays, as the private fields may hold it too."""
     if type(value) is not cls or native.library_path(value) is not None:
         return
@@ -208,7 +214,8 @@ def put_back(value: object, cls: type, kept: dict[str, object], gone: dict[str, 
     native.set_fields(value, missing)
     for name, kind in gone.items():
         if rebuilt.get(name) is None:
-            table.report_lost(f".{name}", kind, "its owner's reducer leaves it out, and it cannot be saved")
+            text = name.decode() if type(name) is bytes else name
+            table.report_lost(f".{text}", kind, "its owner's reducer leaves it out, and it cannot be saved")
 
 
 def set_again(value: object, attributes: dict[str, object]) -> None:

@@ -64,7 +64,7 @@ def _own_codes(owner: "Any", baseline: "dict[str, Any]") -> "Iterator[CodeType]"
     return stores.class_codes(owner) if issubclass(type(owner), type) else stores.codes(baseline)
 
 
-def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> bool:
+def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str, is_standard: bool) -> bool:
     """Whether the library's own code could have set the name."""
     if not issubclass(type(owner), type):
         is_new = name not in baseline
@@ -75,7 +75,9 @@ def _assigns_itself(owner: object, baseline: "dict[str, Any]", name: str) -> boo
     is_private = name.startswith("_") and not name.endswith("_")
     if is_private and not hasattr(type(baseline.get(name)), "__get__"):
         return True
-    return any(stores.ATTRIBUTE.is_in(code, name) for code in stores.codes(baseline, 1))
+    # A package's base class may set it on each subclass, as tqdm's does with its thread.
+    inherited = () if is_standard else _own_codes(owner, baseline)
+    return any(stores.ATTRIBUTE.is_in(code, name) for code in (*stores.codes(baseline, 1), *inherited))
 
 
 def _is_setting(owner: object, baseline: "dict[str, Any]", name: str, is_standard: bool) -> bool:
@@ -90,8 +92,15 @@ def _is_setting(owner: object, baseline: "dict[str, Any]", name: str, is_standar
     return not setters or store.is_setting(setters, name)
 
 
+def _is_unnamed_native(cls: "Any") -> bool:
+    return native.native_base(cls) is cls and native.library_path(cls) is None
+
+
 def _is_bookkeeping(path: tuple[str, ...], baseline: "dict[str, Any]", name: str, value: object) -> bool:
     if name in _BOOKKEEPING or (*path, name) in table.unpatched:
+        return True
+    # A binding makes a class such as an iterator's when it first needs it, and will again.
+    if name not in baseline and issubclass(type(value), type) and _is_unnamed_native(value):
         return True
     is_submodule = type(value) is _Module and vars(value).get("__name__") == f"{path[0]}.{name}"
     return is_submodule and name not in baseline and native.library_path(value) is not None
@@ -109,7 +118,7 @@ def _list_for(
         return _patched
     key, is_standard = (id(owner), name), is_standard_module(path[0])
     if key not in _assigned:
-        _assigned[key] = _assigns_itself(owner, baseline, name)
+        _assigned[key] = _assigns_itself(owner, baseline, name, is_standard)
     if not _assigned[key]:
         return _patched
     if type(value) not in PLAIN:

@@ -43,13 +43,20 @@ def _public_name(module: str, name: str) -> str:
     return next(f"{each}.{name}" for each in packages if vars(native.lookup(each)).get(name) is function)
 
 
+def _has_keeper(module: str | None, name: str | None) -> bool:
+    if module is None or name is None:
+        return False
+    return bool({(module, name), tuple(_public_name(module, name).rsplit(".", 1))} & table.unpatched)
+
+
 def capture() -> "list[tuple[str, Call]]":
+    for call in list(native.setter_calls):
+        if _has_keeper(*call[:2]) or _has_keeper(*call[2:]):
+            del native.setter_calls[call]
     actions: list[tuple[str, Call]] = []
-    for module, name in list(native.setter_calls):
+    for module, name in dict.fromkeys(call[:2] for call in native.setter_calls):
         label = _public_name(module, name)
-        if {(module, name), tuple(label.rsplit(".", 1))} & table.unpatched:
-            del native.setter_calls[module, name]
-        elif (found := _read(module, name)) and native.can_save(found[0]):
+        if (found := _read(module, name)) and native.can_save(found[0]):
             actions.append((label, (set_again, module, name, found[0])))
         else:
             table.report_lost(label, _KIND, "what it sets is kept in C, and starts afresh after a restore")
@@ -62,7 +69,7 @@ def _holds(module: str, name: str, value: object) -> bool:
 
 def set_again(module: str, name: str, value: object) -> None:
     """A setter takes what its getter gives, whole or as its arguments."""
-    native.setter_calls[module, name] = None
+    native.setter_calls[module, name, None, None] = None
     setter = native.lookup(module, name)
     if _holds(module, name, value):
         return

@@ -43,6 +43,8 @@ deterministic_debug_mode float32_matmul_precision flush_denormal num_interop_thr
 """
 for _setting in _SETTINGS.split():
     never_patches("torch", f"set_{_setting}")
+# Decorators set it for the length of a call.
+never_patches("torch._C._dynamo.eval_frame", "set_eval_frame")
 # Each notes the operators that have been looked up.
 for _name in None, *torch.ops:
     if (_path := native.library_path(getattr(torch.ops, _name) if _name else torch.ops)) is not None:
