@@ -48,6 +48,7 @@ def _capture_figures(module: "ModuleType") -> None:
 _AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
     "_duckdb": lambda module: shield.call("_cellkeep.duckdb_taps", "tap", (module,)),
     "functools": lambda module: shield.call("_cellkeep.taps", "tap_functools", (module,)),
+    "jax._src.tree_util": lambda module: shield.call("_cellkeep.taps", "tap_pytrees", (module,)),
     "sqlite3.dbapi2": lambda module: shield.call("_cellkeep.taps", "tap_sqlite", (module,)),
     "lxml.etree": lambda module: shield.call("_cellkeep.taps", "tap_etree", (module,)),
     "lxml.objectify": lambda module: shield.call("_cellkeep.taps", "tap_objectify", (module,)),

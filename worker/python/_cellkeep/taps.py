@@ -148,6 +148,11 @@ def tap_objectify(objectify: "Any") -> None:
         _note_setter(objectify, name)
 
 
+def tap_pytrees(tree_util: "Any") -> None:
+    for name in "register_pytree_node", "register_dataclass":
+        _note_setter(tree_util, name, adds=True)
+
+
 # By the address of an STRtree, a weak reference to it and its `node_capacity`, if it was given one.
 tree_capacities: "dict[int, tuple[object, tuple[int, ...]]]" = {}
 

@@ -225,7 +225,7 @@ def review() -> None:
     _changed.clear()
     for holder, live, baseline in native.changed_holdings():
         path = native.library_path(holder)
-        if path is None or {path, path[:1]} & table.unpatched or table.is_unkept(path):
+        if path is None or {path, path[:1]} & table.unpatched or table.is_unkept_holding(path):
             continue
         if (policy := _policy(path, holder, live)) is not None:
             _changed.append((_label(path), policy, holder, live, baseline))

@@ -32,6 +32,7 @@ previews: "dict[str, Callable[[Any], str]]" = {}
 keepers: "dict[str, tuple[str, int, Capture]]" = {}
 unpatched: set[tuple[str, ...]] = set()
 _unkept: set[tuple[str, ...]] = set()
+_unkept_classes: set[str] = set()
 
 
 class Recipe:
@@ -118,6 +119,20 @@ def never_keeps(*path: str) -> None:
     What the session itself assigns to a name in a module or class is still a patch.
     """
     _unkept.add(path)
+
+
+def never_keeps_instances(*classes: str) -> None:
+    """As `never_keeps`, for each instance of these classes that any library's import has made."""
+    _unkept_classes.update(classes)
+
+
+def _is_inside_unkept_instance(path: tuple[str, ...]) -> bool:
+    holders = (native.lookup(*path[:size]) for size in range(2, len(path) + 1) if _unkept_classes)
+    return any(name_of(type(holder)) in _unkept_classes for holder in holders)
+
+
+def is_unkept_holding(path: tuple[str, ...]) -> bool:
+    return is_unkept(path) or _is_inside_unkept_instance(path)
 
 
 def is_unkept(path: tuple[str, ...]) -> bool:

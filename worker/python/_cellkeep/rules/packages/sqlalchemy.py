@@ -6,8 +6,9 @@ import time
 import _cellkeep_snapshot as native
 
 from _cellkeep import shield
-from _cellkeep.rules import Recipe, by_fields, keeper, never_keeps, rule
+from _cellkeep.rules import BEFORE_VARIABLES, Recipe, by_fields, keeper, never_keeps, rule
 from _cellkeep.rules.parts import Part, attributes, blank, with_fields
+from _cellkeep.snapshot.table import never_keeps_instances
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ by_fields(
     subclasses=True,
 )
 never_keeps("sqlalchemy.event.registry")
+# Configuring a package's own models reaches deeper than a save looks, so a restore does it again.
+never_keeps_instances(
+    "sqlalchemy.orm.mapper.Mapper",
+    "sqlalchemy.orm.instrumentation.ClassManager",
+    "sqlalchemy.sql.schema.Table",
+)
 
 # The attributes' parent tokens by address, for one save.
 _tokens: dict[int, object] = {}
@@ -91,6 +98,31 @@ def save_instance_state(state: object) -> Recipe:
 
 def set_parents(state: "Any", pairs: list[tuple[object, object]]) -> None:
     state.parents = {id(token): parent for token, parent in pairs}
+
+
+@keeper("the models of packages that use SQLAlchemy", "sqlalchemy.orm.mapper", BEFORE_VARIABLES)
+def keep_configured(mapper: "Any") -> "Call | None":
+    configured = [
+        registry
+        for registry in mapper._all_registries()
+        if native.library_path(registry) and any(each.configured for each in registry.mappers)
+    ]
+    return (configure, *configured) if configured else None
+
+
+def configure(*registries: "Any") -> None:
+    for registry in registries:
+        registry.configure(cascade=True)
+
+
+@rule("sqlalchemy.orm.attributes.InstrumentedAttribute")
+def save_attribute(attribute: "Any") -> Recipe:
+    """A backref between a package's own models is made again when they are configured."""
+    source = getattr(attributes(attribute).get(b"comparator"), "prop", None)
+    reverse = getattr(source, "_reverse_property", ())
+    if native.library_path(attribute.class_) and any(map(native.library_path, reverse)):
+        return Recipe(getattr, attribute.class_, attribute.key)
+    return with_fields(attribute)
 
 
 def _comes_back(value: object) -> bool:
