@@ -55,6 +55,21 @@ def save_scalar(scalar: "Any") -> Recipe:
         return reduced(scalar)
 
 
+@memory.measures(pa.Tensor)
+def _measure_tensor(tensor: "Any") -> "Extent | None":
+    return memory.extent_of(tensor.to_numpy())
+
+
+@rule("pyarrow.lib.Tensor")
+def save_tensor(tensor: "Any") -> Recipe:
+    return Recipe(new_tensor, tensor.to_numpy(), tensor.dim_names or None)
+
+
+def new_tensor(values: object, names: list[str] | None) -> object:
+    require(values)
+    return pa.Tensor.from_numpy(values, names)
+
+
 @rule("pyarrow.lib.MemoryPool")
 def save_pool(pool: "Any") -> Recipe:
     return Recipe(find_pool, pool.backend_name)
