@@ -10,6 +10,10 @@ struct holding {
     PyObject *live;     /* the container or the instance's dict; NULL for state inside the object */
     PyObject *baseline; /* a dict or list; with no `live`, a dict of the slots */
     PyObject *image; /* with no `live`, the object's bytes; of a marked dict, a copy from before an import */
+    /* Of a baseline that is a list. Each save polls thousands, mostly of one item, and need not fetch them.
+     */
+    Py_ssize_t size;
+    PyObject *first;
     unsigned depth;
     bool marked;
 };
@@ -88,6 +92,8 @@ static bool take_baseline(struct holding *holding)
     /* The collector need not walk it, and gc.get_referrers must not show it. */
     PyObject_GC_UnTrack(baseline);
     Py_XSETREF(holding->baseline, baseline);
+    holding->size = PyList_Check(baseline) ? PyList_GET_SIZE(baseline) : 0;
+    holding->first = holding->size > 0 ? PyList_GET_ITEM(baseline, 0) : NULL;
     if (holding->live != NULL)
         return true;
     struct bytes body = body_of(holding->object);
@@ -232,13 +238,15 @@ static bool differs(const struct holding *holding)
 {
     if (holding->live == NULL)
         return !bytes_equal(body_of(holding->object), embed_bytes(holding->image));
-    Py_ssize_t size = PyList_GET_SIZE(holding->baseline);
     if (!PyList_Check(holding->live))
-        return PySet_GET_SIZE(holding->live) != size;
-    return PyList_GET_SIZE(holding->live) != size ||
-           (size > 0 && memcmp((void *)((PyListObject *)holding->live)->ob_item,
-                               (void *)((PyListObject *)holding->baseline)->ob_item,
-                               (size_t)size * sizeof(PyObject *)) != 0);
+        return PySet_GET_SIZE(holding->live) != holding->size;
+    if (PyList_GET_SIZE(holding->live) != holding->size)
+        return true;
+    PyObject **items = ((PyListObject *)holding->live)->ob_item;
+    if (holding->size <= 1)
+        return holding->size == 1 && items[0] != holding->first;
+    return memcmp((void *)items, (void *)((PyListObject *)holding->baseline)->ob_item,
+                  (size_t)holding->size * sizeof(PyObject *)) != 0;
 }
 
 static bool mark(struct holding *holding)
