@@ -32,6 +32,11 @@ def register():
     weakref.finalize(Finder, repr, native)
     sys.addaudithook(lambda event, _: heard.append("audit") if event == "busy" and native else None)
 
+class Kernel:
+    def __init__(self):
+        weakref.finalize(self, lambda native: None, select.poll())
+        weakref.finalize(self, lambda: os.mkdir("freed"))
+
 def clean_up_after(job):
     atexit.register(job.close)
 
@@ -112,6 +117,17 @@ def test_a_librarys_own_callbacks_come_back_once(session, later):
     code = f"busy.heard.clear(){FIRE}logging.getLogger('busy').error('log'); sorted(busy.heard)"
     heard = session.value(code)
     assert heard == ["audit", "exit", "fork", "log", "signal", "thread exit"]
+
+
+def test_a_finalizer_that_a_library_gave_its_instance_is_kept_if_it_can_be_and_never_named(session):
+    assert run(session, "import busy, os; kernel = busy.Kernel()") == []
+    assert session.value("before = os.listdir(); del kernel; [before, os.listdir()]") == [[], ["freed"]]
+
+
+def test_the_sessions_finalizer_for_a_librarys_instance_is_named(session):
+    code = "import busy, select, weakref; kernel = busy.Kernel()\n"
+    lost = run(session, code + "weakref.finalize(kernel, repr, select.poll()); None")
+    assert {name.partition("[")[0] for name in lost} == {"weakref.finalize"}
 
 
 def test_what_a_new_worker_does_to_a_library_is_not_the_sessions_doing(session):

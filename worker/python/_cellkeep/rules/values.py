@@ -83,14 +83,23 @@ def arm_finalizer(
     finalizer.atexit = atexit
 
 
+def _package_of(definition: object) -> str:
+    return str(getattr(definition, "__module__", None)).partition(".")[0]
+
+
 def _outlives_restore(finalizer: "Any") -> bool:
-    """A library's own object comes back with its import, and so do the finalizers that the import gave it."""
+    """A library's own object comes back with its import, and so do the finalizers that the import gave it.
+
+    If a library's finalizer for one of its instances cannot be saved, it frees what ends with the process.
+    """
     if (parts := finalizer.peek()) is None or not native.is_saved(parts[0]):
         return False
     target, function, arguments, keywords = parts
-    if native.library_path(target) is None:
+    if any(map(provenance.is_sessions, (function, *arguments, *keywords.values()))):
         return True
-    return any(map(provenance.is_sessions, (function, *arguments, *keywords.values())))
+    if native.library_path(target) is not None:
+        return False
+    return _package_of(function) != _package_of(type(target)) or native.can_save(finalizer)
 
 
 def finalizers_of_saved(registry: "dict[Any, Any]") -> Part:
