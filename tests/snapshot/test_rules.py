@@ -107,6 +107,21 @@ def test_what_is_unchanged_is_not_stored_again(with_libraries):
     assert with_libraries.call("history")["generations"][-1]["bytes"] < 64 * 1024
 
 
+@pytest.mark.parametrize(
+    "step",
+    ["randn()", "rand()", "seed(2)", "set_state((*{0}.get_state()[:4], 0.5))"],
+    ids=["the spare deviate", "the position", "the words", "the deviate's value"],
+)
+def test_each_part_of_numpys_random_state_is_saved_when_it_alone_changes(with_libraries, step):
+    with_libraries.value("import numpy; twin = numpy.random.RandomState(1); numpy.random.seed(1)")
+    for call in "randn()", step:
+        with_libraries.value(
+            "\n".join(f"{one}.{call.format(one)}" for one in ("numpy.random", "twin")) + "\n0"
+        )
+    with_libraries.restart()
+    assert with_libraries.value("numpy.random.randn(3).tolist() == twin.randn(3).tolist()") is True
+
+
 @pytest.mark.parametrize("layout", ["", ".T", ".transpose(1, 0, 2)"])
 def test_a_large_array_is_never_copied(with_libraries, layout):
     """128 MiB, where a second copy on either way would show in the peak."""

@@ -10,8 +10,7 @@ struct holding {
     PyObject *live;     /* the container or the instance's dict; NULL for state inside the object */
     PyObject *baseline; /* a dict or list; with no `live`, a dict of the slots */
     PyObject *image; /* with no `live`, the object's bytes; of a marked dict, a copy from before an import */
-    /* Of a baseline that is a list. Each save polls thousands, mostly of one item, and need not fetch them.
-     */
+    /* Of a baseline that is a list, which a poll then seldom needs to fetch. */
     Py_ssize_t size;
     PyObject *first;
     unsigned depth;
@@ -296,9 +295,27 @@ static bool absorb_dict(size_t number)
     return absorb(holding_at(&holdings.dicts, number));
 }
 
+/* A poll meets thousands of lists that are out of the cache. Unless inlined, gcc drops this as doing nothing.
+ */
+static inline __attribute__((always_inline)) void prefetch_after(size_t number)
+{
+    if (number + 2 * WATCH_AHEAD >= ARRAY_COUNT(&holdings.others, struct holding))
+        return;
+    const struct holding *far = holding_at(&holdings.others, number + 2 * WATCH_AHEAD);
+    const struct holding *near = holding_at(&holdings.others, number + WATCH_AHEAD);
+    __builtin_prefetch(&((PyVarObject *)far->object)->ob_size);
+    __builtin_prefetch(far->size > 1 ? far->baseline : far->image);
+    if (near->live == NULL || !PyList_CheckExact(near->live))
+        return;
+    __builtin_prefetch((void *)((PyListObject *)near->live)->ob_item);
+    if (near->size > 1)
+        __builtin_prefetch((void *)((PyListObject *)near->baseline)->ob_item);
+}
+
 static bool poll_others(bool (*changed)(struct holding *))
 {
     for (size_t i = 0; i < ARRAY_COUNT(&holdings.others, struct holding); i++) {
+        prefetch_after(i);
         struct holding *holding = holding_at(&holdings.others, i);
         if (!holding->marked && differs(holding) && !changed(holding))
             return false;

@@ -75,6 +75,8 @@ bool watch_poll(struct watch *watch, bool (*changed)(size_t number))
     watch->stirred = false;
     for (size_t number = 0, count = ARRAY_COUNT(&watch->dicts, struct watched); number < count; number++) {
         struct watched *watched = &ARRAY_ITEMS(&watch->dicts, struct watched)[number];
+        if (number + 2 * WATCH_AHEAD < count)
+            __builtin_prefetch(&watched[2 * WATCH_AHEAD].dict->ma_used);
         if (watched->version == settled_version(watched->dict))
             continue;
         watched->version = settled_version(watched->dict);

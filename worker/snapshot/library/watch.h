@@ -6,6 +6,9 @@
 
 #include "worker/snapshot/table.h"
 
+/* How far a poll fetches ahead of itself. */
+#define WATCH_AHEAD ((size_t)16)
+
 struct watch {
     struct buffer dicts;  /* each with its version when last polled, or with whether it has changed since */
     struct table numbers; /* from a dict to its number plus 1 */

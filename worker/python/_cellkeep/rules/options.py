@@ -32,6 +32,7 @@ for _name in "seed", "set_state", "set_bit_generator":
 
 # What a library's options were when last read, and how they then differed from its defaults.
 _seen: "dict[str, tuple[object, dict[str, object]]]" = {}
+_last_random: "tuple[bytes, Call] | None" = None
 
 
 def _is_same(first: object, second: object) -> bool:
@@ -41,13 +42,24 @@ def _is_same(first: object, second: object) -> bool:
         return False
 
 
+def _body_of(value: object) -> bytes:
+    return bytes(native.memory_at(id(value), type(value).__basicsize__)[object.__basicsize__ :])
+
+
 @keeper("numpy.random", "numpy.random.mtrand")
 def keep_numpy_random(mtrand: "Any") -> "Call":
+    """`get_state` is slow, so it is asked only if the two objects that hold the state inline have changed."""
+    global _last_random
+    image = _body_of(mtrand._rand) + _body_of(mtrand._rand._bit_generator)
+    if _last_random is not None and _last_random[0] == image:
+        return _last_random[1]
     state = mtrand._rand.get_state(legacy=False)
     if state["bit_generator"] != "MT19937":
         return set_numpy_generator, mtrand, mtrand.get_bit_generator(), state
     words = state["state"]["key"].tobytes()
-    return set_numpy_random, mtrand, words, state["state"]["pos"], state["has_gauss"], state["gauss"]
+    call = set_numpy_random, mtrand, words, state["state"]["pos"], state["has_gauss"], state["gauss"]
+    _last_random = (image, call) if words in image else None
+    return call
 
 
 def set_numpy_random(mtrand: "Any", words: bytes, *rest: object) -> None:
