@@ -79,6 +79,13 @@ def test_a_restore_interrupts_no_value(server, trouble):
     assert_whole(session)
 
 
+def test_a_late_tick_of_a_saves_timer_costs_a_restore_nothing(session, trouble):
+    """A waiting worker has rehearsed a save."""
+    session.value("import boxes; held = [boxes.Box()]")
+    trouble.write_text("restore:import _cellkeep_snapshot; _cellkeep_snapshot.tick()")
+    assert_whole(session)
+
+
 @pytest.mark.parametrize("failure", NO_MEMORY)
 def test_a_save_that_lacks_memory_keeps_the_state(session, trouble, failure):
     trouble.write_text(f"save:{failure}")

@@ -82,7 +82,8 @@ static enum verdict judge_call(void)
 /* A handler of Python's, as only that can end a sleep or a wait for a lock. */
 static PyObject *tick(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    if (!guard.calling)
+    /* Python runs a handler at its next bytecode, so a save's last tick may arrive in a later restore. */
+    if (!guard.calling || !guard.ticking)
         Py_RETURN_NONE;
     if (guard.verdict == VERDICT_NONE && (guard.verdict = judge_call()) == VERDICT_NONE)
         Py_RETURN_NONE;
