@@ -177,12 +177,27 @@ def _read(value: object, name: str) -> object:
         return _MISSING
 
 
+def _is_made_by_library(item: "Any") -> bool:
+    """Whether it is a class that a library made after its import."""
+    return (
+        issubclass(type(item), type)
+        and provenance.is_sessions_class(item)
+        and not provenance.is_sessions(item)
+    )
+
+
 def _completed(value: object, parts: "str | tuple[Any, ...]") -> "Recipe":
     recipe = reduce.recipe_of(value, parts)
     if isinstance(parts, str):
         return recipe
     cls, kept, gone = type(value), {}, {}
-    for name, item in _left_out(_flat_fields(value), parts).items():
+    left_out = _left_out(_flat_fields(value), parts)
+    if any(map(_is_made_by_library, left_out.values())):
+        # The reducer would make that class again, and the instances of this one would then be strangers.
+        fields = {name: item for name, item in left_out.items() if _is_count_or_object(item)}
+        if all(map(native.can_save, fields.values())):
+            return recipe.then(native.set_fields, fields)
+    for name, item in left_out.items():
         # A slot's name is bytes.
         if type(name) not in (str, bytes) or (type(name) is bytes and provenance.is_standard(cls)):
             continue
