@@ -91,7 +91,8 @@ def _is_plain(tensor: "Any") -> bool:
 def _values(tensor: "Any") -> "tuple[Any, ...]":
     """A call that gives a tensor with the same data, and with no class or history of its own."""
     if _is_plain(tensor):
-        layout = tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+        # A subclass may give another shape than its data has, or none, as a lazy module's parameter does.
+        layout = tensor.dtype, _Base.storage_offset(tensor), tuple(_Base.size(tensor)), _Base.stride(tensor)
         return strided, _Base.untyped_storage(tensor), *layout, tensor.is_conj(), tensor.is_neg()
     bare = _Base.detach(tensor)
     if tensor.is_mkldnn:
