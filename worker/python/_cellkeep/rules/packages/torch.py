@@ -75,6 +75,8 @@ _SWITCHES = {
     "_get_mem_efficient_sdp_enabled": ("_set_sdp_use_mem_efficient", True),
     "_get_cudnn_sdp_enabled": ("_set_sdp_use_cudnn", True),
 }
+for _setter, _ in _SWITCHES.values():
+    never_patches("torch._C", _setter)
 
 
 @rule("torch._ops._OpNamespace")
