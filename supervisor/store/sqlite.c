@@ -21,6 +21,7 @@
 #define APPLICATION_ID 0x636b6570 /* "ckep" */
 #define PAGE_SIZE_BYTES 4096
 #define SPARE_ROOM (1 * MIB)
+#define LOG_ROOM (2 * MIB) /* for one batch of chunks, and the rest of its commit */
 #define AMPLE_ROOM (256 * MIB)
 #define BUSY_SECONDS 10.0
 /* A longer log is folded into the database at closing. That takes two fsyncs; reading it at opening is
@@ -234,6 +235,8 @@ static void empty_log(struct sqlite_db *self)
 /*
  * A log that the database has no room to take in can never start over, and then not even a deletion can be
  * written. So chunks are refused while the disk still has room for what is in the log, and a little more.
+ * The database never shrinks, so it grows only if it leaves room for the log: its free pages are of no use
+ * without that.
  */
 static bool has_room(struct sqlite_db *self, uint64_t growth)
 {
@@ -246,7 +249,8 @@ static bool has_room(struct sqlite_db *self, uint64_t growth)
         return true;
     int64_t pages = read_number(self, "PRAGMA page_count") - read_number(self, "PRAGMA freelist_count");
     uint64_t needed = (uint64_t)pages * PAGE_SIZE_BYTES + growth, size = (uint64_t)file.st_size;
-    return room >= SPARE_ROOM + growth + (needed > size ? needed - size : 0);
+    bool may_grow = needed + growth > size; /* rows can take twice their size in pages */
+    return room >= SPARE_ROOM + growth + (may_grow ? LOG_ROOM : 0) + (needed > size ? needed - size : 0);
 }
 
 static void begin(struct db *db, enum db_mode mode, size_t growth)

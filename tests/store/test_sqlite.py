@@ -109,13 +109,23 @@ def test_a_disk_that_others_fill_is_named_and_loses_nothing(cramped):
     assert session.value("x") == 3
 
 
-def test_a_store_that_fills_its_disk_can_delete_and_go_on(cramped):
+def top_up(session):
+    session.run("noise = []")
+    for _ in range(200):
+        session.run("noise.append(os.urandom(1 << 17))")
+
+
+@pytest.mark.parametrize("topped_up", [False, True])
+def test_a_store_that_fills_its_disk_can_delete_and_go_on(cramped, topped_up):
     server, _ = cramped
     small, big = server.open("small"), server.open("big")
     small.run("x = 1")
     big.run(noise(14))
     with pytest.raises(RpcError, match="store_full"):
         big.run(noise(14))
+    if topped_up:  # Small commits fit where a large one does not, and so leave the least room.
+        with pytest.raises(RpcError, match="store_full"):
+            top_up(big)
     big.call("delete")
 
     def saves():
