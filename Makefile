@@ -15,14 +15,17 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wvla -Wstric
 # Table rows leave out the fields that they do not need, and messages are cut to fit on purpose.
 IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
 WARNINGS += $(if $(IS_CLANG),-Wno-missing-field-initializers,-Wno-format-truncation)
-HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fstack-protector-strong -fstack-clash-protection -fPIE
+# Level 3 needs GCC 12 or Clang, and glibc warns of it otherwise. Before 2.33, glibc takes it for level 2.
+FORTIFY := $(if $(IS_CLANG),3,$(shell [ "$$($(CC) -dumpversion 2>/dev/null | cut -d. -f1)" -ge 12 ] 2>/dev/null && echo 3 || echo 2))
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(FORTIFY) -fstack-protector-strong -fstack-clash-protection -fPIE
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed
 
 # $3 is the flags of libraries that have no pkg-config file.
 packages = $(shell pkg-config $1 $2 2>/dev/null) $3
 MSGPACK = $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
-SUPERVISOR_LIBS = $(call packages,--libs,$(MSGPACK) libevent_core sqlite3 libzstd zlib libmd libxxhash libseccomp,-lhttp_parser) -pthread -lm
-WORKER_LIBS = $(call packages,--libs,$(MSGPACK) libxxhash libseccomp) $(PYTHON_LIBS) -pthread -lm
+LIBC := -pthread -ldl -lrt -lm
+SUPERVISOR_LIBS = $(call packages,--libs,$(MSGPACK) libevent_core sqlite3 libzstd zlib libmd libxxhash libseccomp,-lhttp_parser) $(LIBC)
+WORKER_LIBS = $(call packages,--libs,$(MSGPACK) libxxhash libseccomp) $(PYTHON_LIBS) $(LIBC)
 INCLUDES := -I. $(patsubst -I%,-isystem %,$(call packages,--cflags,$(MSGPACK)) $(call packages,--cflags,libpq))
 LANGUAGE := -std=c11 -D_GNU_SOURCE $(INCLUDES)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP

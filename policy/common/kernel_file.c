@@ -1,10 +1,10 @@
 #include "policy/common/kernel_file.h"
 
-#include <linux/openat2.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
+
+#include "policy/common/syscalls.h"
 
 bool kernel_file_write(int folder, const char *path, const char *format, ...)
 {
@@ -49,8 +49,7 @@ uint64_t kernel_file_number(const char *text, const char *key)
 
 int path_pin(const char *path)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+    return sys_openat2(AT_FDCWD, path, O_PATH | O_CLOEXEC, RESOLVE_NO_SYMLINKS);
 }
 
 DIR *listing_open(int folder, const char *path)

@@ -5,8 +5,8 @@
 #include <seccomp.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 
+#include "policy/common/syscalls.h"
 #include "policy/confine/filter_table.h"
 
 #define BINARY_TREE 2
@@ -34,6 +34,24 @@ static int add_call(scmp_filter_ctx filter, const struct filter_rule *rule, int 
     return status;
 }
 
+/* Calls that libseccomp 2.5.0 cannot name. It takes their numbers, for the architecture that it runs on. */
+static const struct {
+    const char *name;
+    int number;
+} recent_calls[] = {
+    {"close_range", NR_CLOSE_RANGE},         {"faccessat2", NR_FACCESSAT2},
+    {"process_madvise", NR_PROCESS_MADVISE}, {"epoll_pwait2", NR_EPOLL_PWAIT2},
+    {"mount_setattr", NR_MOUNT_SETATTR},     {"futex_waitv", NR_FUTEX_WAITV},
+};
+
+static int number_of(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(recent_calls); i++)
+        if (strcmp(name, recent_calls[i].name) == 0)
+            return recent_calls[i].number;
+    return seccomp_syscall_resolve_name(name);
+}
+
 static int add_rule(scmp_filter_ctx filter, const struct filter_rule *rule, uint32_t architecture)
 {
     for (const char *rest = rule->calls; *rest != '\0'; rest += strspn(rest, " ")) {
@@ -41,10 +59,11 @@ static int add_rule(scmp_filter_ctx filter, const struct filter_rule *rule, uint
         size_t length = strcspn(rest, " ");
         snprintf(name, sizeof name, "%.*s", (int)length, rest);
         rest += length;
-        int call = seccomp_syscall_resolve_name(name);
+        int call = number_of(name);
         if (call == __NR_SCMP_ERROR)
             return -ENOSYS;
-        if (seccomp_syscall_resolve_name_arch(architecture, name) < 0)
+        /* Other negative numbers stand for calls that the architecture lacks. */
+        if (seccomp_syscall_resolve_name_arch(architecture, name) < __NR_SCMP_ERROR)
             continue;
         int status = add_call(filter, rule, call);
         if (status != 0)

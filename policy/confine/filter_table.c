@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <termios.h>
 
+#include "policy/common/syscalls.h"
+
 #define NEW_NAMESPACES                                                                            \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | \
      CLONE_NEWNET)

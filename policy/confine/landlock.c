@@ -1,10 +1,9 @@
 #include "policy/confine/landlock.h"
 
-#include <linux/landlock.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 
 /* Newer than the headers of Debian 12. */
 #define ACCESS_TRUNCATE (1ULL << 14)
@@ -38,7 +37,7 @@ int landlock_abi(void)
     /* Asked once, so that a template and all its sessions act on the same answer. */
     static int known = -1;
     if (known < 0) {
-        long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+        long abi = syscall(NR_LANDLOCK_CREATE_RULESET, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
         known = abi >= LANDLOCK_ABI_REPARENTING ? (int)abi : 0;
     }
     return known;
@@ -54,7 +53,7 @@ static uint64_t handled_access(void)
 
 static int create_ruleset(struct ruleset_attributes attributes, struct error *error)
 {
-    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
+    int ruleset = (int)syscall(NR_LANDLOCK_CREATE_RULESET, &attributes, sizeof attributes, 0);
     if (ruleset < 0)
         error_format(error, ERROR_ISOLATION, errno, "cannot create a Landlock ruleset");
     return ruleset;
@@ -87,19 +86,19 @@ bool landlock_grant(int ruleset, const char *path, enum landlock_grant grant, st
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot open %s for Landlock", path);
-    struct landlock_path_beneath_attr rule = {
+    struct sys_landlock_path_beneath_attr rule = {
         .parent_fd = fd,
         .allowed_access =
             granted[grant] & handled_access() & (S_ISDIR(status.st_mode) ? ~0ULL : ACCESS_TO_FILES),
     };
-    if (syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) != 0)
+    if (syscall(NR_LANDLOCK_ADD_RULE, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot add a Landlock rule for %s", path);
     return true;
 }
 
 bool landlock_enforce(int ruleset, struct error *error)
 {
-    if (syscall(SYS_landlock_restrict_self, ruleset, 0) != 0)
+    if (syscall(NR_LANDLOCK_RESTRICT_SELF, ruleset, 0) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot enforce Landlock");
     return true;
 }

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 
 static bool write_maps(int process, uid_t inner_uid, uid_t uid, gid_t inner_gid, gid_t gid)
 {
@@ -34,11 +35,11 @@ bool namespaces_enter_user(struct error *error)
 
 bool namespaces_mount_read_only(const char *program, struct error *error)
 {
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
     if (!namespaces_enter_user(error))
         return false;
     return (unshare(CLONE_NEWNS) == 0 && mount(program, program, NULL, MS_BIND, NULL) == 0 &&
-            mount_setattr(AT_FDCWD, program, 0, &change, sizeof change) == 0) ||
+            sys_mount_setattr(AT_FDCWD, program, 0, &change) == 0) ||
            error_errno(error, ERROR_ISOLATION, "cannot give %s a read-only mount", program);
 }
 

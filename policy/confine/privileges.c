@@ -6,10 +6,10 @@
 #include <linux/securebits.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 
 #define THREAD_STACK (8 * MIB)
 #define OPEN_FILES 4096
@@ -129,7 +129,7 @@ bool privileges_close_others(const int *kept, size_t count, struct error *error)
         for (size_t i = 0; i < count; i++)
             if (kept[i] >= (int)first && (unsigned)kept[i] < next)
                 next = (unsigned)kept[i];
-        if (next > first && close_range(first, next - 1, 0) != 0)
+        if (next > first && sys_close_range(first, next - 1, 0) != 0)
             return error_errno(error, ERROR_ISOLATION, "cannot close descriptors");
         if (next == UINT_MAX)
             return true;

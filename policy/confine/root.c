@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 #include "policy/confine/namespaces.h"
 
 /*
@@ -147,10 +147,10 @@ static int clone_tree(int source, uint64_t attributes)
     if (source < 0)
         return -1;
     AUTO_CLOSE int tree =
-        open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | attributes,
-                                .propagation = MS_PRIVATE};
-    if (tree < 0 || mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) != 0)
+        sys_open_tree(source, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | attributes,
+                                    .propagation = MS_PRIVATE};
+    if (tree < 0 || sys_mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &change) != 0)
         return -1;
     return take_fd(&tree);
 }
@@ -159,7 +159,7 @@ static bool attach(int tree, const char *real)
 {
     AUTO_CLOSE int spot = tree >= 0 ? path_pin(inside(real)) : -1;
     return spot >= 0 &&
-           move_mount(tree, "", spot, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
+           sys_move_mount(tree, "", spot, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
 }
 
 static bool attach_copy(const char *real, uint64_t attributes)
@@ -181,8 +181,8 @@ static bool cover(const char *real)
 static bool seal(const char *real)
 {
     AUTO_CLOSE int top = path_pin(inside(real));
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
-    return top >= 0 && mount_setattr(top, "", AT_EMPTY_PATH, &change, sizeof change) == 0;
+    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    return top >= 0 && sys_mount_setattr(top, "", AT_EMPTY_PATH, &change) == 0;
 }
 
 /* Shows the owner's files as the session's own. Not every file system can. */
@@ -190,8 +190,8 @@ static bool lend(int tree, const struct stat *status, uid_t uid)
 {
     struct error unused;
     AUTO_CLOSE int mapping = namespaces_id_mapping(status->st_uid, status->st_gid, uid, &unused);
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping};
-    return mapping >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH, &change, sizeof change) == 0;
+    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping};
+    return mapping >= 0 && sys_mount_setattr(tree, "", AT_EMPTY_PATH, &change) == 0;
 }
 
 /* For a closed folder that cannot be lent: its entries go, one by one, into an open folder of the same name.
@@ -313,9 +313,9 @@ static bool enter_empty_root(void)
 
 static bool pivot(void)
 {
-    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
-    return mount_setattr(AT_FDCWD, ".", 0, &change, sizeof change) == 0 &&
-           syscall(SYS_pivot_root, ".", ".") == 0 && umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
+    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    return sys_mount_setattr(AT_FDCWD, ".", 0, &change) == 0 && syscall(SYS_pivot_root, ".", ".") == 0 &&
+           umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
 }
 
 static bool build(struct builder *builder, const struct view *view, const char *python, struct error *error)

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 #include "policy/confine/landlock.h"
 
 #define FOLDERS COUNT_OF(root_writable_folders)
@@ -19,12 +20,12 @@ static bool carry_over(int covered, const char *name, const char *path)
     snprintf(place, sizeof place, "%s/%s", path, name);
     if (readlinkat(covered, name, target, sizeof target - 1) > 0)
         return symlink(target, place) == 0;
-    AUTO_CLOSE int tree = open_tree(covered, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    AUTO_CLOSE int tree = sys_open_tree(covered, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     struct stat status;
     if (tree < 0 || fstat(tree, &status) != 0)
         return errno == ENOENT; /* the host has just removed it */
     return (S_ISDIR(status.st_mode) ? mkdir(place, 0755) : mknod(place, S_IFREG | 0644, 0)) == 0 &&
-           move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
+           sys_move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
 }
 
 static bool mount_folder(const struct root *root, const char *source, const char *path, uid_t uid)

@@ -200,6 +200,8 @@ void runner_linger(struct runner *runner, const bool *done, double seconds)
 
 bool runner_interrupted(struct runner *runner, struct error *error)
 {
+    static const char *const names[NSIG] = {
+        [SIGINT] = "SIGINT", [SIGTERM] = "SIGTERM", [SIGHUP] = "SIGHUP", [SIGCHLD] = "SIGCHLD"};
     runner->invocation->status = STATUS_SIGNAL + runner->signal;
-    return error_set(error, ERROR_CANCELLED, "stopped by SIG%s", sigabbrev_np(runner->signal));
+    return error_set(error, ERROR_CANCELLED, "stopped by %s", names[runner->signal]);
 }

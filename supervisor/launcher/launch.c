@@ -1,12 +1,12 @@
 /* One sandbox in the launcher: its descriptors, cgroup and uid, its processes, and the events about them. */
 #include <signal.h>
 #include <stdio.h>
-#include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "policy/common/clock.h"
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 #include "policy/protocol/frame.h"
 #include "policy/protocol/wire.h"
 #include "supervisor/launcher/internal.h"
@@ -41,10 +41,10 @@ static void kill_processes(struct launch *launch)
     loop_free_event(&launch->link_event);
     loop_free_event(&launch->worker_event);
     if (launch->worker >= 0)
-        pidfd_send_signal(launch->worker, SIGKILL, NULL, 0);
+        sys_pidfd_send_signal(launch->worker, SIGKILL);
     /* Pid 1 takes its namespace with it, frozen or not. Any other init must live to end the rest. */
     if (launch->init >= 0 && launch->pool->machine->tier == TIER_NAMESPACES)
-        pidfd_send_signal(launch->init, SIGKILL, NULL, 0);
+        sys_pidfd_send_signal(launch->init, SIGKILL);
     if (launch->cleanup != NULL && launch->cleanup->link >= 0)
         shutdown(launch->cleanup->link, SHUT_WR);
     close_fd(&launch->worker);
@@ -364,7 +364,7 @@ void launch_assign(struct launch *launch, int64_t id)
 void launch_interrupt(const struct launch *launch)
 {
     if (launch->worker >= 0)
-        pidfd_send_signal(launch->worker, FRAME_TRACEBACK_SIGNAL, NULL, 0);
+        sys_pidfd_send_signal(launch->worker, FRAME_TRACEBACK_SIGNAL);
 }
 
 void launch_free(struct launch *launch)

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "policy/common/syscalls.h"
 #include "supervisor/launcher/confine.h"
 #include "supervisor/launcher/internal.h"
 
@@ -31,8 +32,7 @@ static bool leave_the_supervisor(int socket, int ended)
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
         dup2(socket, SOCKET_FD) < 0 || dup2(ended, ENDED_FD) < 0)
         return false;
-    closefrom(ENDED_FD + 1);
-    return fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
+    return close_from(ENDED_FD + 1, 0) && fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
 }
 
 static void on_request(evutil_socket_t fd, short what, void *argument)

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "policy/common/clock.h"
+#include "policy/common/syscalls.h"
 #include "policy/confine/landlock.h"
 #include "policy/protocol/wire.h"
 #include "supervisor/launcher/internal.h"
@@ -27,6 +28,8 @@ static bool is_program_exposed(const struct machine *machine)
 /* The template's parent gets its socket, /dev/null and no environment. */
 static int spawn_parent(const struct machine *machine, int socket, pid_t *parent)
 {
+    if (!close_from(CONTROL_FD + 1, CLOSE_RANGE_CLOEXEC))
+        return errno;
     char restart[] = CONTROL_RESTART_READ_ONLY;
     char *arguments[] = {strrchr(machine->program, '/') + 1, is_program_exposed(machine) ? restart : NULL,
                          NULL};
@@ -44,8 +47,7 @@ static int spawn_parent(const struct machine *machine, int socket, pid_t *parent
     int status = ENOMEM;
     if (posix_spawn_file_actions_adddup2(&actions, socket, CONTROL_FD) == 0 &&
         posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0 &&
-        posix_spawn_file_actions_addclosefrom_np(&actions, CONTROL_FD + 1) == 0)
+        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) == 0)
         status = posix_spawn(parent, machine->program, &actions, &attributes, arguments, (char *[]){NULL});
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);

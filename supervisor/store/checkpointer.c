@@ -1,7 +1,5 @@
 #include "supervisor/store/checkpointer.h"
 
-#include <math.h>
-
 #include "supervisor/thread/thread.h"
 
 /* In pages of 4 KiB. */
@@ -63,11 +61,13 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void wait_until(struct checkpointer *checkpointer, double time)
+/* The join goes by the time of day. If that is set back, the wait still ends with the pass. */
+static void wait_at_most(struct checkpointer *checkpointer, double seconds)
 {
-    struct timespec deadline = thread_deadline(time);
-    if (checkpointer->is_joinable &&
-        pthread_clockjoin_np(checkpointer->thread, NULL, CLOCK_MONOTONIC, &deadline) == 0)
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    struct timespec deadline = thread_deadline((double)now.tv_sec + (double)now.tv_nsec / 1e9 + seconds);
+    if (checkpointer->is_joinable && pthread_timedjoin_np(checkpointer->thread, NULL, &deadline) == 0)
         checkpointer->is_joinable = false;
 }
 
@@ -96,7 +96,8 @@ void checkpointer_note(struct checkpointer *checkpointer, int pages)
 
 void checkpointer_wait(struct checkpointer *checkpointer)
 {
-    wait_until(checkpointer, INFINITY);
+    if (checkpointer->is_joinable && pthread_join(checkpointer->thread, NULL) == 0)
+        checkpointer->is_joinable = false;
 }
 
 void checkpointer_throttle(struct checkpointer *checkpointer, size_t growth)
@@ -106,5 +107,5 @@ void checkpointer_throttle(struct checkpointer *checkpointer, size_t growth)
     if (checkpointer->pages >= FULL_LOG_PAGES)
         checkpointer_wait(checkpointer);
     else if (excess >= 0)
-        wait_until(checkpointer, clock_now() + SHORT_WAIT_SECONDS * (1 + (double)excess / LONG_LOG_PAGES));
+        wait_at_most(checkpointer, SHORT_WAIT_SECONDS * (1 + (double)excess / LONG_LOG_PAGES));
 }

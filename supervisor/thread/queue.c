@@ -158,7 +158,7 @@ static void *serve(void *argument)
         if (time <= clock_now())
             run_background(queue, 0);
         else
-            pthread_cond_clockwait(&queue->submitted, &queue->mutex, CLOCK_MONOTONIC, &deadline);
+            pthread_cond_timedwait(&queue->submitted, &queue->mutex, &deadline);
     }
     pthread_mutex_unlock(&queue->mutex);
     return NULL;
@@ -228,9 +228,13 @@ struct thread_queue *thread_queue_create(struct event_base *loop, struct error *
     if (queue == NULL)
         return NULL;
     *queue = (struct thread_queue){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                   .submitted = PTHREAD_COND_INITIALIZER,
                                    .lanes.waiting = TAILQ_HEAD_INITIALIZER(queue->lanes.waiting),
                                    .finished = TAILQ_HEAD_INITIALIZER(queue->finished)};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&queue->submitted, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     if (start(queue, loop, error))
         return queue;
     destroy(queue);

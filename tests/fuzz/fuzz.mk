@@ -50,6 +50,6 @@ $(BUILD)/fuzz_import $(BUILD)/fuzz_decoder: $(BUILD)/fuzz_%: $(BUILD)/obj/tests/
 fuzz-decoder: FUZZ_FLAGS += -fork=1 -ignore_timeouts=0
 
 # The launcher's target has its own version of each of these, so that it starts and claims nothing.
-LAUNCHER_STAND_INS := posix_spawn posix_spawn_file_actions_adddup2 pidfd_send_signal cgroups_open \
+LAUNCHER_STAND_INS := posix_spawn posix_spawn_file_actions_adddup2 sys_pidfd_send_signal cgroups_open \
 	uids_are_available uids_is_host_root filter_compile
 $(BUILD)/fuzz_launcher: LDFLAGS += $(LAUNCHER_STAND_INS:%=-Wl,--wrap=%)

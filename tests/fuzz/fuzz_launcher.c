@@ -77,7 +77,7 @@ int __wrap_posix_spawn(pid_t *pid)
     return 0;
 }
 
-int __wrap_pidfd_send_signal(void)
+int __wrap_sys_pidfd_send_signal(void)
 {
     return 0;
 }

@@ -1,6 +1,5 @@
 #include "worker/runtime/run.h"
 
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include "policy/common/string_list.h"
@@ -12,25 +11,63 @@
 /* What a shell reports for a command that a signal ended. */
 #define SIGNALLED_BASE 128
 
-/* Returns 0 or an errno. The command gets the signals back that Python ignores. */
+/* Returns why it could not. Unlike execvp, it does not hand a file of unknown format to the shell. */
+static int execute(char **argv, const char *search)
+{
+    if (argv[0][0] == '\0' || strchr(argv[0], '/') != NULL) {
+        execv(argv[0], argv);
+        return errno;
+    }
+    for (int failure = ENOENT;; search++) {
+        int length = (int)strcspn(search, ":");
+        char path[PATH_MAX];
+        if (snprintf(path, sizeof path, "%.*s%s%s", length, search, length > 0 ? "/" : "", argv[0]) >=
+            PATH_MAX)
+            return ENAMETOOLONG;
+        execv(path, argv);
+        if (errno == EACCES)
+            failure = EACCES;
+        else if (errno != ENOENT && errno != ENOTDIR)
+            return errno;
+        search += length;
+        if (*search == '\0')
+            return failure;
+    }
+}
+
+/* The command gets the signals back that Python ignores. Returns only an errno. */
+static int become_command(char **argv)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    const char *search = getenv("PATH");
+    return chdir(folder_paths[FOLDER_WORKSPACE]) != 0
+               ? errno
+               : execute(argv, search != NULL ? search : "/bin:/usr/bin");
+}
+
+/* Returns 0 or an errno. posix_spawn cannot change the child's folder before glibc 2.29. */
 static int spawn(char **argv, pid_t *child)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t all;
-    sigset_t none;
+    /* The child borrows this memory, so no handler may run in it. */
+    sigset_t all, previous;
     sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-    posix_spawn_file_actions_init(&actions);
-    int failure = posix_spawn_file_actions_addchdir_np(&actions, folder_paths[FOLDER_WORKSPACE]);
-    if (failure == 0)
-        failure = posix_spawnp(child, argv[0], &actions, &attributes, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    volatile int failure = 0;
+    pid_t pid = vfork(); /* NOLINT(clang-analyzer-security.insecureAPI.vfork) */
+    if (pid == 0) {
+        failure = become_command(argv); /* NOLINT(clang-analyzer-unix.Vfork) */
+        _exit(EXIT_FAILURE);
+    }
+    if (pid < 0)
+        failure = errno;
+    else if (failure != 0)
+        waitpid(pid, NULL, 0);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    *child = pid;
     return failure;
 }
 

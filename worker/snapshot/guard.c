@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 
 #include "policy/common/clock.h"
+#include "policy/common/syscalls.h"
 #include "worker/runtime/streams.h"
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/lost.h"
@@ -105,7 +106,7 @@ static void start_ticking(void)
     AUTO_DECREF PyObject *previous = embed_call("_signal", "signal", "(iO)", TICK_SIGNAL, NATIVE("tick"));
     PyErr_Clear();
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TICK_SIGNAL};
-    event._sigev_un._tid = gettid();
+    event._sigev_un._tid = sys_gettid();
     guard.has_timer = previous != NULL && timer_create(CLOCK_MONOTONIC, &event, &guard.timer) == 0;
     if (guard.has_timer)
         set_ticks(TICK_NANOSECONDS);

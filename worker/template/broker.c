@@ -1,14 +1,12 @@
 #include "worker/template/broker.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 #include "policy/confine/view.h"
 
 /* How libc names an open file when it must pass a path. */
@@ -22,9 +20,9 @@ struct file_change {
     uint64_t value; /* a mode, or the address of two times */
 };
 
-static struct file_change decode(const struct seccomp_data *data)
+static struct file_change decode(const struct sys_seccomp_data *data)
 {
-    const __u64 *arguments = data->args;
+    const uint64_t *arguments = data->args;
     int first = (int)arguments[0];
     if (data->nr == SYS_utimensat)
         return (struct file_change){first, arguments[1], true, !(arguments[3] & AT_SYMLINK_NOFOLLOW),
@@ -69,9 +67,8 @@ static int open_target(int process, const struct file_change *call)
             return open_descriptor(process, fd);
     }
     AUTO_CLOSE int start = open_descriptor(process, path[0] == '/' ? AT_FDCWD : call->folder);
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC | (call->follows_link ? 0U : O_NOFOLLOW),
-                           .resolve = RESOLVE_NO_MAGICLINKS};
-    return start >= 0 ? (int)syscall(SYS_openat2, start, path, &how, sizeof how) : -1;
+    int flags = O_PATH | O_CLOEXEC | (call->follows_link ? 0 : O_NOFOLLOW);
+    return start >= 0 ? sys_openat2(start, path, flags, RESOLVE_NO_MAGICLINKS) : -1;
 }
 
 /* Returns 0 or an errno. Landlock lets no file be linked or moved into the folder from outside. */
@@ -94,16 +91,16 @@ static int perform(int process, const struct file_change *call, const char *fold
 
 void broker_answer(int listener, const char *folder)
 {
-    struct seccomp_notif request = {0};
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) != 0)
+    struct sys_seccomp_notif request = {0};
+    if (ioctl(listener, SYS_SECCOMP_NOTIF_RECV, &request) != 0)
         return;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u", request.pid);
     AUTO_CLOSE int process = open(path, O_PATH | O_CLOEXEC);
     /* While the call still waits, its pid cannot have passed to another process. */
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &request.id) != 0)
+    if (ioctl(listener, SYS_SECCOMP_NOTIF_ID_VALID, &request.id) != 0)
         return;
     struct file_change call = decode(&request.data);
-    struct seccomp_notif_resp response = {.id = request.id, .error = -perform(process, &call, folder)};
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    struct sys_seccomp_notif_resp response = {.id = request.id, .error = -perform(process, &call, folder)};
+    ioctl(listener, SYS_SECCOMP_NOTIF_SEND, &response);
 }

@@ -2,11 +2,11 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <sys/pidfd.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "policy/common/syscalls.h"
 #include "policy/confine/privileges.h"
 #include "policy/protocol/wire.h"
 #include "worker/interpreter/interpreter.h"
@@ -97,7 +97,8 @@ static int receive_listener(struct init *init)
 
 static bool report_start(const struct init *init, struct error *error)
 {
-    AUTO_CONTROL_FDS struct control_fds pidfds = {{pidfd_open(getpid(), 0), pidfd_open(init->worker, 0)}, 2};
+    AUTO_CONTROL_FDS struct control_fds pidfds = {{sys_pidfd_open(getpid()), sys_pidfd_open(init->worker)},
+                                                  2};
     if (pidfds.items[0] < 0 || pidfds.items[1] < 0)
         return error_errno(error, ERROR_ISOLATION, "cannot open a pidfd");
     return control_send(init->confinement.link, CONTROL_STARTED, NULL, &pidfds, error);

@@ -1,12 +1,14 @@
 #include "worker/template/scratch.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/random.h"
+#include "policy/common/syscalls.h"
 
 /* Each level holds a descriptor. */
 #define MAX_DEPTH 256
@@ -30,8 +32,7 @@ char *scratch_create_named(const char *parent, const char *name, struct error *e
 char *scratch_create(const char *parent, struct error *error)
 {
     char name[32];
-    snprintf(name, sizeof name, PREFIX "%06x%02x%08x", (unsigned)getpid(), arc4random_uniform(0x100),
-             arc4random());
+    snprintf(name, sizeof name, PREFIX "%06x%010" PRIx64, (unsigned)getpid(), random_bits() >> 24);
     return scratch_create_named(parent, name, error);
 }
 
@@ -97,7 +98,7 @@ static bool dissolve(int top, const char *name)
         if (unlinkat(folder, entry, 0) == 0 || unlinkat(folder, entry, AT_REMOVEDIR) == 0)
             continue;
         char new_name[24];
-        snprintf(new_name, sizeof new_name, "%08x%08x", arc4random(), arc4random());
+        snprintf(new_name, sizeof new_name, "%016" PRIx64, random_bits());
         int inner = unlock(folder, entry, S_IRWXU, &unused);
         close_fd(&inner);
         renameat(folder, entry, top, new_name);
@@ -122,7 +123,7 @@ static bool has_maker_ended(const char *name)
     char digits[7];
     if (sscanf(name, PREFIX "%6s", digits) != 1)
         return false;
-    AUTO_CLOSE int maker = pidfd_open((pid_t)strtol(digits, NULL, 16), 0);
+    AUTO_CLOSE int maker = sys_pidfd_open((pid_t)strtol(digits, NULL, 16));
     return maker < 0 ? errno == ESRCH : poll(&(struct pollfd){.fd = maker, .events = POLLIN}, 1, 0) > 0;
 }
 

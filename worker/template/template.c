@@ -2,12 +2,12 @@
 
 #include <limits.h>
 #include <linux/capability.h>
-#include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 
+#include "policy/common/syscalls.h"
 #include "policy/confine/landlock.h"
 #include "policy/confine/namespaces.h"
 #include "policy/confine/privileges.h"
@@ -165,10 +165,10 @@ static pid_t clone_init(struct template *template, uint64_t flags, const struct 
                         const struct control_fds *fds)
 {
     if (spawn->has_unified_cgroup && !template->lacks_clone3) {
-        struct clone_args arguments = {.flags = flags | CLONE_INTO_CGROUP,
-                                       .exit_signal = SIGCHLD,
-                                       .cgroup = (unsigned)fds->items[SPAWN_CGROUPS]};
-        pid_t init = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+        struct sys_clone_args arguments = {.flags = flags | CLONE_INTO_CGROUP,
+                                           .exit_signal = SIGCHLD,
+                                           .cgroup = (unsigned)fds->items[SPAWN_CGROUPS]};
+        pid_t init = (pid_t)syscall(NR_CLONE3, &arguments, sizeof arguments);
         template->lacks_clone3 = init < 0 && errno == ENOSYS;
         if (!template->lacks_clone3)
             return init;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include "policy/common/string_list.h"
+#include "policy/common/syscalls.h"
 
 #define OWNER_LISTS (S_IRUSR | S_IXUSR)
 
@@ -51,7 +52,7 @@ static bool read_names(int directory, struct string_list *names, struct error *e
 {
     _Alignas(struct dirent64) char entries[8 * KIB];
     ssize_t size;
-    while ((size = getdents64(directory, entries, sizeof entries)) > 0) {
+    while ((size = sys_getdents64(directory, entries, sizeof entries)) > 0) {
         for (ssize_t at = 0; at < size;) {
             const struct dirent64 *entry = (const void *)(entries + at);
             at += entry->d_reclen;

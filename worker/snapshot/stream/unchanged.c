@@ -65,14 +65,15 @@ static size_t start_helpers(struct comparison *comparison, pthread_t helpers[MAX
     if (sched_getaffinity(0, sizeof cores, &cores) != 0 || pthread_attr_init(&attributes) != 0)
         return 0;
     /* The session's signals are for its own threads. */
-    sigset_t all;
+    sigset_t all, previous;
     sigfillset(&all);
     size_t count = 0;
-    if (pthread_attr_setsigmask_np(&attributes, &all) == 0 &&
-        pthread_attr_setstacksize(&attributes, HELPER_STACK) == 0)
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    if (pthread_attr_setstacksize(&attributes, HELPER_STACK) == 0)
         while (count < MAX_HELPERS && (int)count + 1 < CPU_COUNT(&cores) &&
                pthread_create(&helpers[count], &attributes, compare_rest, comparison) == 0)
             count++;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     return count;
 }
