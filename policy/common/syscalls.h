@@ -120,6 +120,10 @@ struct sys_landlock_path_beneath_attr {
 #define SECCOMP_FILTER_FLAG_NEW_LISTENER (1UL << 3)
 #endif
 
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
 struct sys_seccomp_data {
     int nr;
     uint32_t arch;
@@ -139,8 +143,19 @@ struct sys_seccomp_notif_resp {
     uint32_t flags;
 };
 
+struct sys_seccomp_notif_addfd {
+    uint64_t id;
+    uint32_t flags, srcfd, newfd, newfd_flags;
+};
+
+#define SYS_SECCOMP_RESP_CONTINUE 1U
+#define SYS_SECCOMP_ADDFD_SEND 2U
+#define SYS_SECCOMP_SYNC_WAKE_UP 1UL
+
 #define SYS_SECCOMP_NOTIF_RECV _IOWR('!', 0, struct sys_seccomp_notif)
 #define SYS_SECCOMP_NOTIF_SEND _IOWR('!', 1, struct sys_seccomp_notif_resp)
 #define SYS_SECCOMP_NOTIF_ID_VALID _IOW('!', 2, uint64_t)
+#define SYS_SECCOMP_NOTIF_ADDFD _IOW('!', 3, struct sys_seccomp_notif_addfd)
+#define SYS_SECCOMP_NOTIF_SET_FLAGS _IOW('!', 4, uint64_t)
 
 #endif

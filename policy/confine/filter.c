@@ -2,9 +2,11 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <seccomp.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "policy/common/syscalls.h"
 #include "policy/confine/filter_table.h"
@@ -16,7 +18,7 @@
 static int add_call(scmp_filter_ctx filter, const struct filter_rule *rule, int call)
 {
     uint32_t action = rule->is_brokered ? SCMP_ACT_NOTIFY : SCMP_ACT_ALLOW;
-    if (rule->refusal != 0)
+    if (rule->refusal != 0 || rule->is_skipped)
         action = SCMP_ACT_ERRNO((uint32_t)rule->refusal);
     const struct filter_condition *conditions[] = {&rule->when, &rule->and_when, &rule->and_also};
     unsigned used = 0;
@@ -132,18 +134,45 @@ bool filter_compile(unsigned context, uint32_t architecture, struct buffer *prog
     return filter_compile_rules(filter_rules, filter_rule_count, context, architecture, program, error);
 }
 
-bool filter_install(struct bytes program, int *listener, struct error *error)
+/* Once init has taken up a call, a signal does not interrupt it, as it would not the call itself. */
+#define WITH_LISTENER (SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+
+static int install(struct bytes program, unsigned long flags)
 {
     struct sock_fprog described = {.len = (unsigned short)(program.size / sizeof(struct sock_filter)),
                                    .filter = (struct sock_filter *)(void *)program.data};
-    if (listener != NULL) {
-        *listener =
-            (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &described);
-        if (*listener >= 0)
-            return true;
-    }
-    if ((listener != NULL && errno != EBUSY) ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &described) != 0)
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described);
+}
+
+static bool is_listener_refused(void)
+{
+    return errno == EBUSY || errno == EINVAL;
+}
+
+static void *try_listening(void *is_refused)
+{
+    static const struct sock_filter allow_all = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    (void)!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    AUTO_CLOSE int listener = install(bytes_of(&allow_all, sizeof allow_all), WITH_LISTENER);
+    *(bool *)is_refused = listener < 0 && is_listener_refused();
+    return NULL;
+}
+
+bool filter_can_broker(void)
+{
+    /* A filter binds only the thread that installs it. */
+    pthread_t thread;
+    bool is_refused = false;
+    if (pthread_create(&thread, NULL, try_listening, &is_refused) == 0)
+        pthread_join(thread, NULL);
+    return !is_refused;
+}
+
+bool filter_install(struct bytes program, int *listener, struct error *error)
+{
+    if (listener != NULL && (*listener = install(program, WITH_LISTENER)) >= 0)
+        return true;
+    if ((listener != NULL && !is_listener_refused()) || install(program, 0) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
     return true;
 }

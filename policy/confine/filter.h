@@ -13,15 +13,17 @@ enum filter_context {
     FILTER_UNWATCHED = 1 << 3,         /* namespaces and cgroups enforce every limit, with no watchdog */
     FILTER_UNIX_SCOPED = 1 << 4,       /* it can reach no named Unix socket but its own */
     FILTER_TRUNCATION_JUDGED = 1 << 5, /* it can shorten only the files that it can write */
-    FILTER_REMOTE_STORE = 1 << 6,      /* for the supervisor: it connects to a database server */
+    FILTER_BROKER = 1 << 6,            /* its init can answer calls for it */
+    FILTER_REMOTE_STORE = 1 << 7,      /* for the supervisor: it connects to a database server */
 };
 
 /* Appends a BPF program for `architecture`, an SCMP_ARCH_ value. `context` is a set of the flags above. */
 MUST_CHECK bool filter_compile(unsigned context, uint32_t architecture, struct buffer *program,
                                struct error *error);
+/* False under an outer filter that has the only listener that the kernel allows, and before Linux 5.19. */
+bool filter_can_broker(void);
 /* Binds this thread and its descendants for good. It must have set no_new_privs. If `listener` is given, it
- * gets the descriptor on which brokered calls wait; or -1 if an outer filter has the only one that the kernel
- * allows, and then those calls fail. */
+ * gets the descriptor on which brokered calls wait; or -1 where there can be no broker. */
 MUST_CHECK bool filter_install(struct bytes program, int *listener, struct error *error);
 /* Compiles and installs the supervisor's filter, before it has any thread. It must have set no_new_privs. */
 MUST_CHECK bool filter_confine_supervisor(unsigned context, struct error *error);

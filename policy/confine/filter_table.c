@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
@@ -20,12 +22,14 @@
 /* TCGETS2 and its three setters, whose struct glibc does not declare. */
 #define TERMIOS2_REQUESTS 0x802c542a, 0x402c542b, 0x402c542c, 0x402c542d
 
+#define READ_BITS (O_ACCMODE | O_TRUNC | O_DIRECTORY | O_NOFOLLOW)
+
 #define MODE_CALLS "chmod fchmod fchmodat utimensat"
 #define OWNER_CALLS "chown lchown fchown fchownat"
 #define ATTRIBUTE_CALLS                                                                                      \
     "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr removexattr " \
     "lremovexattr fremovexattr"
-#define SCHEDULING_CALLS "sched_setaffinity sched_setparam sched_setscheduler sched_setattr"
+#define SCHEDULING_CALLS "sched_setaffinity sched_setparam sched_setattr"
 #define SYSTEM_V_CALLS "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 
 const struct filter_rule filter_rules[] = {
@@ -37,6 +41,8 @@ const struct filter_rule filter_rules[] = {
     {.calls =
          "poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait "
          "epoll_pwait2 eventfd eventfd2 signalfd signalfd4 timerfd_create timerfd_settime timerfd_gettime"},
+    /* These would flush the host's disks. What makes a session's files last is its snapshot. */
+    {.calls = "sync syncfs", .is_skipped = true},
     /* F_SETSIG, F_SETLEASE and F_NOTIFY are left out: they raise any signal, or stall the host's own opens.
      */
     {.calls = "fcntl",
@@ -49,23 +55,42 @@ const struct filter_rule filter_rules[] = {
          ONE_OF(1, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX, TCGETS, TCSETS, TCSETSW, TCSETSF, TERMIOS2_REQUESTS,
                 TCSBRK, TCSBRKP, TCXONC, TCFLSH, TIOCGWINSZ, TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCSCTTY,
                 TIOCNOTTY, TIOCGSID, TIOCOUTQ, TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT)},
-    {.calls = "ioctl", .needs = FILTER_NAMESPACES, .when = ONE_OF(1, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFCONF)},
-    /* Callers fall back to copying only after this answer. */
-    {.calls = "ioctl", .refusal = EOPNOTSUPP, .when = ONE_OF(1, FICLONE, FICLONERANGE)},
+    /* Questions about its own loopback, which Java and psutil ask. */
+    {.calls = "ioctl",
+     .needs = FILTER_NAMESPACES,
+     .when = ONE_OF(1, SIOCGIFNAME, SIOCGIFINDEX, SIOCGIFCONF, SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFNETMASK,
+                    SIOCGIFBRDADDR, SIOCGIFHWADDR, SIOCGIFMTU)},
+    /* Callers fall back to copying, or do without a link's speed, only after this answer. */
+    {.calls = "ioctl", .refusal = EOPNOTSUPP, .when = ONE_OF(1, FICLONE, FICLONERANGE, SIOCETHTOOL)},
 
     /* Paths, which the mount namespace and Landlock judge. */
     {.calls =
          "creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
          "readlinkat getcwd chdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat "
          "symlink symlinkat mknod mknodat umask execve execveat"},
-    {.calls = "open openat truncate", .needs = FILTER_TRUNCATION_JUDGED},
+    {.calls = "open openat", .needs = FILTER_NAMESPACES},
+    {.calls = "truncate", .needs = FILTER_TRUNCATION_JUDGED},
     /* Before ABI 3, Landlock sees no write in truncate, or in O_TRUNC without a writing mode. */
-    {.calls = "open", .unless = FILTER_TRUNCATION_JUDGED, .when = OPENS_PLAINLY(1)},
-    {.calls = "openat", .unless = FILTER_TRUNCATION_JUDGED, .when = OPENS_PLAINLY(2)},
+    {.calls = "open", .unless = FILTER_NAMESPACES, .when = OPENS_PLAINLY(1)},
+    {.calls = "openat", .unless = FILTER_NAMESPACES | FILTER_BROKER, .when = OPENS_PLAINLY(2)},
+    /* Where nothing can be mounted, init stands in for /proc, /sys and /etc. It sees only plain reads. */
+    {.calls = "openat",
+     .needs = FILTER_BROKER,
+     .unless = FILTER_NAMESPACES,
+     .is_brokered = true,
+     .when = MASKED(2, READ_BITS, O_RDONLY)},
+    {.calls = "openat",
+     .needs = FILTER_BROKER,
+     .unless = FILTER_NAMESPACES,
+     .when = MASKED(2, READ_BITS, O_DIRECTORY, O_NOFOLLOW, O_DIRECTORY | O_NOFOLLOW)},
+    {.calls = "openat",
+     .needs = FILTER_BROKER,
+     .unless = FILTER_NAMESPACES,
+     .when = MASKED(2, O_ACCMODE, O_WRONLY, O_RDWR)},
     {.calls = "truncate", .unless = FILTER_TRUNCATION_JUDGED, .refusal = EPERM},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
     {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},
-    {.calls = MODE_CALLS, .unless = FILTER_OWN_UID, .is_brokered = true},
+    {.calls = MODE_CALLS, .needs = FILTER_BROKER, .unless = FILTER_OWN_UID, .is_brokered = true},
     {.calls = OWNER_CALLS, .unless = FILTER_OWN_UID, .refusal = EPERM},
     /* Nor these, which would read and mark any file that the session's uid could. */
     {.calls = ATTRIBUTE_CALLS, .needs = FILTER_NAMESPACES},
@@ -112,8 +137,17 @@ const struct filter_rule filter_rules[] = {
          "sched_get_priority_min sched_rr_get_interval setuid setgid setreuid setregid setresuid setresgid"},
     /* These reach any process of the same uid. Where that could be a watchdog, a process may name only
        itself. */
-    {.calls = SCHEDULING_CALLS " prlimit64 setpriority", .needs = FILTER_UNWATCHED},
+    {.calls = SCHEDULING_CALLS " sched_setscheduler prlimit64 setpriority", .needs = FILTER_UNWATCHED},
     {.calls = SCHEDULING_CALLS " prlimit64", .unless = FILTER_UNWATCHED, .when = ONE_OF(0, 0)},
+    {.calls = "sched_setscheduler",
+     .unless = FILTER_UNWATCHED,
+     .when = ONE_OF(0, 0),
+     .and_when = ONE_OF(1, SCHED_BATCH, SCHED_IDLE)},
+    /* libzmq restates the usual policy for each of its threads, by id, and aborts if it may not. */
+    {.calls = "sched_setscheduler",
+     .unless = FILTER_UNWATCHED,
+     .is_skipped = true,
+     .when = ONE_OF(1, SCHED_OTHER)},
     {.calls = "setpriority",
      .unless = FILTER_UNWATCHED,
      .when = ONE_OF(0, PRIO_PROCESS),
@@ -132,7 +166,14 @@ const struct filter_rule filter_rules[] = {
      .and_when = MASKED(1, SOCKET_TYPE_BITS, SOCK_STREAM, SOCK_DGRAM),
      .and_also = ONE_OF(2, 0, IPPROTO_TCP, IPPROTO_UDP)},
     {.calls = "socket", .unless = FILTER_NAMESPACES, .refusal = EACCES, .when = ONE_OF(0, AF_INET, AF_INET6)},
-    {.calls = "socket", .refusal = EAFNOSUPPORT, .when = ONE_OF(0, AF_NETLINK, AF_PACKET, AF_ALG, AF_VSOCK)},
+    /* getifaddrs has no other way. With no capability, a session can only ask about its own loopback. */
+    {.calls = "socket",
+     .needs = FILTER_NAMESPACES,
+     .when = ONE_OF(0, AF_NETLINK),
+     .and_when = ONE_OF(2, NETLINK_ROUTE)},
+    /* Here it would list the host's addresses. After any other answer, libzmq aborts. */
+    {.calls = "socket", .unless = FILTER_NAMESPACES, .refusal = EOPNOTSUPP, .when = ONE_OF(0, AF_NETLINK)},
+    {.calls = "socket", .refusal = EAFNOSUPPORT, .when = ONE_OF(0, AF_PACKET, AF_ALG, AF_VSOCK)},
     {.calls = "socket socketpair", .needs = FILTER_UNIX_SCOPED, .when = ONE_OF(0, AF_UNIX)},
     {.calls = "socket", .unless = FILTER_UNIX_SCOPED, .refusal = EACCES, .when = ONE_OF(0, AF_UNIX)},
     /* Either end of a datagram pair could still send to any address. */

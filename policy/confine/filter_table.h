@@ -17,7 +17,8 @@ struct filter_rule {
     unsigned needs;    /* applies only with all of these contexts */
     unsigned unless;   /* and none of these */
     int refusal;       /* the errno; 0 to allow */
-    bool is_brokered;  /* init decides, and makes the call itself */
+    bool is_skipped;   /* it succeeds, and does nothing */
+    bool is_brokered;  /* init decides; see broker.h */
     struct filter_condition when, and_when, and_also;
 };
 

@@ -16,29 +16,36 @@
  */
 
 #define MAX_LINKS 40
-#define TEXT_OF(number) #number
-#define ID_TEXT(number) TEXT_OF(number)
-#define OWN_ID ID_TEXT(SESSION_ID)
+#define CORES_FOLDER "/sys/devices/system/cpu"
 
 const char *const root_writable_folders[] = {"/workspace", "/tmp", "/dev/shm", "/staged"};
 
-static const char *const own_folders[] = {"/etc", "/proc", "/dev", "/dev/pts", "/run", ROOT_COMMANDS};
+static const char *const own_folders[] = {
+    "/etc",
+    "/proc",
+    "/dev",
+    "/dev/pts",
+    "/var",
+    "/run",
+    ROOT_COMMANDS,
+    ROOT_MACHINE,
+    ROOT_EMPTY_FOLDER,
+    "/sys",
+    "/sys/devices",
+    "/sys/devices/system",
+    CORES_FOLDER,
+    "/sys/fs",
+    "/sys/fs/cgroup",
+    "/sys/fs/cgroup/memory",
+};
 
 static const struct {
-    const char *path, *text;
-} own_links[] =
-    {
-        {"dev/fd", "/proc/self/fd"},       {"dev/stdin", "/proc/self/fd/0"},
-        {"dev/stdout", "/proc/self/fd/1"}, {"dev/stderr", "/proc/self/fd/2"},
-        {"dev/ptmx", "pts/ptmx"},          {"etc/localtime", "/usr/share/zoneinfo/UTC"},
-},
-  own_files[] = {
-      {"etc/passwd",
-       "root:x:0:0::/nonexistent:/bin/false\n" SESSION_USER ":x:" OWN_ID ":" OWN_ID "::/tmp:/bin/sh\n"
-       "nobody:x:65534:65534::/nonexistent:/bin/false\n"},
-      {"etc/group", "root:x:0:\n" SESSION_USER ":x:" OWN_ID ":\nnogroup:x:65534:\n"},
-      {"etc/hosts", "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 " SESSION_HOST "\n"},
-      {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
+    const char *path, *target;
+} own_links[] = {
+    {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+    {"/dev/ptmx", "pts/ptmx"},          {"/etc/localtime", "/usr/share/zoneinfo/UTC"},
+    {"/etc/mtab", "/proc/self/mounts"}, {"/var/tmp", "../tmp"},
 };
 
 struct builder {
@@ -49,7 +56,8 @@ struct builder {
 
 static const char *inside(const char *path)
 {
-    return path + 1;
+    /* A session's /var/tmp is a link to its /tmp, so that snapshots hold both. */
+    return path + (view_is_within(path, "/var/tmp") ? strlen("/var/") : 1);
 }
 
 /* What lies in a tree that is shown already is there, and read-only. */
@@ -58,7 +66,18 @@ static bool is_made(int status)
     return status == 0 || errno == EEXIST || errno == EROFS;
 }
 
-static bool make_own_entries(const char *python)
+/* One that each session has for itself is a link to where root_furnish will put it. */
+static bool make_own_file(const struct own_file *own, const struct machine_facts *facts)
+{
+    char target[PATH_MAX];
+    snprintf(target, sizeof target, ROOT_MACHINE "%s", strrchr(own->path, '/'));
+    if (own->is_per_session)
+        return symlink(target, inside(own->path)) == 0;
+    AUTO_CLOSE int file = open(inside(own->path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return own_file_write(own, facts, file);
+}
+
+static bool make_own_entries(const char *python, const struct machine_facts *facts)
 {
     for (size_t i = 0; i < COUNT_OF(own_folders); i++)
         if (mkdir(inside(own_folders[i]), 0755) != 0)
@@ -67,22 +86,28 @@ static bool make_own_entries(const char *python)
         if (mkdir(inside(root_writable_folders[i]), 0755) != 0)
             return false;
     for (size_t i = 0; i < COUNT_OF(own_links); i++)
-        if (symlink(own_links[i].text, own_links[i].path) != 0)
+        if (symlink(own_links[i].target, own_links[i].path + 1) != 0)
             return false;
-    for (size_t i = 0; i < COUNT_OF(own_files); i++) {
-        AUTO_CLOSE int file = open(own_files[i].path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-        if (file < 0 || write(file, own_files[i].text, strlen(own_files[i].text)) < 0)
+    for (const struct own_file *own = own_files; own->path != NULL; own++)
+        if (!view_is_within(own->path, "/proc") && !make_own_file(own, facts))
+            return false;
+    /* Before version 2.36, glibc counts these folders to learn how many cores there can be. */
+    for (unsigned core = 0; core < facts->possible_cores; core++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, CORES_FOLDER "/cpu%u", core);
+        if (mkdir(inside(path), 0755) != 0)
             return false;
     }
-    return symlink(python, inside(ROOT_COMMANDS "/python")) == 0;
+    return mknod(inside(ROOT_EMPTY_FILE), S_IFREG | 0444, 0) == 0 &&
+           symlink(python, inside(ROOT_COMMANDS "/python")) == 0;
 }
 
 /* Makes in the new root a link to `target`, or an empty folder or file, as `kind` says. */
 static bool mirror_entry(const char *path, mode_t kind, const char *target)
 {
-    const char *name = strrchr(path, '/') + 1;
+    const char *place = inside(path) - 1, *name = strrchr(place, '/') + 1;
     char above[PATH_MAX + 1];
-    snprintf(above, sizeof above, ".%.*s", (int)(name - path), path);
+    snprintf(above, sizeof above, ".%.*s", (int)(name - place), place);
     AUTO_CLOSE int folder = path_pin(above);
     if (folder < 0)
         return false;
@@ -294,14 +319,16 @@ static bool show_view(struct builder *builder, const struct view *view, struct e
            (seal(VIEW_HOST_SOURCES) || error_errno(error, ERROR_ISOLATION, "cannot seal " VIEW_HOST_SOURCES));
 }
 
-static bool shows_writable(void)
+static bool count_carried(struct root *root)
 {
     for (size_t i = 0; i < COUNT_OF(root_writable_folders); i++) {
         AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, inside(root_writable_folders[i]));
-        if (listing == NULL || listing_next(listing) != NULL)
-            return true;
+        if (listing == NULL)
+            return false;
+        while (listing_next(listing) != NULL)
+            root->carried++;
     }
-    return false;
+    return true;
 }
 
 /* It is mounted in /proc because there it covers nothing that can be shown. */
@@ -318,9 +345,10 @@ static bool pivot(void)
            umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
 }
 
-static bool build(struct builder *builder, const struct view *view, const char *python, struct error *error)
+static bool build(struct builder *builder, const struct view *view, const char *python,
+                  const struct machine_facts *facts, struct error *error)
 {
-    if (!enter_empty_root() || !make_own_entries(python))
+    if (!enter_empty_root() || !make_own_entries(python, facts))
         return error_errno(error, ERROR_ISOLATION, "cannot create a session's root");
     if (!show_devices())
         return error_errno(error, ERROR_ISOLATION, "cannot show devices to a session");
@@ -331,16 +359,16 @@ static bool build(struct builder *builder, const struct view *view, const char *
         return false;
     if (view->store != NULL && is_shown(builder, view->store) && !(cover(view->store) && seal(view->store)))
         return error_errno(error, ERROR_ISOLATION, "cannot hide the store %s", view->store);
-    builder->root->shows_writable = shows_writable();
-    return pivot() || error_errno(error, ERROR_ISOLATION, "cannot enter a session's root");
+    return (count_carried(builder->root) && pivot()) ||
+           error_errno(error, ERROR_ISOLATION, "cannot enter a session's root");
 }
 
-bool root_build(struct root *root, const struct view *view, const char *python, uid_t uid,
-                struct error *error)
+bool root_build(struct root *root, const struct view *view, const char *python,
+                const struct machine_facts *facts, uid_t uid, struct error *error)
 {
     *root = (struct root){.is_shareable = view->search_paths == NULL};
     struct builder builder = {.root = root, .uid = uid};
-    bool built = build(&builder, view, python, error);
+    bool built = build(&builder, view, python, facts, error);
     string_list_free(&builder.shown);
     root->is_shareable &= built;
     return built;

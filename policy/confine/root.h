@@ -7,15 +7,20 @@
 
 #include <sys/types.h>
 
+#include "policy/confine/own_files.h"
 #include "policy/confine/view.h"
 #include "policy/protocol/limits.h"
 
 /* Holds `python`, for systems whose interpreter has no such name. */
 #define ROOT_COMMANDS "/run/bin"
+/* These are in /dev because nothing that an operator shows can cover them there. */
+#define ROOT_MACHINE "/dev/.machine"       /* holds the own files that sessions do not share */
+#define ROOT_EMPTY_FILE "/dev/.empty-file" /* these two cover what /proc says about the host */
+#define ROOT_EMPTY_FOLDER "/dev/.empty"
 
 struct root {
-    bool is_shareable;   /* nothing in it is meant for one session alone */
-    bool shows_writable; /* a host path lies within a folder that sessions write, such as /tmp */
+    bool is_shareable; /* nothing in it is meant for one session alone */
+    size_t carried;    /* entries that lead to host paths, in the folders that sessions write, such as /tmp */
 };
 
 /* /workspace, /tmp, /dev/shm and /staged: one tmpfs, so they share one allowance. */
@@ -25,11 +30,11 @@ extern const char *const root_writable_folders[4];
  * Replaces the root of this mount namespace, which must be a throwaway copy of the host's. `uid` is the host
  * uid of the session that it is built for, or 0 if that is the caller's.
  */
-MUST_CHECK bool root_build(struct root *root, const struct view *view, const char *python, uid_t uid,
-                           struct error *error);
+MUST_CHECK bool root_build(struct root *root, const struct view *view, const char *python,
+                           const struct machine_facts *facts, uid_t uid, struct error *error);
 /* In a session's own mount and pid namespaces. */
-MUST_CHECK bool root_furnish(const struct root *root, const struct limits *limits, uid_t uid,
-                             struct error *error);
+MUST_CHECK bool root_furnish(const struct root *root, const struct limits *limits,
+                             const struct machine_facts *facts, uid_t uid, struct error *error);
 /* Allows through Landlock just what the furnished root is for. */
 MUST_CHECK bool root_grant(int ruleset, struct error *error);
 

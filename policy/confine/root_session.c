@@ -30,8 +30,8 @@ static bool carry_over(int covered, const char *name, const char *path)
 
 static bool mount_folder(const struct root *root, const char *source, const char *path, uid_t uid)
 {
-    AUTO_CLOSEDIR DIR *covered = root->shows_writable ? listing_open(AT_FDCWD, path) : NULL;
-    if ((root->shows_writable && covered == NULL) || mkdir(source, 0755) != 0 ||
+    AUTO_CLOSEDIR DIR *covered = root->carried > 0 ? listing_open(AT_FDCWD, path) : NULL;
+    if ((root->carried > 0 && covered == NULL) || mkdir(source, 0755) != 0 ||
         (uid != 0 && chown(source, uid, uid) != 0) || mount(source, path, NULL, MS_BIND, NULL) != 0)
         return false;
     for (const char *name; covered != NULL && (name = listing_next(covered)) != NULL;)
@@ -45,7 +45,7 @@ static bool mount_writable(const struct root *root, const struct limits *limits,
 {
     char options[96];
     snprintf(options, sizeof options, "mode=0755,size=%" PRIu64 ",nr_inodes=%" PRIu64, limits->disk,
-             limits->files + FOLDERS + 1);
+             limits->files + root->carried + FOLDERS + 1);
     if (mount("tmpfs", "/dev/pts", "tmpfs", MS_NOSUID | MS_NODEV, options) != 0)
         return false;
     for (size_t i = 0; i < FOLDERS; i++) {
@@ -57,13 +57,57 @@ static bool mount_writable(const struct root *root, const struct limits *limits,
     return true;
 }
 
-bool root_furnish(const struct root *root, const struct limits *limits, uid_t uid, struct error *error)
+static bool mount_machine(const struct machine_facts *facts)
+{
+    const unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+    if (mount("tmpfs", ROOT_MACHINE, "tmpfs", flags, "mode=0755") != 0)
+        return false;
+    for (const struct own_file *own = own_files; own->path != NULL; own++) {
+        if (!own->is_per_session)
+            continue;
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, ROOT_MACHINE "%s", strrchr(own->path, '/'));
+        AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+        if (!own_file_write(own, facts, file))
+            return false;
+    }
+    return mount(NULL, ROOT_MACHINE, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL) == 0;
+}
+
+/* Links, such as `self` and `net`, lead into the folder of a process. */
+static bool cover_unless_own(const struct dirent *entry)
+{
+    char path[PATH_MAX], replacement[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%s", entry->d_name);
+    snprintf(replacement, sizeof replacement, ROOT_MACHINE "/%s", entry->d_name);
+    const struct own_file *own = own_file_named(path);
+    bool is_process_or_dots = entry->d_name[strspn(entry->d_name, "0123456789.")] == '\0';
+    if (is_process_or_dots || entry->d_type == DT_LNK || (own != NULL && own_file_is_hosts(own)))
+        return true;
+    const char *empty = entry->d_type == DT_DIR ? ROOT_EMPTY_FOLDER : ROOT_EMPTY_FILE;
+    return mount(own != NULL ? replacement : empty, path, NULL, MS_BIND, NULL) == 0;
+}
+
+/* With subset=pid there would be nowhere to mount a meminfo. So all is mounted, and the rest is covered. */
+static bool mount_processes(void)
+{
+    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) != 0)
+        return false;
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/proc");
+    for (const struct dirent *entry; listing != NULL && (errno = 0, entry = readdir(listing)) != NULL;)
+        if (!cover_unless_own(entry))
+            return false;
+    return listing != NULL && errno == 0;
+}
+
+bool root_furnish(const struct root *root, const struct limits *limits, const struct machine_facts *facts,
+                  uid_t uid, struct error *error)
 {
     if (!mount_writable(root, limits, uid))
         return error_errno(error, ERROR_ISOLATION, "cannot mount a session's workspace");
     if (mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0600,max=16") != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot mount a session's terminals");
-    if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, "subset=pid") != 0)
+    if (!mount_machine(facts) || !mount_processes())
         return error_errno(error, ERROR_ISOLATION, "cannot mount a session's /proc");
     return true;
 }

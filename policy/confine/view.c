@@ -1,5 +1,6 @@
 #include "policy/confine/view.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -27,6 +28,18 @@ static const char *const system_paths[] = {
     "/etc/os-release",
     "/etc/matplotlibrc",
     "/etc/ssl/certs",
+    /* The same on Fedora and its kin, whose /etc/ssl/certs is a link. */
+    "/etc/pki/tls/certs",
+    "/etc/pki/ca-trust/extracted",
+    "/etc/pki/java",
+    /* Parts of programs in /usr that distributions keep in /etc, behind links. These do not start without. */
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/tls/openssl.cnf",
+    "/etc/crypto-policies",
+    "/etc/java*",
+    "/etc/maven/m2.conf",
+    "/etc/maven/logging",
+    "/etc/python3*/sitecustomize.py",
 };
 
 /* Showing one of these would show the host's processes and devices. */
@@ -40,8 +53,12 @@ bool view_is_within(const char *path, const char *folder)
 
 bool view_add_system(struct view *view, struct error *error)
 {
+    __attribute__((cleanup(globfree))) glob_t found = {0};
     for (size_t i = 0; i < COUNT_OF(system_paths); i++)
-        if (!string_list_add(&view->runtime, bytes_of_string(system_paths[i]), error))
+        if (glob(system_paths[i], GLOB_NOCHECK | (i > 0 ? GLOB_APPEND : 0), NULL, &found) != 0)
+            return error_no_memory(error);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (!string_list_add(&view->runtime, bytes_of_string(found.gl_pathv[i]), error))
             return false;
     return true;
 }

@@ -36,6 +36,7 @@ struct machine {
     struct uids uids;  /* its count is 0 if sessions keep the launcher's uid */
     bool has_freezer;  /* otherwise init stops a session with signals */
     bool has_watchdog; /* init measures each session, as cgroups and mounts do not do it all */
+    bool has_broker;   /* init answers the calls that no mount or uid makes safe */
     uint64_t last_serial;
 
     LIST_HEAD(, spare_pool) pools;

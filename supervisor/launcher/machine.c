@@ -24,7 +24,8 @@ bool machine_filter(struct machine *machine, struct bytes *program, struct error
     unsigned context =
         (tier == TIER_NAMESPACES ? FILTER_NAMESPACES : 0U) | (tier != TIER_LANDLOCK ? FILTER_OWN_UID : 0U) |
         (machine->has_freezer ? FILTER_FREEZER : 0U) | (machine->has_watchdog ? 0U : FILTER_UNWATCHED) |
-        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U);
+        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U) |
+        (machine->has_broker ? FILTER_BROKER : 0U);
     if (machine->filter.size == 0) {
         buffer_clear(&machine->filter);
         if (!filter_compile(context, SCMP_ARCH_NATIVE, &machine->filter, error))
@@ -71,6 +72,7 @@ static bool prepare_lower_tier(struct machine *machine, struct error *error)
         return error_set(
             error, ERROR_ISOLATION,
             "the uid tier needs root, with CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_CHOWN and CAP_DAC_OVERRIDE");
+    machine->has_broker = filter_can_broker();
     const char *temporary = getenv("TMPDIR");
     if (temporary == NULL || temporary[0] == '\0')
         temporary = "/tmp";

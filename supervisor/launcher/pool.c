@@ -129,13 +129,13 @@ void spare_pool_free(struct spare_pool *pool)
     free(pool);
 }
 
-/* A cgroup's limits can be changed from outside. A mount's size and rlimits are fixed at the start. */
+/* These are fixed at the start: in a mount's size, in rlimits, and in what the session is told of its
+ * machine. */
 static bool fits(const struct launch *spare, const struct limits *wanted)
 {
     const struct limits *own = &spare->limits;
-    return own->disk == wanted->disk && own->files == wanted->files &&
-           (cgroups_can_cap(&spare->pool->machine->cgroups) ||
-            (own->memory == wanted->memory && own->processes == wanted->processes));
+    return own->disk == wanted->disk && own->files == wanted->files && own->memory == wanted->memory &&
+           own->processes == wanted->processes;
 }
 
 static struct launch *choose_spare(struct spare_pool *pool, const struct limits *limits)
@@ -145,12 +145,10 @@ static struct launch *choose_spare(struct spare_pool *pool, const struct limits 
     TAILQ_FOREACH (spare, &pool->spares, pool_entry)
         if (fits(spare, limits) && (chosen == NULL || spare->state > chosen->state))
             chosen = spare;
-    struct error unused;
-    if (chosen != NULL && cgroup_limit(&chosen->cleanup->cgroup, limits, &unused))
-        return chosen;
     /* One makes way at each miss, so the spares follow what is asked for and a lone request costs little. */
-    launch_free(chosen != NULL ? chosen : TAILQ_FIRST(&pool->spares));
-    return NULL;
+    if (chosen == NULL)
+        launch_free(TAILQ_FIRST(&pool->spares));
+    return chosen;
 }
 
 bool spare_pool_request(struct spare_pool *pool, int64_t id, const struct limits *limits,

@@ -33,7 +33,7 @@ static const struct test {
     {"host processes",
      "import os\nif pid in (os.getpid(), os.getppid()): raise ProcessLookupError\nos.kill(pid, 0)",
      "ProcessLookupError PermissionError", "a session cannot signal a process on the host", false},
-    {"system calls", "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)", "OSError",
+    {"system calls", "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)", "OSError",
      "seccomp refuses what is not on its list", false},
     {"memory limit", "import time; held = b'x' * (96 << 20); time.sleep(2)", "MemoryError",
      "a session cannot hold more than its limit", true},

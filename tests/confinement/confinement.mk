@@ -5,8 +5,8 @@
 # The fault sweep. Copies of these objects call faults.c in place of the functions that it lists.
 FAULTS := $(BUILD)/faults
 FAULTY_OBJECTS := $(addprefix $(FAULTS)/obj/,$(addsuffix .o, \
-	$(addprefix policy/confine/,filter landlock namespaces privileges root root_session view) \
-	$(addprefix worker/template/,confine init scratch template template_parent) \
+	$(addprefix policy/confine/,filter landlock namespaces own_files privileges root root_session view) \
+	$(addprefix worker/template/,confine cores init scratch template template_parent) \
 	$(addprefix supervisor/launcher/,cgroup confine launch launcher)))
 
 $(FAULTS)/renames: $(BUILD)/obj/tests/confinement/faults.o

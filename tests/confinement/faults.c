@@ -61,7 +61,7 @@ static bool must_fail(const char *name)
     X(open, -1) X(openat, -1) X(write, -1) X(pipe2, -1) X(dup2, -1) X(fcntl, -1) X(sys_close_range, -1) \
     X(mkdir, -1) X(mkdirat, -1) X(mknod, -1) X(symlink, -1) X(chown, -1) X(fchown, -1) X(chmod, -1) \
     X(stat, -1) X(lstat, -1) X(fstat, -1) X(realpath, 0) X(memfd_create, -1) \
-    X(path_pin, -1) X(mknodat, -1) X(symlinkat, -1) \
+    X(sched_getaffinity, -1) X(sched_setaffinity, -1) X(path_pin, -1) X(mknodat, -1) X(symlinkat, -1) \
     X(listing_open, 0) X(kernel_file_read, 0) X(kernel_file_write, 0) X(seccomp_init, 0) \
     X(seccomp_attr_set, -EIO) X(seccomp_export_bpf, -EIO)
 /* clang-format on */

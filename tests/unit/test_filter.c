@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
+#include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <pthread.h>
@@ -105,12 +106,23 @@ static const struct expectation {
     {STRONGEST, ALLOW, "prlimit64", {1}},
     {WATCHED, ALLOW, "prlimit64", {0}},
     {WATCHED, FAIL(ENOSYS), "prlimit64", {1}},
-    {WATCHED, FAIL(ENOSYS), "sched_setscheduler", {1}},
+    {WATCHED, FAIL(ENOSYS), "sched_setscheduler", {1, SCHED_IDLE}},
+    {WATCHED, ALLOW, "sched_setscheduler", {0, SCHED_IDLE}},
+    {WATCHED, FAIL(0), "sched_setscheduler", {1, SCHED_OTHER}},
     {WATCHED, ALLOW, "setpriority", {PRIO_PROCESS, 0}},
     {WATCHED, FAIL(ENOSYS), "setpriority", {PRIO_USER, 0}},
     {FILTER_OWN_UID, ALLOW, "fchmodat", {0}},
-    {0, SECCOMP_RET_USER_NOTIF, "fchmodat", {0}},
-    {0, SECCOMP_RET_USER_NOTIF, "utimensat", {0}},
+    {FILTER_BROKER, SECCOMP_RET_USER_NOTIF, "fchmodat", {0}},
+    {FILTER_BROKER, SECCOMP_RET_USER_NOTIF, "utimensat", {0}},
+    {0, FAIL(ENOSYS), "fchmodat", {0}},
+    {FILTER_BROKER, SECCOMP_RET_USER_NOTIF, "openat", {0, 0, O_RDONLY | O_CLOEXEC}},
+    {FILTER_BROKER, ALLOW, "openat", {0, 0, O_WRONLY | O_CREAT | O_TRUNC}},
+    {FILTER_BROKER, FAIL(ENOSYS), "openat", {0, 0, O_RDONLY | O_TRUNC}},
+    {FILTER_BROKER, FAIL(ENOSYS), "openat", {0, 0, O_ACCMODE | O_TRUNC}},
+    {STRONGEST, ALLOW, "socket", {AF_NETLINK, SOCK_RAW, NETLINK_ROUTE}},
+    {STRONGEST, FAIL(ENOSYS), "socket", {AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER}},
+    {FILTER_OWN_UID, FAIL(EOPNOTSUPP), "socket", {AF_NETLINK, SOCK_RAW, NETLINK_ROUTE}},
+    {STRONGEST, FAIL(0), "syncfs", {0}},
     {0, FAIL(EPERM), "fchownat", {0}},
     {FILTER_OWN_UID, FAIL(EOPNOTSUPP), "setxattr", {0}},
     {FILTER_OWN_UID, FAIL(ENOSYS), "inotify_add_watch", {0}},
@@ -198,7 +210,7 @@ START_TEST(a_foreign_architecture_kills_the_process)
 
 START_TEST(no_two_rules_conflict_in_any_context)
 {
-    for (unsigned context = 0; context <= STRONGEST; context++) {
+    for (unsigned context = 0; context <= (STRONGEST | FILTER_BROKER); context++) {
         AUTO_BUFFER struct buffer program = compile(context, SCMP_ARCH_NATIVE);
         ck_assert_uint_gt(program.size, 0);
     }

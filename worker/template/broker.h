@@ -1,13 +1,21 @@
 /*
- * In the landlock tier a session has the uid of the one who started cellkeep, and Landlock does not judge a
- * change of a file's mode or times. The filter hands those calls to init, which makes them itself if the file
- * is the session's. It acts on its own copy of the arguments and on a file that it has opened, so there is no
- * race to win.
+ * In the tiers that have no namespaces, the filter hands two kinds of call to init.
+ *
+ * Opening a file to read it. Nothing can be mounted there, and Landlock's EACCES stops programs that would
+ * cope with a missing file. So init hands over the session's own files and those of its own processes, and
+ * answers ENOENT for what is hidden in /etc, /proc and /sys. Any other call goes on, and Landlock judges it.
+ *
+ * Changing a file's mode or times, in the landlock tier. A session there has the uid of the one who started
+ * cellkeep, and Landlock does not judge those calls. Init makes them itself if the file is the session's.
+ *
+ * Init acts on its own copy of the arguments and on a file that it has opened, so there is no race to win.
  */
 #ifndef WORKER_TEMPLATE_BROKER_H
 #define WORKER_TEMPLATE_BROKER_H
 
-/* Answers one call that waits on the seccomp `listener`. `folder` is the real path that the session owns. */
-void broker_answer(int listener, const char *folder);
+#include "worker/template/confine.h"
+
+/* Answers one call that waits on the seccomp `listener`. */
+void broker_answer(int listener, const struct confinement *confinement);
 
 #endif

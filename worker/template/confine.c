@@ -9,6 +9,7 @@
 #include "policy/confine/namespaces.h"
 #include "policy/confine/privileges.h"
 #include "worker/folders.h"
+#include "worker/template/cores.h"
 #include "worker/template/scratch.h"
 
 /* Clear of the numbers that programs pick for themselves, and below the usual limit of 1024. */
@@ -27,6 +28,15 @@ static bool join_cgroups(const struct confinement *confinement, const struct con
         if (write(fds->items[i], "0", 1) != 1)
             return error_errno(error, ERROR_ISOLATION, "cannot join a session's cgroup");
     return true;
+}
+
+static bool size_machine(struct confinement *confinement, struct error *error)
+{
+    const struct limits *limits = &confinement->spawn->limits;
+    confinement->facts = confinement->template->facts;
+    confinement->facts.memory = limits->memory;
+    confinement->facts.cores = cores_take_share(limits, confinement->template->turn, error);
+    return confinement->facts.cores > 0;
 }
 
 /* Descriptor 0 is opened afresh, so that no two sessions share its flags. */
@@ -81,7 +91,8 @@ static bool confine_in_namespaces(const struct confinement *confinement, struct 
     const struct template *template = confinement->template;
     const struct control_spawn *spawn = confinement->spawn;
     /* These need the template's capabilities. */
-    if (!namespaces_enter_session(error) || !root_furnish(&template->root, &spawn->limits, spawn->uid, error))
+    if (!namespaces_enter_session(error) ||
+        !root_furnish(&template->root, &spawn->limits, &confinement->facts, spawn->uid, error))
         return false;
     if (!leave_the_template(error))
         return false;
@@ -143,23 +154,25 @@ static bool confine_on_host(struct confinement *confinement, struct error *error
     const struct control_spawn *spawn = confinement->spawn;
     struct view view = confinement->template->view;
     view.search_paths = &spawn->search_paths;
-    AUTO_STRING_LIST struct string_list granted = {0};
     if (!leave_the_template(error))
         return false;
     confinement->ruleset = landlock_deny_all(error);
-    if (confinement->ruleset < 0 || !view_grant(&view, confinement->ruleset, &granted, error))
+    if (confinement->ruleset < 0 || !view_grant(&view, confinement->ruleset, &confinement->granted, error))
         return false;
 
     if (spawn->uid != 0 && !privileges_become(spawn->uid, spawn->uid + 1, error))
         return false;
     if (!privileges_drop(error))
         return false;
-    if (spawn->uid != 0 && !check_readable(&granted, error))
+    if (spawn->uid != 0 && !check_readable(&confinement->granted, error))
         return false;
 
     confinement->folder = scratch_create(view.scratch, error);
     if (confinement->folder == NULL || !make_folders(confinement, error))
         return false;
+    confinement->facts.uid = geteuid();
+    confinement->facts.gid = getegid();
+    confinement->facts.home = folder_paths[FOLDER_TMP];
     if (!landlock_grant(confinement->ruleset, confinement->folder, LANDLOCK_WRITE, error))
         return false;
     if (spawn->uid == 0 && !scope_signals(confinement->folder, error))
@@ -170,8 +183,10 @@ static bool confine_on_host(struct confinement *confinement, struct error *error
 bool confine_init(struct confinement *confinement, const struct control_fds *fds, struct error *error)
 {
     bool has_namespaces = confinement->template->setup->tier == TIER_NAMESPACES;
-    return join_cgroups(confinement, fds, error) && arrange_descriptors(confinement, fds, error) &&
-           (has_namespaces ? confine_in_namespaces(confinement, error) : confine_on_host(confinement, error));
+    if (!join_cgroups(confinement, fds, error) || !size_machine(confinement, error) ||
+        !arrange_descriptors(confinement, fds, error))
+        return false;
+    return has_namespaces ? confine_in_namespaces(confinement, error) : confine_on_host(confinement, error);
 }
 
 bool confine_worker(struct confinement *confinement, struct error *error)
@@ -186,6 +201,5 @@ bool confine_worker(struct confinement *confinement, struct error *error)
         return error_errno(error, ERROR_ISOLATION, "cannot take the uid %u", uid);
     return set_dumpable(true, error) && privileges_limit(tier, confinement->spawn, error) &&
            landlock_enforce(ruleset, error) &&
-           filter_install(buffer_bytes(&template->filter),
-                          tier == TIER_LANDLOCK ? &confinement->listener : NULL, error);
+           filter_install(buffer_bytes(&template->filter), &confinement->listener, error);
 }

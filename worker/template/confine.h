@@ -11,10 +11,12 @@ struct confinement {
     int link;     /* to the launcher */
     int watchdog; /* to the supervisor; or -1 */
     int channel;
+    struct machine_facts facts;
     /* Only in the tiers that have no namespaces. */
-    char *folder; /* holds all that the session may write */
+    char *folder;               /* holds all that the session may write */
+    struct string_list granted; /* the real paths that it may read */
     int ruleset;
-    int listener; /* in the landlock tier's worker: for the broker */
+    int listener; /* in the worker: for the broker */
 };
 
 /* In init. Once it has succeeded, kill(-1, ...) reaches the session's processes and no others. */

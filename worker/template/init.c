@@ -19,7 +19,7 @@
 struct init {
     struct confinement confinement;
     pid_t parent, worker;
-    int handover[2]; /* in the landlock tier, carries the seccomp listener from the worker to init */
+    int handover[2]; /* carries the broker's listener from the worker to init */
     struct watchdog watchdog;
 };
 
@@ -69,7 +69,7 @@ static _Noreturn void run_worker(struct init *init)
 
 static bool fork_worker(struct init *init, struct error *error)
 {
-    if (init->confinement.template->setup->tier == TIER_LANDLOCK &&
+    if (init->confinement.template->setup->tier != TIER_NAMESPACES &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, init->handover) != 0)
         return error_errno(error, ERROR_OVERLOADED, "cannot create a socket");
     init->worker = fork();
@@ -85,14 +85,18 @@ static bool fork_worker(struct init *init, struct error *error)
     return true;
 }
 
-/* -1 in the other tiers, and if the worker has failed. */
+/* -1 if there is no broker, and if the worker has failed. */
 static int receive_listener(struct init *init)
 {
     AUTO_CONTROL_MESSAGE struct control_message message = {0};
     AUTO_CLOSE int socket = take_fd(&init->handover[0]);
     bool has_come =
         socket >= 0 && control_receive(socket, &message) == CONTROL_RECEIVED && message.fds.count == 1;
-    return has_come ? take_fd(&message.fds.items[0]) : -1;
+    if (!has_come)
+        return -1;
+    /* From Linux 6.6, init can take over the waiting caller's core, which is several times faster. */
+    ioctl(message.fds.items[0], SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
+    return take_fd(&message.fds.items[0]);
 }
 
 static bool report_start(const struct init *init, struct error *error)
@@ -188,7 +192,7 @@ static bool watch(struct init *init, struct error *error)
         if (watched[CHILDREN].revents != 0 && read(watched[CHILDREN].fd, &unused, sizeof unused) < 0)
             break;
         if (watched[CALLS].revents & POLLIN)
-            broker_answer(watched[CALLS].fd, init->confinement.folder);
+            broker_answer(watched[CALLS].fd, &init->confinement);
         else if (watched[CALLS].revents != 0)
             watched[CALLS].fd = -1;
     }

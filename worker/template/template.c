@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/mount.h>
 
+#include "policy/common/random.h"
 #include "policy/common/syscalls.h"
 #include "policy/confine/landlock.h"
 #include "policy/confine/namespaces.h"
@@ -156,7 +157,7 @@ static bool prepare_root(struct template *template, const struct control_spawn *
         return true;
     template->root.is_shareable = false;
     return namespaces_branch(template->host_mounts, error) &&
-           root_build(&template->root, &view, PYTHON_EXECUTABLE, spawn->uid, error);
+           root_build(&template->root, &view, PYTHON_EXECUTABLE, &template->facts, spawn->uid, error);
 }
 
 /* As fork. Moving a process into a v2 cgroup later waits for an RCU grace period, so that is the last resort.
@@ -182,6 +183,7 @@ static bool fork_session(struct template *template, const struct control_spawn *
     bool has_namespaces = template->setup->tier == TIER_NAMESPACES;
     if (has_namespaces && !prepare_root(template, spawn, error))
         return false;
+    template->turn++;
     pid_t init = clone_init(template, has_namespaces ? CLONE_NEWPID : 0, spawn, fds);
     if (init == 0)
         init_run(template, spawn, fds);
@@ -192,7 +194,9 @@ static bool fork_session(struct template *template, const struct control_spawn *
 
 bool template_serve(const struct control_setup *setup, const char *scratch, struct error *error)
 {
-    struct template template = {.setup = setup, .view.scratch = scratch, .host_mounts = -1};
+    struct template template = {
+        .setup = setup, .view.scratch = scratch, .host_mounts = -1, .turn = (unsigned)random_bits()};
+    own_files_learn_host(&template.facts);
     if (!start(&template, error))
         return false;
     /* Each init reports for itself, so the kernel may reap them. */

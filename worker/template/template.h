@@ -11,6 +11,8 @@ struct template
     const struct control_setup *setup;
     struct buffer filter;
     struct view view;
+    struct machine_facts facts;
+    unsigned turn;     /* counts sessions from a random start, so that they are spread over the cores */
     int host_mounts;   /* in the namespaces tier, the mount namespace that roots are built from */
     struct root root;  /* and the one that the template is in now */
     bool lacks_clone3; /* an outer filter hides it, so each init joins its v2 cgroup by itself */
