@@ -13,7 +13,7 @@ enum filter_context {
     FILTER_UNWATCHED = 1 << 3,         /* namespaces and cgroups enforce every limit, with no watchdog */
     FILTER_UNIX_SCOPED = 1 << 4,       /* it can reach no named Unix socket but its own */
     FILTER_TRUNCATION_JUDGED = 1 << 5, /* it can shorten only the files that it can write */
-    FILTER_BROKER = 1 << 6,            /* its init can answer calls for it */
+    FILTER_BROKER = 1 << 6,            /* it has no namespaces, and its init answers some calls */
     FILTER_REMOTE_STORE = 1 << 7,      /* for the supervisor: it connects to a database server */
 };
 

@@ -24,6 +24,7 @@
 
 #define READ_BITS (O_ACCMODE | O_TRUNC | O_DIRECTORY | O_NOFOLLOW)
 
+#define LINK_CALLS "link linkat unlink unlinkat"
 #define MODE_CALLS "chmod fchmod fchmodat utimensat"
 #define OWNER_CALLS "chown lchown fchown fchownat"
 #define ATTRIBUTE_CALLS                                                                                      \
@@ -64,29 +65,24 @@ const struct filter_rule filter_rules[] = {
     {.calls = "ioctl", .refusal = EOPNOTSUPP, .when = ONE_OF(1, FICLONE, FICLONERANGE, SIOCETHTOOL)},
 
     /* Paths, which the mount namespace and Landlock judge. */
-    {.calls =
-         "creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
-         "readlinkat getcwd chdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat "
-         "symlink symlinkat mknod mknodat umask execve execveat"},
+    {.calls = "creat stat lstat newfstatat statx statfs access faccessat faccessat2 readlink "
+              "readlinkat getcwd chdir mkdir mkdirat rmdir rename renameat renameat2 "
+              "symlink symlinkat mknod mknodat umask execve execveat"},
     {.calls = "open openat", .needs = FILTER_NAMESPACES},
+    {.calls = LINK_CALLS, .unless = FILTER_BROKER},
     {.calls = "truncate", .needs = FILTER_TRUNCATION_JUDGED},
     /* Before ABI 3, Landlock sees no write in truncate, or in O_TRUNC without a writing mode. */
     {.calls = "open", .unless = FILTER_NAMESPACES, .when = OPENS_PLAINLY(1)},
     {.calls = "openat", .unless = FILTER_NAMESPACES | FILTER_BROKER, .when = OPENS_PLAINLY(2)},
-    /* Where nothing can be mounted, init stands in for /proc, /sys and /etc. It sees only plain reads. */
+    /* Where nothing can be mounted, init stands in for /etc, /proc, /sys and /dev/shm. It is spared the opens
+       that cannot concern those. */
+    {.calls = LINK_CALLS, .needs = FILTER_BROKER, .is_brokered = true},
+    {.calls = "openat", .needs = FILTER_BROKER, .is_brokered = true, .when = MASKED(2, READ_BITS, O_RDONLY)},
+    {.calls = "openat", .needs = FILTER_BROKER, .is_brokered = true, .when = MASKED(2, O_ACCMODE, O_RDWR)},
+    {.calls = "openat", .needs = FILTER_BROKER, .when = MASKED(2, O_ACCMODE, O_WRONLY)},
     {.calls = "openat",
      .needs = FILTER_BROKER,
-     .unless = FILTER_NAMESPACES,
-     .is_brokered = true,
-     .when = MASKED(2, READ_BITS, O_RDONLY)},
-    {.calls = "openat",
-     .needs = FILTER_BROKER,
-     .unless = FILTER_NAMESPACES,
      .when = MASKED(2, READ_BITS, O_DIRECTORY, O_NOFOLLOW, O_DIRECTORY | O_NOFOLLOW)},
-    {.calls = "openat",
-     .needs = FILTER_BROKER,
-     .unless = FILTER_NAMESPACES,
-     .when = MASKED(2, O_ACCMODE, O_WRONLY, O_RDWR)},
     {.calls = "truncate", .unless = FILTER_TRUNCATION_JUDGED, .refusal = EPERM},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
     {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},

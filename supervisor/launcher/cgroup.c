@@ -112,37 +112,29 @@ static bool limit_unified_memory(const struct cgroup *cgroup, uint64_t bytes)
 {
     /* One kill ends every process, so none is left waiting for another that has gone. */
     return set(cgroup, CONTROLLER_MEMORY, "memory.max", bytes) &&
-           (cgroup->memory != 0 || (set_if_offered(cgroup, "memory.swap.max", 0) &&
-                                    set(cgroup, CONTROLLER_MEMORY, "memory.oom.group", 1)));
+           set_if_offered(cgroup, "memory.swap.max", 0) &&
+           set(cgroup, CONTROLLER_MEMORY, "memory.oom.group", 1);
 }
 
 static bool limit_legacy_memory(const struct cgroup *cgroup, uint64_t bytes)
 {
     /* The cap on memory and swap together may never be below the cap on memory. Sockets are counted apart. */
-    const char *with_swap = "memory.memsw.limit_in_bytes";
-    bool is_raised = cgroup->memory != 0 && bytes > cgroup->memory;
-    return (!is_raised || set_if_offered(cgroup, with_swap, bytes)) &&
-           set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) &&
-           (set(cgroup, CONTROLLER_MEMORY, with_swap, bytes) ||
+    return set(cgroup, CONTROLLER_MEMORY, "memory.limit_in_bytes", bytes) &&
+           (set(cgroup, CONTROLLER_MEMORY, "memory.memsw.limit_in_bytes", bytes) ||
             (errno == ENOENT && set(cgroup, CONTROLLER_MEMORY, "memory.swappiness", 0))) &&
            set_if_offered(cgroup, "memory.kmem.tcp.limit_in_bytes", bytes / 4);
 }
 
-bool cgroup_limit(struct cgroup *cgroup, const struct limits *limits, struct error *error)
+bool cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, struct error *error)
 {
     if (!cgroups_can_cap(cgroup->cgroups))
         return true;
     bool is_unified = cgroup->cgroups->controllers[CONTROLLER_MEMORY]->is_unified;
-    if (limits->memory != cgroup->memory &&
-        !(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, limits->memory))
+    if (!(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, limits->memory))
         return error_errno(error, ERROR_ISOLATION, "cannot set a session's memory limit");
-    cgroup->memory = limits->memory;
     /* Init is one more. */
-    if (limits->processes != cgroup->processes &&
-        !set(cgroup, CONTROLLER_PIDS, "pids.max", limits->processes + 1))
-        return error_errno(error, ERROR_ISOLATION, "cannot set a session's process limit");
-    cgroup->processes = limits->processes;
-    return true;
+    return set(cgroup, CONTROLLER_PIDS, "pids.max", limits->processes + 1) ||
+           error_errno(error, ERROR_ISOLATION, "cannot set a session's process limit");
 }
 
 bool cgroup_remove(struct cgroup *cgroup)

@@ -8,7 +8,6 @@
 struct cgroup {
     const struct cgroups *cgroups; /* NULL until it is created */
     uint64_t serial;
-    uint64_t memory, processes; /* the limits in force; 0 for none yet */
 };
 
 /* Adds to `fds` what init needs to join it. Even after a failure, call cgroup_remove. */
@@ -17,7 +16,7 @@ MUST_CHECK bool cgroup_create(struct cgroup *cgroup, const struct cgroups *cgrou
 /* Opens those of the supervisor's files that it has. The caller closes them, even after a failure. */
 MUST_CHECK bool cgroup_open_files(const struct cgroup *cgroup, bool with_freezer, int files[SANDBOX_FD_COUNT],
                                   struct error *error);
-MUST_CHECK bool cgroup_limit(struct cgroup *cgroup, const struct limits *limits, struct error *error);
+MUST_CHECK bool cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, struct error *error);
 /* False while a process is still in it, which v2 is then told to kill: try again later. */
 MUST_CHECK bool cgroup_remove(struct cgroup *cgroup);
 

@@ -14,7 +14,7 @@
 #define OWN_DESCRIPTORS "/proc/self/fd/"
 
 #define LINK_SIZE 32
-/* How an open goes on, as no errno is negative. */
+/* The kernel goes on with the call, and Landlock judges it. No errno is negative. */
 #define CONTINUE (-1)
 
 /* What a session may read about each of its processes. None leads to another file. */
@@ -151,32 +151,63 @@ static bool is_granted(const char *real, const struct confinement *confinement)
     return view_is_within(real, confinement->folder);
 }
 
-/* Returns an errno, CONTINUE, or 0 with the caller's file in `*file`. */
-static int open_file(int caller, uint64_t address, const struct confinement *confinement, int *file)
+/* Whether `path` is that of a file in /dev/shm. If so, it becomes that of the file which stands in for it. */
+static bool redirect_shared(char path[PATH_MAX + 1], const char *folder)
+{
+    char name[NAME_MAX + 1];
+    int length = 0;
+    return sscanf(path, "/dev/shm/%240[^/]%n", name, &length) == 1 && path[length] == '\0' &&
+           snprintf(path, PATH_MAX, "%s/shm.%s", folder, name) < PATH_MAX;
+}
+
+/* Each of the next three returns an errno, CONTINUE, or 0 for success. */
+
+static int open_file(int caller, const uint64_t *arguments, const struct confinement *confinement, int *file)
 {
     char path[PATH_MAX + 1] = "", link[LINK_SIZE], real[PATH_MAX];
-    if (read_memory(caller, address, path, PATH_MAX) <= 0 || !is_in_system_folder(path))
+    int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC);
+    if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && redirect_shared(path, confinement->folder)) {
+        /* The session may have put a link or a pipe there. */
+        *file = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, (mode_t)arguments[3] & ACCESSPERMS);
+        return *file >= 0 ? 0 : errno;
+    }
+    if (flags != O_RDONLY || !is_in_system_folder(path))
         return CONTINUE;
     AUTO_CLOSE int hosts = sys_openat2(AT_FDCWD, path, O_PATH | O_CLOEXEC, RESOLVE_NO_MAGICLINKS);
     bool exists = hosts >= 0 && find_real_path(hosts, link, real);
     if (exists && is_granted(real, confinement))
         return CONTINUE;
     *file = open_own(caller, path, &confinement->facts);
-    if (*file >= 0)
-        return 0;
-    return exists && is_in_system_folder(real) ? ENOENT : CONTINUE;
+    return *file >= 0 ? 0 : exists && is_in_system_folder(real) ? ENOENT : CONTINUE;
 }
 
-static int answer_open(int listener, const struct sys_seccomp_notif *request, int caller,
-                       const struct confinement *confinement)
+/* Links the file at the first address to the second; or removes it, if the second is 0. */
+static int link_shared(int caller, uint64_t first, uint64_t second, const char *folder)
 {
-    AUTO_CLOSE int file = -1;
-    int outcome = open_file(caller, request->data.args[1], confinement, &file);
-    struct sys_seccomp_notif_addfd gift = {.id = request->id,
-                                           .flags = SYS_SECCOMP_ADDFD_SEND,
-                                           .srcfd = (uint32_t)file,
-                                           .newfd_flags = (uint32_t)request->data.args[2] & O_CLOEXEC};
-    return outcome == 0 && ioctl(listener, SYS_SECCOMP_NOTIF_ADDFD, &gift) < 0 ? errno : outcome;
+    char from[PATH_MAX + 1] = "", to[PATH_MAX + 1] = "";
+    if (read_memory(caller, first, from, PATH_MAX) <= 0 || !redirect_shared(from, folder))
+        return CONTINUE;
+    if (second != 0 && (read_memory(caller, second, to, PATH_MAX) <= 0 || !redirect_shared(to, folder)))
+        return EXDEV;
+    return (second != 0 ? link(from, to) : unlink(from)) == 0 ? 0 : errno;
+}
+
+static int perform(int caller, const struct sys_seccomp_data *call, const struct confinement *confinement,
+                   int *file)
+{
+    const uint64_t *arguments = call->args;
+    if (call->nr == SYS_openat)
+        return open_file(caller, arguments, confinement, file);
+    if (call->nr == SYS_linkat || call->nr == SYS_unlinkat)
+        return link_shared(caller, arguments[1], call->nr == SYS_linkat ? arguments[3] : 0,
+                           confinement->folder);
+#ifdef SYS_link
+    if (call->nr == SYS_link || call->nr == SYS_unlink)
+        return link_shared(caller, arguments[0], call->nr == SYS_link ? arguments[1] : 0,
+                           confinement->folder);
+#endif
+    struct file_change change = decode(call);
+    return change_file(caller, &change, confinement->folder);
 }
 
 void broker_answer(int listener, const struct confinement *confinement)
@@ -186,19 +217,19 @@ void broker_answer(int listener, const struct confinement *confinement)
         return;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u", request.pid);
-    AUTO_CLOSE int process = open(path, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int caller = open(path, O_PATH | O_CLOEXEC);
     /* While the call still waits, its pid cannot have passed to another process. */
     if (ioctl(listener, SYS_SECCOMP_NOTIF_ID_VALID, &request.id) != 0)
         return;
-    bool is_open = request.data.nr == SYS_openat;
-    struct file_change change = decode(&request.data);
-    int outcome = is_open ? answer_open(listener, &request, process, confinement)
-                          : change_file(process, &change, confinement->folder);
-    /* Handing over a file has answered the call already. */
-    if (is_open && outcome == 0)
+    AUTO_CLOSE int file = -1;
+    int outcome = perform(caller, &request.data, confinement, &file);
+    struct sys_seccomp_notif_addfd result = {request.id, SYS_SECCOMP_ADDFD_SEND, .srcfd = (uint32_t)file,
+                                             .newfd_flags = (uint32_t)request.data.args[2] & O_CLOEXEC};
+    /* Handing over a file answers the call too. */
+    if (file >= 0 && ioctl(listener, SYS_SECCOMP_NOTIF_ADDFD, &result) >= 0)
         return;
-    struct sys_seccomp_notif_resp response = {.id = request.id,
-                                              .error = outcome == CONTINUE ? 0 : -outcome,
-                                              .flags = outcome == CONTINUE ? SYS_SECCOMP_RESP_CONTINUE : 0};
+    struct sys_seccomp_notif_resp response = {request.id, .error = file >= 0 ? -errno : -outcome};
+    if (outcome == CONTINUE)
+        response = (struct sys_seccomp_notif_resp){request.id, .flags = SYS_SECCOMP_RESP_CONTINUE};
     ioctl(listener, SYS_SECCOMP_NOTIF_SEND, &response);
 }

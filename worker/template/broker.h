@@ -1,9 +1,12 @@
 /*
- * In the tiers that have no namespaces, the filter hands two kinds of call to init.
+ * In the tiers that have no namespaces, the filter hands three kinds of call to init.
  *
  * Opening a file to read it. Nothing can be mounted there, and Landlock's EACCES stops programs that would
  * cope with a missing file. So init hands over the session's own files and those of its own processes, and
  * answers ENOENT for what is hidden in /etc, /proc and /sys. Any other call goes on, and Landlock judges it.
+ *
+ * Opening, linking and removing a file in /dev/shm, which is how libc makes semaphores and shared memory.
+ * Init does that to a file in the session's folder instead.
  *
  * Changing a file's mode or times, in the landlock tier. A session there has the uid of the one who started
  * cellkeep, and Landlock does not judge those calls. Init makes them itself if the file is the session's.
