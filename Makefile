@@ -15,7 +15,7 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wvla -Wstric
 # Table rows leave out the fields that they do not need, and messages are cut to fit on purpose.
 IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
 WARNINGS += $(if $(IS_CLANG),-Wno-missing-field-initializers,-Wno-format-truncation)
-# Level 3 needs GCC 12 or Clang, and glibc warns of it otherwise. Before 2.33, glibc takes it for level 2.
+# Level 3 needs GCC 12 or Clang, and glibc warns of it otherwise. An older glibc takes it for level 2.
 FORTIFY := $(if $(IS_CLANG),3,$(shell [ "$$($(CC) -dumpversion 2>/dev/null | cut -d. -f1)" -ge 12 ] 2>/dev/null && echo 3 || echo 2))
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(FORTIFY) -fstack-protector-strong -fstack-clash-protection -fPIE
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed
@@ -84,7 +84,7 @@ clean:
 	rm -rf $(BUILD)
 
 # These goals must work on a machine that has no Python yet; each calls make again once it has.
-ifneq ($(filter-out clean uninstall setup demo test,$(or $(MAKECMDGOALS),all)),)
+ifneq ($(filter-out clean uninstall setup demo test wheel-client,$(or $(MAKECMDGOALS),all)),)
 include $(BUILD)/python.mk
 endif
 include $(wildcard tests/*.mk tests/*/*.mk client/*.mk)

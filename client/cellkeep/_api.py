@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self, Unpack
+from typing import Any, BinaryIO, Literal
 
 from cellkeep import _files, errors
+from cellkeep._compat import Self, Unpack
 from cellkeep._connection import Connection
 from cellkeep._grading import Batch, GradeOptions, NamedSession, Row, Sample, params_of
 from cellkeep._job import AsyncJob, Functions, Job, OnOutput

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from cellkeep._api import AsyncSession, AsyncSupervisor
+from cellkeep._compat import Self, Unpack
 from cellkeep._grading import NamedSession
 from cellkeep._job import BlockingJob, finish
 from cellkeep._peer import Options, StrPath

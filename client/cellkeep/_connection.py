@@ -14,6 +14,7 @@ import io
 import itertools
 import os
 import socket
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -24,15 +25,16 @@ from typing import Any, NamedTuple
 import msgpack
 
 from cellkeep import _plain, errors
+from cellkeep._compat import NO_SIGPIPE
 from cellkeep._peer import Peer
 
 REQUEST, REPLY, NOTIFICATION = range(3)
 
 _RUNS = ("run", "call", "exec")
 _READ_SIZE = 64 << 10
-# A Unix socket takes this much whole or not at all.
-_SMALL_MESSAGE = 16 << 10
-_AT_ONCE = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
+# On Linux, a Unix socket takes this much whole or not at all. Elsewhere the writer thread sends everything.
+_SMALL_MESSAGE = 16 << 10 if sys.platform == "linux" else 0
+_AT_ONCE = getattr(socket, "MSG_DONTWAIT", 0) | NO_SIGPIPE
 _MAX_UNREAD_OUTPUT = 1 << 20
 _PAUSE = 0.01
 
@@ -208,7 +210,7 @@ class Connection:
     def _write(self) -> None:
         with contextlib.suppress(OSError):
             while (message := self._outbox.get()) is not None:
-                self.peer.socket.sendall(message, socket.MSG_NOSIGNAL)
+                self.peer.socket.sendall(message, NO_SIGPIPE)
                 del message
                 with self._lock:
                     self._unwritten -= 1

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from cellkeep import errors
+from cellkeep._compat import add_note
 from cellkeep._job import Job
 from cellkeep._peer import StrPath
 from cellkeep._plain import MIB
@@ -82,7 +83,7 @@ async def write(job: Job, path: StrPath, source: BinaryIO, offset: int | None) -
             reply = await job.ask("write_file", path=os.fsencode(path), data=piece, offset=offset)
         except errors.Error as failure:
             if reply is not None:
-                failure.add_note(f"{path} was written up to byte {offset:,}")
+                add_note(failure, f"{path} was written up to byte {offset:,}")
             raise
         offset = (offset or 0) + len(piece)
     return Changed.from_reply(reply)

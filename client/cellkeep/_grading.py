@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, TypedDict
 
 from cellkeep import errors
+from cellkeep._compat import add_note
 from cellkeep._connection import Reply
 from cellkeep._job import Job
 from cellkeep.results import Verdict
@@ -107,5 +108,5 @@ class Batch:
         try:
             self._verdicts[place] = Verdict.from_reply(reply.result())
         except errors.Error as failure:
-            failure.add_note(f"while grading pair {place}")
+            add_note(failure, f"while grading pair {place}")
             raise

@@ -12,9 +12,10 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from queue import SimpleQueue
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from cellkeep import _plain, errors
+from cellkeep._compat import Self
 from cellkeep._connection import REPLY, Caller, Connection, Event, HostCall, Output, Reply
 
 P = ParamSpec("P")

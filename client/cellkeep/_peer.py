@@ -55,11 +55,15 @@ def find_executable() -> str:
     folders = [
         sysconfig.get_path("scripts"),
         *os.get_exec_path(),
-        sysconfig.get_path("scripts", "posix_user"),
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
     ]
     found = os.environ.get("CELLKEEP") or shutil.which("cellkeep", path=os.pathsep.join(folders))
     if found is None:
-        raise Disconnected("there is no `cellkeep` program in this environment or on PATH; give executable=")
+        raise Disconnected(
+            "there is no `cellkeep` program in this environment or on PATH; give executable=. If only the "
+            "client is installed, use Supervisor.connect(), or install all of cellkeep, which needs Linux "
+            "and Python 3.11 or later"
+        )
     return found
 
 
@@ -97,6 +101,8 @@ class Peer:
 
     @classmethod
     def at(cls, path: StrPath) -> "Peer":
+        if not hasattr(socket, "AF_UNIX"):
+            raise Disconnected(f"cannot connect to {path}: Python has no Unix sockets on {sys.platform}")
         connected = socket.socket(socket.AF_UNIX)
         try:
             connected.settimeout(None)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
+from cellkeep._compat import Self
 from cellkeep.errors import RunFailed
 
 State = Literal["saved", "kept", "rolled_back"]

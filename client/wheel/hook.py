@@ -1,11 +1,12 @@
 """Builds the programs through the Makefile and adds them to the wheel.
 
 `pip install` links the system's C libraries. `make wheel` sets CELLKEEP_STATIC_BUILD to a build folder, and
-they are linked in.
+they are linked in. It also sets CELLKEEP_SYSROOT to the old C library that they are linked to.
 """
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,18 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ("cellkeep", "bin/cellkeep-worker", "bin/cellkeep-worker.so")
 COMPILER = os.environ.get("CC", "cc").split()[0]
 COMMANDS = {"build-essential": ("make", COMPILER), "pkg-config": ("pkg-config",)}
+NOT_LINKED = (*COMMANDS, "libpq-dev")  # libpq is loaded when it is needed
+SYSROOT_GLIBC = "2.28"
+# The others end in -devel for -dev.
+FEDORA_NAMES = {
+    "build-essential": "gcc make",
+    "pkg-config": "pkgconf-pkg-config",
+    "libmsgpack-c-dev": "msgpack-devel",
+    "libsqlite3-dev": "sqlite-devel",
+    "libxxhash-dev": "xxhash-devel",
+    "zlib1g-dev": "zlib-devel",
+    "libhttp-parser-dev": "http-parser-devel",
+}
 
 
 def succeeds(*command: str) -> bool:
@@ -52,10 +65,15 @@ def choose(alternatives: list[str]) -> str:
 
 def check_system() -> None:
     if sys.platform != "linux":
-        sys.exit(f"cellkeep runs only on Linux, not on {sys.platform}")
+        sys.exit(
+            f"cellkeep runs only on Linux, not on {sys.platform}; `make wheel-client` builds the client alone"
+        )
     missing = [choose(names) for names in needed_packages() if not any(map(is_present, names))]
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
         missing.append(f"python{sysconfig.get_python_version()}-dev")
+    if missing and shutil.which("dnf") and not shutil.which("apt-get"):
+        missing = [FEDORA_NAMES.get(name, f"{name}el") for name in missing]
+        sys.exit(f"cellkeep cannot be built yet. Run:\n    sudo dnf install {' '.join(missing)}")
     if missing:
         sys.exit(
             f"cellkeep cannot be built without {', '.join(missing)}. On Debian or Ubuntu, run:\n"
@@ -64,12 +82,25 @@ def check_system() -> None:
 
 
 def licences() -> dict[str, str]:
-    files = {name: Path("/usr/share/doc", name, "copyright") for names in needed_packages() for name in names}
-    return {
-        str(file): f"{name}.copyright"
-        for name, file in files.items()
-        if name not in COMMANDS and file.exists()
-    }
+    """Each linked library's notice, and the full texts that Debian keeps apart from those."""
+    found = {}
+    for names in needed_packages():
+        if names[0] in NOT_LINKED:
+            continue
+        notices = [file for name in names if (file := Path("/usr/share/doc", name, "copyright")).exists()]
+        if not notices:
+            sys.exit(f"a wheel must carry the licence of {names[0]}, and /usr/share/doc lacks it")
+        found[str(notices[0])] = f"{notices[0].parent.name}.copyright"
+        for cited in re.finditer(r"/usr/share/common-licenses/([\w.+-]*\w)", notices[0].read_text("utf-8")):
+            if os.path.exists(cited[0]):
+                found[cited[0]] = cited[1]
+    return found
+
+
+def platform_tag(static: bool, sysroot: str) -> str:
+    library, release = ("glibc", SYSROOT_GLIBC) if sysroot else platform.libc_ver()
+    system = f"manylinux_{release.replace('.', '_')}" if static and library == "glibc" else "linux"
+    return f"{system}_{platform.machine()}"
 
 
 class ProgramsHook(BuildHookInterface[Any]):
@@ -77,12 +108,14 @@ class ProgramsHook(BuildHookInterface[Any]):
         check_system()
         self.scratch = tempfile.TemporaryDirectory(prefix="cellkeep-build-")
         static = os.environ.get("CELLKEEP_STATIC_BUILD")
+        sysroot = os.environ.get("CELLKEEP_SYSROOT", "") if static else ""
         build = os.path.relpath(static, ROOT) if static else self.scratch.name
         settings = [
             f"BUILD={build}",
             f"PYTHON={Path(sys.executable).resolve()}",
             "CFLAGS=-O2",
             f"STATIC={static or ''}",
+            f"SYSROOT={sysroot}",
         ]
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         # An outer make's variables and job server are not this one's.
@@ -95,9 +128,7 @@ class ProgramsHook(BuildHookInterface[Any]):
             sys.exit("cellkeep could not be built; the compiler's messages are above")
 
         python = "cp{}{}".format(*sys.version_info)
-        library, release = platform.libc_ver()
-        system = f"manylinux_{release.replace('.', '_')}" if static and library == "glibc" else "linux"
-        build_data["tag"] = f"{python}-{python}-{system}_{platform.machine()}"
+        build_data["tag"] = f"{python}-{python}-{platform_tag(bool(static), sysroot)}"
         build_data["pure_python"] = False
         build_data["shared_scripts"] = {str(ROOT / build / path): Path(path).name for path in PROGRAMS}
         build_data["extra_metadata"] = licences() if static else {}

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from cellkeep import _plain, errors
+from cellkeep._compat import NO_SIGPIPE
 from cellkeep._connection import REPLY, Caller, Event, Reply, split_messages
 from cellkeep.ray._cluster import Cluster, Node
 
@@ -60,7 +61,7 @@ class Grader:
 
     def _answer(self, request: _Request, failure: errors.Error | None, verdict: object = None) -> None:
         error = failure and {"code": failure.code, "message": failure.message}
-        self._stream.sendall(_plain.encode([REPLY, request.number, error, verdict]), socket.MSG_NOSIGNAL)
+        self._stream.sendall(_plain.encode([REPLY, request.number, error, verdict]), NO_SIGPIPE)
 
     def _hand_out(self) -> None:
         while self._waiting:

@@ -8,11 +8,12 @@ import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 from cellkeep import errors
 from cellkeep._api import AsyncSupervisor
 from cellkeep._blocking import Supervisor
+from cellkeep._compat import Unpack
 from cellkeep._job import AsyncJob, BlockingJob, Job, finish
 from cellkeep._peer import Options, Peer
 from cellkeep.ray._cluster import Cluster, Node
