@@ -20,7 +20,7 @@ PIP_WHEEL = $(BUILD)/pip/bin/pip wheel -q --disable-pip-version-check --no-deps 
 
 wheel: $(BUILD)/pip/pyvenv.cfg $(SYSROOT)
 	CELLKEEP_STATIC_BUILD=$(abspath $(BUILD))/wheel$(if $(SYSROOT),-sysroot) CELLKEEP_SYSROOT=$(SYSROOT) $(PIP_WHEEL) .
-	@ls $(DIST)/*.whl
+	@ls $(DIST)/*linux*.whl
 
 # The same project, less the hook that builds the programs, and less what only they require.
 wheel-client:
@@ -34,6 +34,10 @@ wheel-client:
 
 $(BUILD)/pip/pyvenv.cfg: $(BUILD)/python.mk
 	$(PYTHON_EXECUTABLE) -m venv --clear $(@D)
+
+# For the tests of that wheel.
+$(BUILD)/python-3.10/bin/python:
+	$(CONDA_CREATE) $(abspath $(BUILD))/python-3.10 python=3.10
 
 $(abspath $(BUILD))/sysroot/%/sysroot:
 	@command -v $(CONDA) >/dev/null || { echo "glibc 2.28 comes from conda-forge, and $(CONDA) is not installed. Install" \

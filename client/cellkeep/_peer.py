@@ -86,7 +86,8 @@ def serve_command(store: StrPath | None, options: Options) -> list[str]:
     if isinstance(options.get("arguments"), str):
         raise TypeError("arguments must be a list, not one str")
     command = [os.fspath(options.get("executable") or find_executable()), "serve", "--stdio"]
-    own_venv = sys.prefix if sys.prefix != sys.base_prefix else None
+    # No worker runs Python 3.10, so none could import from such a virtualenv.
+    own_venv = sys.prefix if sys.prefix != sys.base_prefix and sys.version_info >= (3, 11) else None
     for name, value in {"store": store, "venv": own_venv, **options}.items():
         if name not in ("executable", "arguments"):
             command += _flags(name, value)

@@ -1,6 +1,6 @@
 # Checks of confinement that need a build or a machine of their own.
 
-.PHONY: test-confinement-faults test-arm64 test-kernels
+.PHONY: test-confinement-faults test-arm64 demo-arm64 test-kernels
 
 # The fault sweep. Copies of these objects call faults.c in place of the functions that it lists.
 FAULTS := $(BUILD)/faults
@@ -48,6 +48,10 @@ test-arm64:
 		tests/unit/main.c tests/unit/test_filter.c $(ARM64)/policy.o -Wl,--gc-sections \
 		-L$(ARM64)/usr/lib/aarch64-linux-gnu -lseccomp -lcheck_pic -lsubunit -lm
 	CK_RUN_CASE=table qemu-aarch64 $(ARM64)/test_filter
+
+demo-arm64:
+	@$(INSTALL_PACKAGES) build python arm64 arm64-vm
+	sh tests/confinement/boot_arm64.sh $(ARM64)-vm
 
 # The guest's root and user are real ones, so the stand-ins for them are left out.
 KERNELS ?= 6.1 6.12

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -70,12 +71,26 @@ def test_the_wheel_works_and_carries_its_libraries(wheel, tmp_path):
     run(*pip_install(venv, wheel), cwd=tmp_path)
     check_installation(venv)
     dynamic = run("readelf", "--dynamic", *venv.glob("bin/cellkeep*"), cwd=tmp_path)
-    assert {*re.findall(r"\[lib(\w+)", dynamic)} <= {"c", "m"}
+    assert {*re.findall(r"\[lib(\w+)", dynamic)} <= {"c", "dl", "m", "pthread", "rt"}  # all glibc's
     assert "PATH" not in dynamic
 
     (venv / "bin/cellkeep-worker.so").unlink()
     broken = attempt(venv / "bin/cellkeep", "run", "-c", "1", cwd=tmp_path)
     assert (broken.returncode, "cellkeep-worker.so" in broken.stderr) == (125, True)
+
+
+def test_auditwheel_agrees_with_the_tag(wheel, tmp_path):
+    tag = wheel.stem.rpartition("-")[2]
+    assert tag.startswith("manylinux_2_28_")
+    verdict = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel, cwd=tmp_path).split())
+    assert f'is consistent with the following platform tag: "{tag}"' in verdict
+
+
+def test_the_wheel_has_the_licences_of_its_libraries(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = " ".join(name for name in archive.namelist() if "/extra_metadata/" in name)
+    libraries = "event", "http-parser", "libmd", "msgpack", "seccomp", "sqlite", "xxhash", "zlib", "zstd"
+    assert [name for name in (*libraries, "LGPL-2.1") if name not in names] == []
 
 
 def test_the_wheel_works_with_another_installation(wheel, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cellkeep.ray import Interrupted, Pool
+from cellkeep.ray.__main__ import can_be_private
 from support import CELLKEEP
 
 PROBLEM = {
@@ -52,6 +53,14 @@ def listeners():
     return {row[1] for row in rows if row[3] == "0A"}
 
 
+@pytest.mark.skipif(can_be_private(), reason="this Ray can be private; see `make test-ray-oldest`")
+def test_a_ray_that_cannot_be_private_is_not_started(offline, tmp_path):
+    process = start(ON_RAY, tmp_path, samples(1), "--address=local", env=offline)
+    assert "needs Ray 2.61 or later" in json.loads(process.communicate()[0])["error"]["message"]
+    assert process.returncode == 125
+
+
+@pytest.mark.skipif(not can_be_private(), reason="this Ray is too old to be private")
 def test_a_private_instance_gives_the_same_file_and_stays_on_loopback(offline, tmp_path):
     before, seen = listeners(), set()
     process = start(ON_RAY, tmp_path, samples(8), "--address=local", env=offline)

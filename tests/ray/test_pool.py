@@ -8,6 +8,7 @@ import pytest
 
 import cellkeep
 from cellkeep.ray import AsyncPool, Interrupted, Pool
+from cellkeep.ray.__main__ import can_be_private
 from support import ROOT
 from support.examples import run_examples
 from support.postgres import Postgres
@@ -92,6 +93,7 @@ def test_a_supervisor_that_dies_is_replaced(cluster, postgres):
         assert session.run("x").value == 42
 
 
+@pytest.mark.skipif(not can_be_private(), reason="the manual starts a private Ray, and this one is too old")
 def test_the_manual(cluster, postgres, monkeypatch):
     monkeypatch.setenv("STORE_URL", postgres.new_store())
     monkeypatch.setenv("RAY_ADDRESS", cluster.address)

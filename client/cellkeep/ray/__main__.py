@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -23,6 +24,7 @@ from cellkeep.ray._grading import Grader, capacity
 
 FAILED = 125
 MAX_JOBS = 65536
+PRIVATE_SINCE = (2, 61)
 NODE_OPTIONS = ("--preload", "--ro-bind", "--env", "--limit", "--isolation")
 
 
@@ -55,6 +57,11 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     return options, rest
 
 
+def can_be_private() -> bool:
+    """Ray ignores the settings that it does not know."""
+    return tuple(map(int, importlib.metadata.version("ray").split(".")[:2])) >= PRIVATE_SINCE
+
+
 @contextlib.contextmanager
 def private_settings() -> Iterator[None]:
     """Sets the environment in which Ray listens only on loopback, and contacts nothing else."""
@@ -76,6 +83,11 @@ def private_settings() -> Iterator[None]:
 def joined(address: str) -> Iterator[None]:
     if importlib.util.find_spec("ray") is None:
         raise errors.Disconnected("Ray is not installed: pip install 'cellkeep[ray]'")
+    if address == "local" and not can_be_private():
+        raise errors.Disconnected(
+            f"--address local needs Ray {'.'.join(map(str, PRIVATE_SINCE))} or later, since an older one may "
+            "let other users and machines in; upgrade Ray, or give the address of a cluster"
+        )
     with private_settings() if address == "local" else contextlib.nullcontext():
         import ray
 
