@@ -30,6 +30,7 @@ name=$(basename "$python")
 libraries=$root/usr/lib/aarch64-linux-gnu
 PKG_CONFIG_LIBDIR=$libraries/pkgconfig PKG_CONFIG_SYSROOT_DIR=$root make -s -j"$(nproc)" BUILD="$folder/build" \
     CC="aarch64-linux-gnu-gcc --sysroot=$root" AR=aarch64-linux-gnu-ar PYTHON="$python" \
+    CPPFLAGS="-isystem $root/usr/include/aarch64-linux-gnu -isystem $root/usr/include" \
     PYTHON_CFLAGS="-isystem $root/usr/include/$name -DPYTHON_EXECUTABLE='\"$python\"'" \
     PYTHON_LIBS="-pie -l$name" LDFLAGS="-L$libraries -Wl,-rpath-link,$libraries" all
 install -D -t "$root/usr/local/bin" "$folder/build/cellkeep" "$folder/build/cellkeep-worker" tests/demo.sh

@@ -44,7 +44,7 @@ for name in {!r}.split():
     else:
         sys.modules[module] = None
 """
-MACOS = IMITATE.format("darwin", "socket.MSG_NOSIGNAL os.sched_getaffinity os.pidfd_open select.epoll")
+MACOS = IMITATE.format("darwin", "socket.MSG_NOSIGNAL os.sched_getaffinity select.epoll")
 WINDOWS = IMITATE.format(
     "win32",
     "fcntl grp pwd resource termios os.fork os.register_at_fork os.getuid os.O_NOFOLLOW select.poll "
