@@ -257,12 +257,14 @@ class Connection:
                     self._post_output(caller, Output(params["stream"], params["data"]))
 
     def _read(self) -> None:
-        fault = None
+        fault: errors.Disconnected | None = None
         try:
             for message in split_messages(self.peer.socket):
                 self._dispatch(message)
         except OSError:
             pass
+        except errors.IsolationUnavailable as refusal:
+            fault = errors.HostCannotIsolate(str(refusal))
         except errors.Error as refusal:
             fault = errors.Disconnected(f"the supervisor refused the connection: {refusal}")
         except Exception as failure:
@@ -270,6 +272,8 @@ class Connection:
         with contextlib.suppress(OSError):
             self.peer.socket.shutdown(socket.SHUT_RDWR)
         ending = self.peer.wait(self._closing)
+        if fault and ending:
+            fault.stderr = ending.stderr
         with self._lock:
             self._bad_ending = fault or ending
             self.failure = fault or ending or errors.Disconnected("the supervisor was closed")

@@ -48,6 +48,7 @@ class Options(TypedDict, total=False):
     durable: bool
     executable: StrPath
     arguments: Iterable[str]
+    wrapper: Iterable[str]
 
 
 def find_executable() -> str:
@@ -83,15 +84,16 @@ def _flags(name: str, value: object) -> list[str]:
 def serve_command(store: StrPath | None, options: Options) -> list[str]:
     for name in options.keys() - Options.__annotations__.keys():
         raise TypeError(f"there is no option {name!r}; there are {', '.join(Options.__annotations__)}")
-    if isinstance(options.get("arguments"), str):
-        raise TypeError("arguments must be a list, not one str")
+    for name in "arguments", "wrapper":
+        if isinstance(options.get(name), str):
+            raise TypeError(f"{name} must be a list, not one str")
     command = [os.fspath(options.get("executable") or find_executable()), "serve", "--stdio"]
     # No worker runs Python 3.10, so none could import from such a virtualenv.
     own_venv = sys.prefix if sys.prefix != sys.base_prefix and sys.version_info >= (3, 11) else None
     for name, value in {"store": store, "venv": own_venv, **options}.items():
-        if name not in ("executable", "arguments"):
+        if name not in ("executable", "arguments", "wrapper"):
             command += _flags(name, value)
-    return [*command, *options.get("arguments", ())]
+    return [*options.get("wrapper", ()), *command, *options.get("arguments", ())]
 
 
 class Peer:
@@ -147,7 +149,8 @@ class Child(Peer):
         with self._process.stderr as stderr:
             while line := stderr.readline(4096).decode(errors="replace"):
                 self._last_lines.append(line)
-                _log.info("%s", line.rstrip())
+                is_warning = line.startswith("cellkeep: warning: ")
+                _log.log(logging.WARNING if is_warning else logging.INFO, "%s", line.rstrip())
 
     def wait(self, expected: bool) -> Disconnected | None:
         try:

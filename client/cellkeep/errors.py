@@ -108,6 +108,10 @@ class Disconnected(Error):
         self.stderr = stderr
 
 
+class HostCannotIsolate(IsolationUnavailable, Disconnected):
+    """The supervisor did not start, because it found that the host cannot confine code."""
+
+
 class BadValue(Error):
     """The request was served, but the session answered with something that is not plain data."""
 

@@ -1,9 +1,5 @@
 #include "policy/common/syscalls.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
-
 pid_t sys_gettid(void)
 {
     return (pid_t)syscall(SYS_gettid);
@@ -32,28 +28,9 @@ ssize_t sys_getdents64(int folder, void *entries, size_t size)
     return syscall(SYS_getdents64, folder, entries, size);
 }
 
-int sys_close_range(unsigned first, unsigned last, unsigned flags)
+int sys_close_range(unsigned first, unsigned last)
 {
-    return (int)syscall(NR_CLOSE_RANGE, first, last, flags);
-}
-
-bool close_from(int first, unsigned flags)
-{
-    if (sys_close_range((unsigned)first, UINT_MAX, flags) == 0)
-        return true;
-    DIR *listing = opendir("/proc/self/fd");
-    if (listing == NULL)
-        return false;
-    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd < first || fd == dirfd(listing))
-            continue;
-        if (flags & CLOSE_RANGE_CLOEXEC)
-            fcntl(fd, F_SETFD, FD_CLOEXEC);
-        else
-            close(fd);
-    }
-    return closedir(listing) == 0;
+    return (int)syscall(NR_CLOSE_RANGE, first, last, 0);
 }
 
 int sys_open_tree(int folder, const char *path, unsigned flags)

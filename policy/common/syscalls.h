@@ -57,16 +57,10 @@ int sys_pidfd_send_signal(int pidfd, int signal);
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
 #endif
-#ifndef CLOSE_RANGE_CLOEXEC
-#define CLOSE_RANGE_CLOEXEC (1U << 2)
-#endif
 
 int sys_openat2(int folder, const char *path, int flags, uint64_t resolve);
 ssize_t sys_getdents64(int folder, void *entries, size_t size);
-int sys_close_range(unsigned first, unsigned last, unsigned flags);
-
-/* close_range to the end. It works without that call too, so that an old kernel gets as far as the probe. */
-MUST_CHECK bool close_from(int first, unsigned flags);
+int sys_close_range(unsigned first, unsigned last);
 
 /* Mounts. */
 

@@ -32,23 +32,39 @@ static const uint64_t granted[] = {
     [LANDLOCK_WRITE] = ~(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK | ACCESS_IOCTL_DEV),
 };
 
+/* All that a version can deny. */
+static struct ruleset_attributes attributes_of(int abi)
+{
+    return (struct ruleset_attributes){
+        .handled_access_fs = (ACCESS_TRUNCATE - 1) | (abi >= LANDLOCK_ABI_TRUNCATION ? ACCESS_TRUNCATE : 0) |
+                             (abi >= ABI_DEVICE_CONTROL ? ACCESS_IOCTL_DEV : 0) |
+                             (abi >= LANDLOCK_ABI_UNIX_PATHS ? ACCESS_RESOLVE_UNIX : 0),
+        .scoped = abi >= LANDLOCK_ABI_SCOPES ? SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL : 0};
+}
+
+static bool is_unknown(struct ruleset_attributes attributes)
+{
+    AUTO_CLOSE int ruleset = (int)syscall(NR_LANDLOCK_CREATE_RULESET, &attributes, sizeof attributes, 0);
+    return ruleset < 0 && (errno == EINVAL || errno == E2BIG);
+}
+
 int landlock_abi(void)
 {
     /* Asked once, so that a template and all its sessions act on the same answer. */
     static int known = -1;
     if (known < 0) {
-        long abi = syscall(NR_LANDLOCK_CREATE_RULESET, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-        known = abi >= LANDLOCK_ABI_REPARENTING ? (int)abi : 0;
+        int abi = (int)syscall(NR_LANDLOCK_CREATE_RULESET, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+        /* Some kernels of RHEL 9 report ABI 6, and then refuse its scope for signals. */
+        while (abi >= LANDLOCK_ABI_REPARENTING && is_unknown(attributes_of(abi)))
+            abi--;
+        known = abi >= LANDLOCK_ABI_REPARENTING ? abi : 0;
     }
     return known;
 }
 
 static uint64_t handled_access(void)
 {
-    int abi = landlock_abi();
-    return (ACCESS_TRUNCATE - 1) | (abi >= LANDLOCK_ABI_TRUNCATION ? ACCESS_TRUNCATE : 0) |
-           (abi >= ABI_DEVICE_CONTROL ? ACCESS_IOCTL_DEV : 0) |
-           (abi >= LANDLOCK_ABI_UNIX_PATHS ? ACCESS_RESOLVE_UNIX : 0);
+    return attributes_of(landlock_abi()).handled_access_fs;
 }
 
 static int create_ruleset(struct ruleset_attributes attributes, struct error *error)
@@ -61,9 +77,7 @@ static int create_ruleset(struct ruleset_attributes attributes, struct error *er
 
 int landlock_deny_all(struct error *error)
 {
-    uint64_t scopes = landlock_abi() >= LANDLOCK_ABI_SCOPES ? SCOPE_ABSTRACT_UNIX_SOCKET | SCOPE_SIGNAL : 0;
-    return create_ruleset(
-        (struct ruleset_attributes){.handled_access_fs = handled_access(), .scoped = scopes}, error);
+    return create_ruleset(attributes_of(landlock_abi()), error);
 }
 
 int landlock_deny_files(struct error *error)

@@ -21,7 +21,7 @@ enum landlock_grant {
     LANDLOCK_WRITE        /* everything but making devices */
 };
 
-/* 0 if this kernel has no Landlock that cellkeep can use. */
+/* The highest version that this kernel really accepts; or 0 if it has none that cellkeep can use. */
 int landlock_abi(void);
 
 /* Each returns a ruleset's descriptor, or -1. The first denies all that the kernel can, until granted. */

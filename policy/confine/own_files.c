@@ -8,6 +8,9 @@
 #include "policy/common/kernel_file.h"
 #include "policy/confine/namespaces.h"
 
+#define NO_MEMORY_USED                                                                                      \
+    "Buffers: 0 kB\nCached: 0 kB\nActive: 0 kB\nInactive: 0 kB\nSwapTotal: 0 kB\nSwapFree: 0 kB\nShmem: 0 " \
+    "kB\n"
 #define NO_TIME_SPENT "0 0 0 0 0 0 0 0 0 0\n"
 
 /* What libraries choose their vector code by, on x86-64 and arm64. Not the microcode, nor the known bugs. */
@@ -31,7 +34,7 @@ void own_files_learn_host(struct machine_facts *facts)
 static void describe_users(struct buffer *out, const struct machine_facts *facts)
 {
     buffer_printf(out,
-                  SESSION_USER ":x:%u:%u::%s:/bin/sh\n"
+                  SESSION_USER ":x:%u:%u:" SESSION_USER ":%s:/bin/sh\n"
                                "root:x:0:0::/nonexistent:/bin/false\n"
                                "nobody:x:65534:65534::/nonexistent:/bin/false\n",
                   facts->uid, facts->gid, facts->home);
@@ -54,13 +57,11 @@ static void describe_processors(struct buffer *out, const struct machine_facts *
 
 static void describe_memory(struct buffer *out, const struct machine_facts *facts)
 {
-    static const char *const whole[] = {"MemTotal:", "MemFree:", "MemAvailable:"};
-    static const char *const none[] = {"Buffers:",  "Cached:", "Active:", "Inactive:",    "SwapTotal:",
-                                       "SwapFree:", "Shmem:",  "Slab:",   "SReclaimable:"};
-    for (size_t i = 0; i < COUNT_OF(whole); i++)
-        buffer_printf(out, "%-15s %8" PRIu64 " kB\n", whole[i], facts->memory / KIB);
-    for (size_t i = 0; i < COUNT_OF(none); i++)
-        buffer_printf(out, "%-15s %8d kB\n", none[i], 0);
+    uint64_t size = facts->memory / KIB;
+    buffer_printf(out,
+                  "MemTotal: %" PRIu64 " kB\nMemFree: %" PRIu64 " kB\nMemAvailable: %" PRIu64
+                  " kB\n" NO_MEMORY_USED,
+                  size, size, size);
 }
 
 /* A process's start is given in ticks since the boot, so the time of the boot must be the real one. */

@@ -129,7 +129,7 @@ bool privileges_close_others(const int *kept, size_t count, struct error *error)
         for (size_t i = 0; i < count; i++)
             if (kept[i] >= (int)first && (unsigned)kept[i] < next)
                 next = (unsigned)kept[i];
-        if (next > first && sys_close_range(first, next - 1, 0) != 0)
+        if (next > first && sys_close_range(first, next - 1) != 0)
             return error_errno(error, ERROR_ISOLATION, "cannot close descriptors");
         if (next == UINT_MAX)
             return true;

@@ -50,6 +50,8 @@ static const struct {
 
 struct builder {
     struct root *root;
+    const char *python;
+    const struct machine_facts *facts;
     uid_t uid;
     struct string_list shown; /* real paths */
 };
@@ -345,10 +347,9 @@ static bool pivot(void)
            umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
 }
 
-static bool build(struct builder *builder, const struct view *view, const char *python,
-                  const struct machine_facts *facts, struct error *error)
+static bool build(struct builder *builder, const struct view *view, struct error *error)
 {
-    if (!enter_empty_root() || !make_own_entries(python, facts))
+    if (!enter_empty_root() || !make_own_entries(builder->python, builder->facts))
         return error_errno(error, ERROR_ISOLATION, "cannot create a session's root");
     if (!show_devices())
         return error_errno(error, ERROR_ISOLATION, "cannot show devices to a session");
@@ -367,8 +368,8 @@ bool root_build(struct root *root, const struct view *view, const char *python,
                 const struct machine_facts *facts, uid_t uid, struct error *error)
 {
     *root = (struct root){.is_shareable = view->search_paths == NULL};
-    struct builder builder = {.root = root, .uid = uid};
-    bool built = build(&builder, view, python, facts, error);
+    struct builder builder = {.root = root, .python = python, .facts = facts, .uid = uid};
+    bool built = build(&builder, view, error);
     string_list_free(&builder.shown);
     root->is_shareable &= built;
     return built;

@@ -1,9 +1,11 @@
 #include <signal.h>
 
 #include "supervisor/api/access.h"
+#include "supervisor/api/rpc/reader.h"
 #include "supervisor/api/rpc/rpc.h"
 #include "supervisor/api/server.h"
 #include "supervisor/cli/options.h"
+#include "supervisor/cli/print.h"
 #include "supervisor/cli/runner.h"
 #include "supervisor/config/file.h"
 
@@ -187,11 +189,29 @@ static bool prepare_serve(struct invocation *invocation, struct error *error)
     return !listens || bind_listeners(invocation, serving, error);
 }
 
+/* An error with no id, from which the client learns the code as well as the text. */
+static void refuse_client(const struct error *error)
+{
+    AUTO_BUFFER struct buffer reply = {0};
+    struct error unheard;
+    wire_put_array(&reply, 4);
+    wire_put_int(&reply, RPC_RESPONSE);
+    wire_put_nil(&reply);
+    wire_put_error(&reply, error);
+    wire_put_nil(&reply);
+    (void)!print_buffer(STDOUT_FILENO, &reply, &unheard);
+}
+
 static bool serve(struct invocation *invocation, struct error *error)
 {
     struct serving *serving = invocation->prepared;
-    return serving->listens ? runner_do(invocation, serve_clients, &serving->server, error)
-                            : runner_do(invocation, serve_stdio, serving, error);
+    if (serving->listens)
+        return runner_do(invocation, serve_clients, &serving->server, error);
+    if (runner_do(invocation, serve_stdio, serving, error))
+        return true;
+    if (error->code == ERROR_ISOLATION)
+        refuse_client(error);
+    return false;
 }
 
 static void release_serve(void *prepared)

@@ -65,8 +65,8 @@ static bool prepare_lower_tier(struct machine *machine, struct error *error)
     int needed = is_uid ? LANDLOCK_ABI_REPARENTING : LANDLOCK_ABI_SCOPES;
     if (landlock_abi() < needed)
         return error_set(error, ERROR_ISOLATION,
-                         "the %s tier needs Landlock ABI %d, which this kernel does not offer",
-                         tier_name(machine->tier), needed);
+                         "the %s tier needs Landlock ABI %d, and this kernel accepts ABI %d",
+                         tier_name(machine->tier), needed, landlock_abi());
     if (is_uid && !(uids_are_available() && privileges_include(CAP_KILL) && privileges_include(CAP_CHOWN) &&
                     privileges_include(CAP_DAC_OVERRIDE)))
         return error_set(

@@ -85,7 +85,7 @@ static bool answer_open(struct question *question, struct error *error)
                  : memory->is_unified                ? 2
                                                      : 1);
     wire_add_string(reply, "obstacle", machine->cgroups.obstacle);
-    wire_add_string(reply, "remedy", remedy_for_tier(machine->tier));
+    wire_add_string(reply, "remedy", remedy_for_tier(machine->tier).text);
     return true;
 }
 

@@ -25,11 +25,10 @@ static bool is_program_exposed(const struct machine *machine)
             faccessat(AT_FDCWD, machine->program, W_OK, AT_EACCESS) == 0);
 }
 
-/* The template's parent gets its socket, /dev/null and no environment. */
+/* The template's parent gets its socket, /dev/null and no environment. All else closes on exec, and the
+ * template checks that. */
 static int spawn_parent(const struct machine *machine, int socket, pid_t *parent)
 {
-    if (!close_from(CONTROL_FD + 1, CLOSE_RANGE_CLOEXEC))
-        return errno;
     char restart[] = CONTROL_RESTART_READ_ONLY;
     char *arguments[] = {strrchr(machine->program, '/') + 1, is_program_exposed(machine) ? restart : NULL,
                          NULL};

@@ -14,6 +14,7 @@
 #include "supervisor/sandbox/internal.h"
 
 #define GET_LANDLOCK "boot Linux 5.19 or later with landlock in its lsm= list"
+#define REBUILD "build or install cellkeep again for this Python; if that does not help, report it"
 #define REPORT_IT "this should not happen on any host: run nothing untrusted here, and report it"
 
 /* Each piece of code must fail with one of `refusals`, or be ended as `may_end` allows. */
@@ -33,7 +34,7 @@ static const struct test {
     {"host processes",
      "import os\nif pid in (os.getpid(), os.getppid()): raise ProcessLookupError\nos.kill(pid, 0)",
      "ProcessLookupError PermissionError", "a session cannot signal a process on the host", false},
-    {"system calls", "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15)", "OSError",
+    {"system calls", "from socket import *; socket(AF_NETLINK, SOCK_RAW, NETLINK_USERSOCK)", "OSError",
      "seccomp refuses what is not on its list", false},
     {"memory limit", "import time; held = b'x' * (96 << 20); time.sleep(2)", "MemoryError",
      "a session cannot hold more than its limit", true},
@@ -56,7 +57,8 @@ struct targets {
 struct doctor {
     const struct config *config;
     struct targets targets;
-    const char *remedies[TIER_COUNT]; /* which depend on what only the unconfined can read */
+    struct remedy remedies[TIER_COUNT]; /* these two depend on what only the unconfined can read */
+    const char *cgroup_remedy;
     struct buffer checks;
     size_t check_count;
     char python[32];
@@ -108,6 +110,7 @@ struct doctor *doctor_create(struct config *config, struct error *error)
     config->tries_every_tier = true;
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)
         doctor->remedies[tier] = remedy_for_tier(tier);
+    doctor->cgroup_remedy = remedy_for_cgroups();
     struct targets *targets = &doctor->targets;
     const char *paths[] = {targets->file, targets->address.sun_path, targets->folder};
     bool is_ready = open_targets(targets, error);
@@ -150,7 +153,8 @@ static bool run_test(struct doctor *doctor, struct doctor_probe *probe, const st
     limits.processes = 8;
     limits.disk = 2 * MIB;
     struct doctor_probe_outcome outcome;
-    if (!doctor_probe_run(probe, &limits, test->code, buffer_bytes(&doctor->targets.inputs), &outcome, error))
+    struct doctor_probe_job job = {&limits, test->code, .inputs = buffer_bytes(&doctor->targets.inputs)};
+    if (!doctor_probe_run(probe, &job, &outcome, error))
         return false;
     if (outcome.has_ended)
         return (test->may_end && outcome.end.cause != SANDBOX_EXITED) ||
@@ -161,6 +165,36 @@ static bool run_test(struct doctor *doctor, struct doctor_probe *probe, const st
            error_set(error, ERROR_ISOLATION, "the test of %s raised %s", test->name, outcome.value);
 }
 
+/* What a snapshot reads deepest in the interpreter for: frames, cells, classes and its own state. */
+static const char code_to_save[] =
+    "import atexit, dataclasses, re\n"
+    "@dataclasses.dataclass\n"
+    "class Pair: left: int; right: int\n"
+    "def count(step):\n"
+    "    total = 0\n"
+    "    while True: total += step; yield lambda: Pair(total, step)\n"
+    "counter, pattern = count(6), re.compile('4.'); next(counter); atexit.register(next, counter)\n"
+    "with open('file', 'w') as file: file.write('30')\n";
+static const char code_to_restore[] =
+    "pattern.match(str(next(counter)().left + int(open('file').read())))[0]";
+
+static bool save_and_restore(struct doctor_probe *probe, struct error *error)
+{
+    AUTO_BUFFER struct buffer snapshot = {0};
+    struct doctor_probe_job jobs[] = {{&limits_default, code_to_save, .save_to = &snapshot},
+                                      {&limits_default, code_to_restore, .restore_from = &snapshot}};
+    struct doctor_probe_outcome outcome;
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        if (!doctor_probe_run(probe, &jobs[i], &outcome, error))
+            return false;
+        if (outcome.has_ended || strcmp(outcome.value, i == 0 ? "" : "42") != 0)
+            return error_set(error, ERROR_WORKER_FAILED, "a session could not be %s: %s",
+                             i == 0 ? "saved" : "restored",
+                             outcome.has_ended ? "the worker ended" : outcome.value);
+    }
+    return true;
+}
+
 static void describe_host(struct doctor *doctor, const struct launcher *launcher)
 {
     char detail[sizeof launcher->obstacle + 100];
@@ -169,7 +203,7 @@ static void describe_host(struct doctor *doctor, const struct launcher *launcher
     else
         snprintf(detail, sizeof detail, "only rlimits and a watchdog cap memory and processes (%s)",
                  launcher->obstacle);
-    add_check(doctor, "cgroups", launcher->cgroup_version != 0, detail, remedy_for_cgroups());
+    add_check(doctor, "cgroups", launcher->cgroup_version != 0, detail, doctor->cgroup_remedy);
     snprintf(detail, sizeof detail, "the kernel has Landlock ABI %d", landlock_abi());
     add_check(doctor, "landlock", landlock_abi() > 0,
               landlock_abi() > 0 ? detail : "Landlock is missing, disabled or too old", GET_LANDLOCK);
@@ -196,7 +230,8 @@ static bool start_tier(struct doctor *doctor, struct doctor_probe *probe, enum t
 {
     struct doctor_probe_outcome outcome;
     if (!doctor_probe_open(probe, doctor->config, tier, error) ||
-        !doctor_probe_run(probe, &limits_default, "str(6 * 7)", BYTES_NONE, &outcome, error))
+        !doctor_probe_run(probe, &(struct doctor_probe_job){&limits_default, .code = "str(6 * 7)"}, &outcome,
+                          error))
         return false;
     memcpy(doctor->python, probe->python, sizeof doctor->python);
     return (!outcome.has_ended && strcmp(outcome.value, "42") == 0) ||
@@ -209,11 +244,11 @@ static void add_tier_check(struct doctor *doctor, enum tier tier, bool works, st
     char name[32];
     snprintf(name, sizeof name, "%s tier", tier_name(tier));
     bool is_refusal = !works && error->code == ERROR_ISOLATION;
-    char *advice = is_refusal ? strstr(error->message, doctor->remedies[tier]) : NULL;
+    char *advice = is_refusal ? strstr(error->message, doctor->remedies[tier].text) : NULL;
     if (advice != NULL)
         advice[-2] = '\0';
     add_check(doctor, name, works, works ? "a session starts, runs Python and is frozen" : error->message,
-              is_refusal ? doctor->remedies[tier] : NULL);
+              is_refusal ? doctor->remedies[tier].text : NULL);
 }
 
 /* The configured tier is reported test by test, and any other in one line. */
@@ -231,6 +266,13 @@ static bool examine_tier(struct doctor *doctor, enum tier tier)
         if (is_configured)
             add_check(doctor, tests[i].name, holds, holds ? tests[i].detail : error.message, REPORT_IT);
         works &= holds;
+    }
+    if (has_started && (works || is_configured)) {
+        bool restores = save_and_restore(&probe, &error);
+        if (is_configured)
+            add_check(doctor, "snapshots", restores,
+                      restores ? "a session is saved, and restored in a new worker" : error.message, REBUILD);
+        works &= restores;
     }
     if (!is_configured)
         add_tier_check(doctor, tier, works, &error);

@@ -6,6 +6,7 @@
 
 #include "policy/common/random.h"
 #include "policy/protocol/channel.h"
+#include "policy/protocol/operations.h"
 #include "policy/protocol/wire.h"
 #include "supervisor/sandbox/internal.h"
 #include "supervisor/thread/loop.h"
@@ -49,32 +50,66 @@ static bool await_event(struct doctor_probe *probe, struct attempt *attempt, str
     return attempt->has_event || error_set(error, ERROR_WORKER_FAILED, "the worker did not answer in time");
 }
 
-/* False if the worker has gone instead of replying. */
-static bool ask(int socket, const char *code, struct bytes inputs, struct doctor_probe_outcome *outcome)
+/* Each of the next four is false if the worker has gone. */
+
+static bool send_request(struct channel *channel, const struct buffer *request)
 {
-    AUTO_BUFFER struct buffer request = {0};
-    struct wire_map map = wire_begin_map(&request);
-    wire_add_string(&map, "op", "run");
-    wire_add_string(&map, "code", code);
-    wire_add_value(&map, "inputs", inputs);
-    __attribute__((cleanup(channel_close))) struct channel channel = {.fd =
-                                                                          fcntl(socket, F_DUPFD_CLOEXEC, 0)};
-    struct frame reply;
     struct error unused;
-    if (request.failed || fcntl(channel.fd, F_SETFL, 0) != 0 ||
-        setsockopt(channel.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) != 0 ||
-        !channel_send(&channel, FRAME_REQUEST, buffer_bytes(&request), &unused) ||
-        !channel_receive(&channel, &reply, &unused) || reply.kind != FRAME_REPLY)
-        return false;
-    struct bytes failure = wire_get(reply.payload, "error");
-    struct bytes text =
-        wire_text(wire_is_given(failure) ? wire_get(failure, "type") : wire_get(reply.payload, "value"));
-    snprintf(outcome->value, sizeof outcome->value, "%.*s", BYTES_FORMAT(text));
+    return !request->failed && channel_send(channel, FRAME_REQUEST, buffer_bytes(request), &unused);
+}
+
+/* Keeps the chunks that come before the answer, and what the answer says if it says anything. */
+static bool await_answer(struct channel *channel, struct buffer *chunks, struct doctor_probe_outcome *outcome)
+{
+    struct frame frame;
+    struct error unused;
+    do {
+        if (!channel_receive(channel, &frame, &unused))
+            return false;
+        if (frame.kind == FRAME_DATA && chunks != NULL)
+            buffer_append_bytes(chunks, frame.payload);
+    } while (frame.kind != FRAME_REPLY && frame.kind != FRAME_REFUSAL);
+    struct bytes failure = wire_get(frame.payload, "error");
+    struct bytes text = wire_text(
+        wire_is_given(failure) ? wire_get(failure, "type")
+                               : wire_get(frame.payload, frame.kind == FRAME_REPLY ? "value" : "message"));
+    if (outcome->value[0] == '\0')
+        snprintf(outcome->value, sizeof outcome->value, "%.*s", BYTES_FORMAT(text));
     return true;
 }
 
+static bool restore(struct channel *channel, const struct buffer *snapshot,
+                    struct doctor_probe_outcome *outcome)
+{
+    AUTO_BUFFER struct buffer request = {0};
+    struct error unused;
+    operation_begin(&request, OP_RESTORE);
+    return send_request(channel, &request) &&
+           channel_send(channel, FRAME_DATA, buffer_bytes(snapshot), &unused) &&
+           channel_send(channel, FRAME_END, BYTES_NONE, &unused) && await_answer(channel, NULL, outcome);
+}
+
+static bool ask(int socket, const struct doctor_probe_job *job, struct doctor_probe_outcome *outcome)
+{
+    __attribute__((cleanup(channel_close))) struct channel channel = {.fd =
+                                                                          fcntl(socket, F_DUPFD_CLOEXEC, 0)};
+    if (fcntl(channel.fd, F_SETFL, 0) != 0 ||
+        setsockopt(channel.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) != 0)
+        return false;
+    if (job->restore_from != NULL && !restore(&channel, job->restore_from, outcome))
+        return false;
+    AUTO_BUFFER struct buffer request = {0};
+    struct wire_map map = operation_begin(&request, OP_RUN);
+    wire_add_string(&map, "code", job->code);
+    wire_add_value(&map, "inputs", job->inputs);
+    if (job->save_to != NULL)
+        operation_add_save(&map, true, (double)timeout.tv_sec, job->limits->memory);
+    return send_request(&channel, &request) && await_answer(&channel, NULL, outcome) &&
+           (job->save_to == NULL || await_answer(&channel, job->save_to, outcome));
+}
+
 static bool run_attempt(struct doctor_probe *probe, struct sandbox *sandbox, struct attempt *attempt,
-                        const char *code, struct bytes inputs, struct error *error)
+                        const struct doctor_probe_job *job, struct error *error)
 {
     if (!await_event(probe, attempt, error))
         return false;
@@ -83,19 +118,19 @@ static bool run_attempt(struct doctor_probe *probe, struct sandbox *sandbox, str
         return false;
     }
     memcpy(probe->python, sandbox->python, sizeof probe->python);
-    return (ask(attempt->channel, code, inputs, attempt->outcome) && sandbox_freeze(sandbox)) ||
+    return (ask(attempt->channel, job, attempt->outcome) && sandbox_freeze(sandbox)) ||
            await_event(probe, attempt, error);
 }
 
-bool doctor_probe_run(struct doctor_probe *probe, const struct limits *limits, const char *code,
-                      struct bytes inputs, struct doctor_probe_outcome *outcome, struct error *error)
+bool doctor_probe_run(struct doctor_probe *probe, const struct doctor_probe_job *job,
+                      struct doctor_probe_outcome *outcome, struct error *error)
 {
     static const struct sandbox_events events = {on_ready, on_frozen, on_ended};
     *outcome = (struct doctor_probe_outcome){0};
     struct attempt attempt = {.outcome = outcome};
     struct sandbox *sandbox =
-        sandbox_start(probe->pool, &(struct sandbox_spec){.limits = *limits}, &events, &attempt, error);
-    bool done = sandbox != NULL && run_attempt(probe, sandbox, &attempt, code, inputs, error);
+        sandbox_start(probe->pool, &(struct sandbox_spec){.limits = *job->limits}, &events, &attempt, error);
+    bool done = sandbox != NULL && run_attempt(probe, sandbox, &attempt, job, error);
     sandbox_free(sandbox);
     return done;
 }

@@ -11,19 +11,27 @@ struct doctor_probe {
     char python[32]; /* once a sandbox has started */
 };
 
+struct doctor_probe_job {
+    const struct limits *limits;
+    const char *code;
+    struct bytes inputs; /* a map of names for the code; or none */
+    /* A snapshot that fits in one frame, to restore before the code or to save after it; or NULL. */
+    const struct buffer *restore_from;
+    struct buffer *save_to;
+};
+
 struct doctor_probe_outcome {
     bool has_ended; /* as `end` says; otherwise the code finished and the sandbox was frozen */
     struct sandbox_end end;
-    char value[200]; /* the last expression if it is a str, or else the exception's type */
+    char value[200]; /* the last expression if it is a str, the exception's type, or why the worker refused */
 };
 
 /* For the first tenant of `config`, in `tier`. Even after a failure, call doctor_probe_close. */
 MUST_CHECK bool doctor_probe_open(struct doctor_probe *probe, const struct config *config, enum tier tier,
                                   struct error *error);
 void doctor_probe_close(struct doctor_probe *probe);
-/* `inputs` is a map of names for the code. False if the sandbox did not start, or did not answer in time. */
-MUST_CHECK bool doctor_probe_run(struct doctor_probe *probe, const struct limits *limits, const char *code,
-                                 struct bytes inputs, struct doctor_probe_outcome *outcome,
-                                 struct error *error);
+/* False if the sandbox did not start, or did not answer in time. */
+MUST_CHECK bool doctor_probe_run(struct doctor_probe *probe, const struct doctor_probe_job *job,
+                                 struct doctor_probe_outcome *outcome, struct error *error);
 
 #endif

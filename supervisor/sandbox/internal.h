@@ -21,7 +21,7 @@ struct launcher {
     bool has_uids, has_freezer, has_watchdog;
     int cgroup_version; /* of the controllers that cap memory and processes; 0 for none */
     char obstacle[400]; /* why there are none */
-    char remedy[200];   /* for a failure to confine */
+    char remedy[512];   /* for a failure to confine */
 };
 
 struct pool {

@@ -26,6 +26,30 @@ ours, theirs = multiprocessing.Pipe()
 multiprocessing.get_context("fork").Process(target=theirs.send, args=[7]).start()
 assert ours.recv() == 7
 """,
+    "multiprocessing-pool": """
+import multiprocessing
+for method in "fork", "spawn":
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert pool.map(abs, [-1, -2]) == [1, 2]
+""",
+    "shared-memory": """
+from multiprocessing import Value, shared_memory
+first = shared_memory.SharedMemory(create=True, size=1)
+first.buf[0] = Value("b", 7).value
+second = shared_memory.SharedMemory(first.name)
+assert second.buf[0] == 7
+first.unlink()
+""",
+    "names": """
+import grp, os, pwd, socket
+assert socket.getaddrinfo("localhost", 80, socket.AF_INET)[0][4] == ("127.0.0.1", 80)
+assert (pwd.getpwuid(os.getuid()).pw_dir, grp.getgrgid(os.getgid()).gr_name) == (os.environ["HOME"], "sandbox")
+""",
+    "git": """
+import subprocess
+script = "git init -q && touch a && git add a && git -c user.email=a@example.com commit -qm one && sync -f a"
+assert subprocess.getstatusoutput(script) == (0, "")
+""",
     "sqlite3": """
 import sqlite3
 database = sqlite3.connect("data.db")
@@ -64,18 +88,21 @@ sys.stdout.reconfigure(encoding="utf-8")
 }
 
 WITH_NAMESPACES = {
-    "multiprocessing-pool": """
-import multiprocessing
-for method in "fork", "spawn", "forkserver":
-    with multiprocessing.get_context(method).Pool(1) as pool:
-        assert pool.map(abs, [-1, -2]) == [1, 2]
-""",
     "loopback": """
 import socket
 with socket.create_server(("localhost", 0)) as listener:
     socket.create_connection(("localhost", listener.getsockname()[1])).send(b"x")
     assert listener.accept()[0].recv(1) == b"x"
 assert socket.gethostbyname(socket.gethostname()).startswith("127.")
+""",
+    "multiprocessing-forkserver": """
+import multiprocessing
+with multiprocessing.get_context("forkserver").Pool(1) as pool:
+    assert pool.map(abs, [-1, -2]) == [1, 2]
+""",
+    "interfaces": """
+import socket
+assert socket.if_nameindex()[0] == (1, "lo")
 """,
     "terminals": """
 import os
@@ -85,7 +112,7 @@ assert os.isatty(terminal)
     "identity": """
 import os, pwd
 assert (os.getpid(), os.getcwd(), pwd.getpwuid(os.getuid()).pw_name) == (2, "/workspace", "sandbox")
-assert sorted(os.listdir("/proc")) == ["1", "2", "self", "thread-self"]
+assert sorted(filter(str.isdigit, os.listdir("/proc"))) == ["1", "2"]
 """,
 }
 

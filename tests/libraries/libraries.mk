@@ -8,6 +8,7 @@ LIBRARIES_VENV ?= $(OWN_LIBRARIES)
 .PHONY: test-libraries libraries-venv
 
 test-libraries: $(PROGRAMS) venv libraries-venv
+	@$(INSTALL_PACKAGES) programs
 	LIBRARIES_VENV=$(abspath $(LIBRARIES_VENV)) $(PYTEST) -n $(JOBS) --dist worksteal tests/libraries $(PYTEST_FLAGS)
 
 libraries-venv: $(filter $(OWN_LIBRARIES)/installed,$(LIBRARIES_VENV)/installed)

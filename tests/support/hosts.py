@@ -8,6 +8,7 @@ import errno
 import itertools
 import os
 import stat
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ seccomp.seccomp_init.restype = ctypes.c_void_p
 
 ORDINARY_ID = 60123
 CLONE_NEWNS = 0x20000
-MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 0x20, 0x1000, 0x4000, 0x40000
 PR_CAPBSET_DROP = 24
 CAP_SYS_ADMIN = 21
 # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, SETPCAP, NET_BIND_SERVICE, NET_RAW, SYS_CHROOT,
@@ -97,6 +98,36 @@ def refuse(calls):
             )
         )
     check(seccomp.seccomp_load(rules))
+
+
+def take_the_listener():
+    """As LXD and WSL do. The kernel allows one for each process, so cellkeep can then have none."""
+    rules = ctypes.c_void_p(seccomp.seccomp_init(0x7FFF0000))
+    check(seccomp.seccomp_rule_add(rules, 0x7FC00000, seccomp.seccomp_syscall_resolve_name(b"acct"), 0))
+    check(seccomp.seccomp_load(rules))
+    os.set_inheritable(seccomp.seccomp_notify_fd(rules), True)
+
+
+def pretend(path, text):
+    """Gives a file of the kernel's other contents, or adds it. The files beside it go."""
+    mount("tmpfs", os.path.dirname(path), b"tmpfs", options=b"mode=0755")
+    Path(path).write_text(text)
+
+
+def build_other_kernel(folder, difference):
+    """Returns a library that makes the kernel seem to differ in one of the ways that other_kernel.c lists."""
+    library = folder / "other_kernel.so"
+    source = Path(__file__).with_name("other_kernel.c")
+    command = ["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", f"-D{difference}", "-o", library, source, "-ldl"]
+    subprocess.run(command, check=True)
+    (folder / "etc").mkdir()
+    (folder / "etc/ld.so.preload").write_text(str(library))
+    return library
+
+
+def preload(library):
+    """Loads it into every program that starts among these mounts, whatever its environment."""
+    mount("overlay", "/etc", b"overlay", options=f"lowerdir={library.parent}/etc:/etc".encode())
 
 
 def keep_capabilities(kept):

@@ -1,0 +1,158 @@
+"""A session sees a machine of its own size, and no more of the host than programs need."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+MIB = 1 << 20
+SIZE = """
+import os, subprocess
+def read(path):
+    return subprocess.check_output(["cat", path], text=True)
+[
+    int(read("/proc/meminfo").split()[1]) << 10,
+    int(read("/sys/fs/cgroup/memory.max")),
+    os.cpu_count(),
+    len(os.sched_getaffinity(0)),
+    read("/proc/cpuinfo").count("processor\\t"),
+    read("/proc/stat").count("cpu") - 1,
+]
+"""
+
+
+def error_of(session, code, **inputs):
+    return session.run(code, inputs=inputs)["error"]["type"]
+
+
+def test_its_size_follows_its_limits(open_session):
+    cores = min(len(os.sched_getaffinity(0)), 4)
+    assert open_session(memory=300 * MIB).value(SIZE) == [300 * MIB] * 2 + [cores] * 4
+    assert open_session(memory=200 * MIB, processes=8).value(SIZE) == [200 * MIB] * 2 + [1] * 4
+
+
+def test_small_sessions_are_spread_over_the_cores(open_session):
+    if len(os.sched_getaffinity(0)) == 1:
+        pytest.skip("there is only one core")
+    code = "import os; list(os.sched_getaffinity(0))"
+    assert len({core for _ in range(12) for core in open_session(processes=8).value(code)}) > 1
+
+
+def test_the_processor_has_the_hosts_features(session):
+    def features(text):
+        return next(line for line in text.splitlines() if line.startswith(("flags", "Features")))
+
+    seen = session.value("open('/proc/cpuinfo').read()")
+    assert features(seen) == features(Path("/proc/cpuinfo").read_text())
+    assert "microcode" not in seen
+
+
+def test_the_rest_of_proc_says_nothing_of_the_host(site, session):
+    code = """
+import contextlib, os
+found = []
+for name in names:
+    with contextlib.suppress(OSError):
+        path = "/proc/" + name
+        if os.listdir(path) if os.path.isdir(path) else os.read(os.open(path, os.O_RDONLY | os.O_NONBLOCK), 1):
+            found.append(name)
+"""
+    # Reading kmsg would take messages from the host's log.
+    names = [path.name for path in Path("/proc").iterdir() if not (path.name.isdigit() or path.is_symlink())]
+    names = sorted(set(names) - {"kmsg"})
+    site.control(code + "assert {'cmdline', 'sys', 'version'} <= set(found)", names=names)
+    found = session.value(code + "found", inputs={"names": names})
+    assert found == ["cpuinfo", "loadavg", "meminfo", "stat", "uptime", "vmstat"]
+
+
+@pytest.mark.parametrize("path", ["/etc/shells", "/sys/devices/system/cpu/kernel_max"])
+def test_a_hidden_system_file_is_missing_rather_than_forbidden(site, session, path):
+    site.control("open(path)", path=path)
+    assert error_of(session, "open(path)", path=path) == "FileNotFoundError"
+
+
+def test_a_session_reads_about_its_own_processes_only(site, session):
+    code = "assert open(f'/proc/{pid}/cmdline').read().startswith('sleep')"
+    child = "import subprocess, time; pid = subprocess.Popen(['sleep', '60']).pid\n"
+    session.value(child + "while not open(f'/proc/{pid}/cmdline').read(): time.sleep(0.01)\n" + code)
+    assert "grep" in session.value("subprocess.getoutput('grep grep /proc/self/maps')")
+    with subprocess.Popen(["sleep", "60"], preexec_fn=site.host.enter) as other:
+        try:
+            site.control("open(f'/proc/{pid}/cmdline')", pid=other.pid)
+            assert error_of(session, code, pid=other.pid) == "FileNotFoundError"
+        finally:
+            other.kill()
+
+
+def test_no_way_leads_from_a_process_to_the_hosts_files(site, session):
+    secret = site.new_folder() / "secret"
+    secret.write_text("secret")
+    site.control("open('/proc/self/root' + path)", path=str(secret))
+    for start in "/proc/self/root", "/proc/{}/root", "/etc/..", "/dev/shm/../..":
+        code = "import os; open(start.format(os.getppid()) + path)"
+        assert error_of(session, code, start=start, path=str(secret)) in (
+            "FileNotFoundError",
+            "PermissionError",
+        )
+
+
+def test_shared_memory_is_the_sessions_own(site, open_session):
+    first, second = open_session(), open_session()
+    name = f"/dev/shm/cellkeep-test-{os.getpid()}"
+    first.value("open(name, 'w+').close(); open(name).close()", inputs={"name": name})
+    assert error_of(second, "open(name)", name=name) == "FileNotFoundError"
+    assert not os.path.exists(name)
+
+
+def test_a_link_in_shared_memory_is_not_followed_by_init(site, session):
+    if site.tier == "namespaces":
+        pytest.skip("init makes no call for a session in this tier")
+    secret = site.new_folder() / "secret"
+    secret.write_text("secret")
+    secret.chmod(0o666)
+    session.value(
+        "import os; os.symlink(path, '../shm.link'); os.mkfifo('../shm.pipe')", inputs={"path": str(secret)}
+    )
+    session.value("os.link('/dev/shm/link', '/dev/shm/copy'); os.open('/dev/shm/pipe', os.O_RDONLY)")
+    for name in "link", "copy":
+        assert error_of(session, f"open('/dev/shm/{name}', 'w+')") == "OSError"
+    assert error_of(session, "os.link('/dev/shm/link', path + '.new')") == "OSError"
+    assert secret.read_text() == "secret"
+
+
+def test_netlink_changes_nothing(site, session):
+    if site.tier != "namespaces":
+        pytest.skip("this tier has no netlink")
+    code = """
+import socket, struct
+link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+GET, SET, REQUEST_AND_ACK = 18, 19, 5
+def error_of(kind):
+    link.send(struct.pack("IHHII" "HHiII", 32, kind, REQUEST_AND_ACK, 0, 0, 0, 0, 1, 0, 1))
+    while struct.unpack_from("H", answer := link.recv(65536), 4) != (2,): pass
+    return -struct.unpack_from("i", answer, 16)[0]
+[error_of(GET), error_of(SET)]
+"""
+    assert session.value(code) == [0, 1]
+
+
+def test_var_tmp_is_saved_and_can_show_a_folder(site):
+    if site.tier != "namespaces":
+        pytest.skip("docs/isolation.md lists this among what the tier loses")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as shown:
+        os.chmod(shown, 0o755)
+        Path(shown, "data").write_text("shown")
+        with site.serve("--ro-bind", shown) as server:
+            session = server.open("kept")
+            assert session.run("open('/var/tmp/note', 'w').write('kept')")["lost"] == []
+            session.restart()
+            assert session.value(f"open('/var/tmp/note').read() + open('{shown}/data').read()") == "keptshown"
+
+
+def test_shown_folders_use_up_none_of_the_files(site):
+    options = "--limit", "files=20", "--ro-bind", site.new_folder(), "--json"
+    code = "import time; [open(str(n), 'w').close() for n in range({})]; time.sleep(0.1)"
+    assert site.cellkeep("run", "-c", code.format(20), *options).returncode == 0
+    assert site.cellkeep("run", "-c", code.format(21), *options).returncode != 0
