@@ -108,10 +108,13 @@ const struct own_file own_files[] = {
     {"/sys/devices/system/cpu/present", .describe = describe_cores, .is_per_session = true},
     {"/sys/devices/system/cpu/possible", .describe = describe_possible_cores},
 
-    /* duckdb looks for a container's limit, by either version of cgroups. */
+    /* duckdb and joblib look for a container's limits, by either version of cgroups. */
     {"/proc/self/cgroup", .text = "1:memory:/\n0::/\n"},
     {"/sys/fs/cgroup/memory.max", .describe = describe_limit, .is_per_session = true},
     {"/sys/fs/cgroup/memory/memory.limit_in_bytes", .describe = describe_limit, .is_per_session = true},
+    {"/sys/fs/cgroup/cpu.max", .text = "max 100000\n"},
+    {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us", .text = "-1\n"},
+    {"/sys/fs/cgroup/cpu/cpu.cfs_period_us", .text = "100000\n"},
 
     /* ps, top and uptime need these, and the sysinfo call says as much. */
     {.path = "/proc/uptime"},

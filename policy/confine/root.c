@@ -36,6 +36,7 @@ static const char *const own_folders[] = {
     CORES_FOLDER,
     "/sys/fs",
     "/sys/fs/cgroup",
+    "/sys/fs/cgroup/cpu",
     "/sys/fs/cgroup/memory",
 };
 

@@ -86,7 +86,10 @@ static bool fork_launcher(struct separation *separation, const struct config *co
     pid_t supervisor = getpid();
     pid_t launcher = fork();
     if (launcher == 0)
-        _exit(leave_the_supervisor(theirs, ended) && serve(config, supervisor) ? EXIT_SUCCESS : EXIT_FAILURE);
+        _exit(close(separation->socket) == 0 && leave_the_supervisor(theirs, ended) &&
+                      serve(config, supervisor)
+                  ? EXIT_SUCCESS
+                  : EXIT_FAILURE);
     if (launcher < 0)
         return error_errno(error, ERROR_INTERNAL, "cannot fork the launcher");
     separation->launcher = launcher;

@@ -39,7 +39,9 @@ assert (counts["len"].to_list(), pl.thread_pool_size()) == ([50_000] * 2, cores)
     "duckdb": """
 import duckdb
 query = "select current_setting('threads'), current_setting('memory_limit'), sum(range) from range(1000)"
-assert duckdb.sql(query).fetchall() == [(cores, "1.5 GiB", 499500)]
+[(threads, limit, total)] = duckdb.sql(query).fetchall()
+assert (threads, total) == (cores, 499500)
+assert limit == "1.5 GiB" or not any(map(os.path.exists, ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory"]))
 """,
     "scikit-learn": """
 from sklearn.cluster import KMeans
@@ -73,7 +75,7 @@ assert os.cpu_count() == cores
 """,
     "in-a-child": """
 code = "import duckdb, psutil, threadpoolctl; threadpoolctl.threadpool_info(); psutil.Process().memory_info()"
-subprocess.run([sys.executable, "-c", code + "; assert duckdb.sql('select 42').fetchone() == (42,)"], check=True)
+subprocess.run([sys.executable, "-c", code + "; assert duckdb.sql('select 42').fetchall() == [(42,)]"], check=True)
 """,
     "git": """
 shell("git init -q a && cd a && echo x >b && git add b && git -c user.email=a@example.com commit -qm one")
@@ -140,13 +142,14 @@ class Showing:
         self.host.enter()
 
 
-# Without cgroups hidden, as duckdb looks for the files of a container's cgroup before it opens them.
+# The cgroups are left in sight, as in a real container: duckdb and joblib look for those files before they open them.
+UID, LANDLOCK = (dataclasses.replace(host, without_cgroups=False) for host in (hosts.UID, hosts.LANDLOCK))
 PLACES = {
     "namespaces": (hosts.NATIVE, False),
-    "uid": (dataclasses.replace(hosts.UID, without_cgroups=False), False),
-    "landlock": (hosts.LANDLOCK, False),
+    "uid": (UID, False),
+    "landlock": (LANDLOCK, False),
     "namespaces-many-cores": (hosts.ORDINARY, True),
-    "uid-many-cores": (hosts.UID, True),
+    "landlock-many-cores": (LANDLOCK, True),
 }
 
 

@@ -7,6 +7,7 @@
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
 #include <sys/resource.h>
@@ -29,6 +30,12 @@ int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set)
     for (size_t core = 0; core < CORES && core < share.rlim_cur; core++)
         CPU_SET_S(core, size, set);
     return 0;
+}
+
+int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t *set)
+{
+    (void)thread;
+    return sched_getaffinity(0, size, set) == 0 ? 0 : errno;
 }
 
 int sched_setaffinity(pid_t pid, size_t size, const cpu_set_t *set)
