@@ -9,9 +9,9 @@
 
 /* clang-format off */
 #define LIBPQ_FUNCTIONS(X)                                                                                   \
-    X(clear) X(connectdbParams) X(conninfoFree) X(conninfoParse) X(consumeInput) X(enterPipelineMode)        \
-    X(errorMessage) X(finish) X(flush) X(getResult) X(getlength) X(getvalue) X(isBusy) X(ntuples)            \
-    X(pipelineSync) X(resultErrorField) X(resultStatus) X(sendPrepare) X(sendQueryParams)                    \
+    X(backendPID) X(clear) X(connectdbParams) X(conninfoFree) X(conninfoParse) X(consumeInput)               \
+    X(enterPipelineMode) X(errorMessage) X(finish) X(flush) X(getResult) X(getlength) X(getvalue) X(isBusy)  \
+    X(ntuples) X(pipelineSync) X(resultErrorField) X(resultStatus) X(sendPrepare) X(sendQueryParams)         \
     X(sendQueryPrepared) X(setNoticeProcessor) X(setnonblocking) X(socket) X(status)
 /* clang-format on */
 

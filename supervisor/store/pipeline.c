@@ -55,6 +55,20 @@ static bool check(struct pipeline *pipeline, bool succeeded)
     return succeeded;
 }
 
+/* PgBouncer refuses these at login, in words alone: libpq gives no SQLSTATE there. */
+static void fail_to_connect(struct pipeline *pipeline, double waited)
+{
+    const char *message = pipeline->pq.errorMessage(pipeline->connection);
+    const char *refusal = strstr(message, "unsupported startup parameter");
+    char cause[512];
+    if (refusal != NULL)
+        snprintf(cause, sizeof cause,
+                 "its connection pooler refuses an %.*s; take that out of the URL and the environment "
+                 "(PGOPTIONS), and give settings with ALTER DATABASE or ALTER ROLE instead",
+                 (int)strcspn(refusal, "\n"), refusal);
+    disconnect(pipeline, refusal != NULL ? cause : message, waited);
+}
+
 static void ignore_notice(void *argument, const char *message)
 {
     (void)argument, (void)message;
@@ -73,10 +87,12 @@ void pipeline_connect(struct pipeline *pipeline, const char *url)
                                 NULL};
     const char *const values[] = {CONNECT_SECONDS, "cellkeep", url, "UTF8", NULL};
     PGconn *connection = pipeline->connection = pq->connectdbParams(keys, values, true);
+    pipeline->reply_seconds = REPLY_TIMEOUT_SECONDS;
+    pipeline->has_answered = false;
     if (connection == NULL)
         db_fail_no_memory(&pipeline->db);
     else if (pq->status(connection) != CONNECTION_OK)
-        disconnect(pipeline, pq->errorMessage(connection), clock_now() - start);
+        fail_to_connect(pipeline, clock_now() - start);
     else if (check(pipeline, pq->setnonblocking(connection, true) == 0 && pq->enterPipelineMode(connection)))
         pq->setNoticeProcessor(connection, ignore_notice, NULL);
 }
@@ -97,8 +113,9 @@ static void report(struct pipeline *pipeline, const PGresult *result)
 {
     const char *state = pipeline->pq.resultErrorField(result, PG_DIAG_SQLSTATE);
     const char *message = pipeline->pq.resultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
-    /* No state means an error of libpq's own, and 57P that the server is ending the connection. */
-    if (state == NULL || message == NULL || strncmp(state, "57P", 3) == 0) {
+    /* No state means an error of libpq's own, 57P that the server is ending the connection, and 08 that the
+     * connection is at fault. */
+    if (state == NULL || message == NULL || strncmp(state, "57P", 3) == 0 || strncmp(state, "08", 2) == 0) {
         disconnect(pipeline, message != NULL ? message : pipeline->pq.errorMessage(pipeline->connection), 0);
         return;
     }
@@ -116,6 +133,18 @@ static void report(struct pipeline *pipeline, const PGresult *result)
             server_errors[i].summary, message);
 }
 
+static void fail_for_silence(struct pipeline *pipeline)
+{
+    /* A pooler accepts a login at once, and then holds the first statement until it has a backend. */
+    static const char hint[] =
+        "; a connection pooler does that when it cannot reach the database or its pool "
+        "is full, so check that pool_size allows for every supervisor";
+    char cause[256];
+    snprintf(cause, sizeof cause, "the server has not answered for %d seconds%s", pipeline->reply_seconds,
+             pipeline->has_answered ? "" : hint);
+    disconnect(pipeline, cause, pipeline->reply_seconds);
+}
+
 /* Sends and receives until a result can be taken without blocking. */
 static bool await_result(struct pipeline *pipeline)
 {
@@ -128,11 +157,8 @@ static bool await_result(struct pipeline *pipeline)
         if (!pq->isBusy(connection))
             return true;
         struct pollfd socket = {.fd = pq->socket(connection), .events = unsent ? POLLIN | POLLOUT : POLLIN};
-        if (poll(&socket, 1, REPLY_TIMEOUT_SECONDS * 1000) == 0) {
-            char cause[64];
-            snprintf(cause, sizeof cause, "the server has not answered for %d seconds",
-                     REPLY_TIMEOUT_SECONDS);
-            disconnect(pipeline, cause, REPLY_TIMEOUT_SECONDS);
+        if (poll(&socket, 1, pipeline->reply_seconds * 1000) == 0) {
+            fail_for_silence(pipeline);
             return false;
         }
         if (!check(pipeline, pq->consumeInput(connection)))
@@ -154,6 +180,7 @@ bool pipeline_wait(struct pipeline *pipeline)
         nulls = result == NULL ? nulls + 1 : 0;
         if (result == NULL)
             continue;
+        pipeline->has_answered = true;
         ExecStatusType status = pq->resultStatus(result);
         if (status == PGRES_FATAL_ERROR)
             report(pipeline, result);

@@ -14,6 +14,8 @@ struct pipeline {
     PGconn *connection;
     PGresult *result; /* of the last statement before the last wait */
     int row;
+    int reply_seconds; /* the longest silence to wait through; pipeline_connect sets it */
+    bool has_answered;
     bool prepared[SQL_STATEMENT_COUNT];
     struct error outage; /* repeated until `retry_time`, so that queued jobs do not each wait for it */
     double retry_time;

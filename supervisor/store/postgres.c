@@ -6,7 +6,7 @@
  * restart of the server ends every connection, so after one the row alone counts. Only the server's clock is
  * read. Safety rests on none of this: each write checks its lease's fence, with the session's row locked.
  */
-#include "supervisor/store/pipeline.h"
+#include "supervisor/store/pooler.h"
 
 enum {
     USAGE_SLOTS = 256,
@@ -17,9 +17,15 @@ enum {
 
 #define LEASE_SECONDS "coalesce(nullif(current_setting('cellkeep.lease_seconds', true), '')::float8, 15)"
 #define LONG_GONE "greatest(expires, pg_postmaster_start_time()) < now() - interval '10 minutes'"
-#define END_TRANSACTIONS_OF(holders)                                                             \
-    "SELECT pg_terminate_backend(pid) FROM holders JOIN pg_stat_get_activity(NULL) USING (pid) " \
-    "WHERE " holders " AND backend_start <= renewed AND xact_start IS NOT NULL AND pid <> pg_backend_pid()"
+/* Behind a pooler a backend outlives its client, and serves others. It is the holder's while it has the lock.
+ */
+#define HAS_HOLDERS_LOCK                                                            \
+    "(pid, id) IN (SELECT pid, classid::bigint << 32 | objid::bigint FROM pg_locks" \
+    " WHERE locktype = 'advisory' AND objsubid = 1 AND mode = 'ShareLock')"
+#define END_TRANSACTIONS_OF(holders)                                                                        \
+    "SELECT pg_terminate_backend(pid) FROM holders JOIN pg_stat_get_activity(NULL) USING (pid) "            \
+    "WHERE " holders " AND backend_start <= renewed AND xact_start IS NOT NULL AND pid <> pg_backend_pid()" \
+    " AND " HAS_HOLDERS_LOCK
 
 /* The timeouts are shorter than the pipeline's timeout. Every statement has an index, whatever the
  * statistics. */
@@ -44,6 +50,11 @@ static const char announce[] =
     "excluded.expires"
     " RETURNING (extract(epoch FROM expires - renewed) * 1000)::bigint";
 
+/* Earlier builds end an expired holder's backend by its pid alone, and ours may have been such a holder's. */
+static const char disown_backend[] =
+    "UPDATE holders SET pid = 0"
+    " WHERE id IN (SELECT id FROM holders WHERE pid = pg_backend_pid() FOR UPDATE SKIP LOCKED)";
+
 static const char find_holder[] =
     "SELECT " LONG_GONE ", CASE WHEN expires <= clock_timestamp() THEN false"
     " WHEN renewed < pg_postmaster_start_time() THEN true"
@@ -57,6 +68,7 @@ struct postgres_db {
     struct pipeline pipeline;
     const char *url;
     int64_t identity; /* the oid of the table `format`, once the store has been opened */
+    int64_t mark;     /* of our backend; 0 without a pooler */
     enum db_mode mode;
     double lease_seconds;
 };
@@ -95,8 +107,15 @@ static void create_tables(struct postgres_db *self)
     query_text(self, "COMMIT");
 }
 
+static void check_backend(struct postgres_db *self)
+{
+    if (self->mark != 0 && !self->pipeline.db.failed)
+        pooler_check_backend(&self->pipeline, self->mark);
+}
+
 static void renew_row(struct postgres_db *self)
 {
+    check_backend(self);
     send_text(self, "SELECT set_config('synchronous_commit', 'off', true)");
     if (query_text(self, announce))
         self->lease_seconds = (double)pipeline_int(&self->pipeline.db, 0) / 1000;
@@ -125,6 +144,7 @@ static void check_format(struct postgres_db *self)
 static void join(struct postgres_db *self)
 {
     pipeline_connect(&self->pipeline, self->url);
+    self->mark = pooler_claim_backend(&self->pipeline, self->url);
     send_text(self, configure);
     check_format(self);
     /* The server may have lost the reservation since: it may be a standby, or restored from a backup. */
@@ -133,6 +153,7 @@ static void join(struct postgres_db *self)
     if (self->lease_seconds > 0)
         send_text(self, END_TRANSACTIONS_OF("id = $1"));
     send_text(self, "SELECT pg_advisory_lock_shared($1)");
+    send_text(self, disown_backend);
     send_text(self, "DELETE FROM holders WHERE id IN (SELECT id FROM holders WHERE " LONG_GONE
                     " FOR UPDATE SKIP LOCKED)");
     renew_row(self);
@@ -148,6 +169,7 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
         join(self);
     self->mode = mode;
     send_text(self, beginnings[mode]);
+    check_backend(self);
     if (mode == DB_WRITE)
         send_text(self, "SET LOCAL synchronous_commit = off");
     db_run(db, SQL_SAME_STORE, DB_INT(self->identity));
