@@ -66,8 +66,8 @@ const struct command command_mcp = {
     .synopsis = "",
     .summary = "Serve sessions to a model over the Model Context Protocol",
     .details = "Speaks on standard input and output. Its tools run code and commands, read and write\n"
-               "workspace files, list variables, show history, fork and rewind. The model can use every\n"
-               "session in the store, so give it a store of its own.\n\n"
+               "workspace files, list variables, show history, and create, fork and rewind sessions.\n"
+               "The model can use every session in the store, so give it a store of its own.\n\n"
                "Example, in an MCP client's settings:\n"
                "  {\"command\": \"cellkeep\", \"args\": [\"mcp\", \"--store\", \"/home/me/agent-store\"]}\n",
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,

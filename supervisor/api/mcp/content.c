@@ -1,5 +1,6 @@
 #include "supervisor/api/mcp/content.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "policy/common/utf8.h"
@@ -11,7 +12,6 @@
 #define FIELD_TEXT(map, key) BYTES_FORMAT(wire_data(wire_get(map, key)))
 
 enum {
-    MAX_IMAGES = 16,
     MAX_CODE = 400 /* bytes for each generation of a history */
 };
 
@@ -50,34 +50,24 @@ static void put_built_part(struct mcp_content *content, struct buffer *part, con
     buffer_free(part);
 }
 
-/* Goes by the data, since a model's API refuses a whole request over an image that is not what it claims. */
-static bool put_image(struct mcp_content *content, struct bytes data)
+/* IPython's display objects give their images in base64. */
+static void add_picture(struct mcp_content *content, struct bytes image)
 {
-    static const struct {
-        const char *magic, *type;
-    } formats[] = {{"\x89PNG\r\n\x1a\n", "image/png"},
-                   {"\xff\xd8\xff", "image/jpeg"},
-                   {"GIF87a", "image/gif"},
-                   {"GIF89a", "image/gif"}};
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (bytes_is(bytes_head(data, strlen(formats[i].magic)), formats[i].magic)) {
-            buffer_printf(&content->images, ",{\"type\":\"image\",\"mimeType\":\"%s\",\"data\":\"",
-                          formats[i].type);
-            base64_encode(&content->images, data);
-            buffer_printf(&content->images, "\"}");
-            return true;
-        }
-    }
-    return false;
+    AUTO_BUFFER struct buffer decoded = {0};
+    bool is_base64 = wire_type_of(image) == WIRE_STR && base64_decode(&decoded, wire_text(image));
+    mcp_pictures_add(&content->pictures, is_base64 ? buffer_bytes(&decoded) : wire_data(image));
+    content->pictures.data.failed |= decoded.failed;
 }
 
 static void put_displays(struct mcp_content *content, struct bytes displays)
 {
     struct wire_items items = wire_items_of(displays);
     struct bytes display;
-    for (size_t count = 0; count < MAX_IMAGES && wire_next(&items, &display);)
-        count += put_image(content, wire_data(wire_get(display, "image/png"))) ||
-                 put_image(content, wire_data(wire_get(display, "image/jpeg")));
+    while (content->pictures.count < MCP_MAX_PICTURES && wire_next(&items, &display)) {
+        struct bytes image = wire_get(display, "image/png");
+        if (wire_is_given(image) || wire_is_given(image = wire_get(display, "image/jpeg")))
+            add_picture(content, image);
+    }
     if (items.left > 0)
         buffer_printf(&content->text, "[%" PRIu64 " more figures are not shown]\n", items.left);
 }
@@ -103,6 +93,9 @@ void mcp_describe_error(struct mcp_content *content, const struct error *error)
 
 static void put_position(struct mcp_content *content, struct bytes result)
 {
+    /* The model may have mistyped a handle, or the session may have been removed. */
+    if (content->was_empty)
+        buffer_printf(&content->text, "[the session was empty before this call]\n");
     buffer_printf(&content->text, "[session %.*s, generation %" PRId64 "]\n", BYTES_FORMAT(content->session),
                   field_int(result, "generation"));
 }
@@ -130,14 +123,34 @@ void mcp_describe_run(struct mcp_content *content, struct bytes result)
     put_position(content, result);
 }
 
+/* False if the data is no image, or only a piece that the model asked for. */
+static bool describe_image_file(struct mcp_content *content, struct bytes data, int64_t size)
+{
+    bool is_whole = (int64_t)data.size == size;
+    if (mcp_picture_type(data) == NULL || (!is_whole && data.size < MCP_MAX_IMAGE_FILE))
+        return false;
+    buffer_printf(&content->text, "[an image of %" PRId64 " bytes]\n", size);
+    if (is_whole)
+        mcp_pictures_add(&content->pictures, data);
+    else
+        buffer_printf(&content->text, "[it is not shown, as it is over %d MiB: make a smaller copy first]\n",
+                      (int)(MCP_MAX_IMAGE_FILE / MIB));
+    return true;
+}
+
+static bool is_blank(struct bytes text)
+{
+    while (text.size > 0 && isspace(text.data[0]))
+        bytes_skip(&text, 1);
+    return text.size == 0;
+}
+
 void mcp_describe_read(struct mcp_content *content, struct bytes result)
 {
     struct bytes data = wire_data(wire_get(result, "data"));
     int64_t size = field_int(result, "size");
-    if ((int64_t)data.size == size && put_image(content, data)) {
-        buffer_printf(&content->text, "[an image of %" PRId64 " bytes]\n", size);
+    if (describe_image_file(content, data, size))
         return;
-    }
     data = bytes_head(data, content->max_text);
     struct bytes text = data;
     if (content->offset + (int64_t)data.size < size && utf8_unfinished_suffix(data) < data.size)
@@ -149,6 +162,9 @@ void mcp_describe_read(struct mcp_content *content, struct bytes result)
     if (utf8_is_valid(text) && memchr(text.data, '\0', text.size) == NULL) {
         data = text;
         buffer_append_bytes(&content->text, text);
+        /* Endpoints refuse a block of text that is blank. */
+        if (is_blank(text))
+            buffer_printf(&content->text, "\n[that is %zu bytes of white space]\n", text.size);
     } else {
         buffer_printf(&content->text, "[not UTF-8 text, so in base64]\n");
         base64_encode(&content->text, data);
@@ -199,6 +215,14 @@ void mcp_describe_history(struct mcp_content *content, struct bytes result)
         put_part(&lines, "", wire_data(wire_get(entry, "code")), MAX_CODE);
     }
     put_built_part(content, &lines, "Nothing has been saved yet.\n");
+}
+
+void mcp_describe_creation(struct mcp_content *content, struct bytes result)
+{
+    content->session = wire_text(wire_get(result, "session"));
+    buffer_printf(&content->text, "Created an empty session. Pass %.*s as `session` in each call.\n",
+                  BYTES_FORMAT(content->session));
+    put_position(content, result);
 }
 
 void mcp_describe_fork(struct mcp_content *content, struct bytes result)

@@ -2,15 +2,20 @@
 #ifndef SUPERVISOR_API_MCP_CONTENT_H
 #define SUPERVISOR_API_MCP_CONTENT_H
 
-#include "policy/common/error.h"
+#include "supervisor/api/mcp/pictures.h"
+
+/* The most that the method read_file gives at once. */
+#define MCP_MAX_IMAGE_FILE (32 * MIB)
 
 struct mcp_content {
     struct bytes session;
     int64_t offset;  /* that a read asked for */
     size_t max_text; /* of one part, such as a repr or a listing: a model pays for every byte */
     struct buffer text;
-    struct buffer images; /* JSON blocks, each after a comma */
+    struct mcp_pictures pictures; /* as the session gave them */
+    struct buffer images;         /* those that are fit to send: JSON blocks, each after a comma */
     bool is_error;
+    bool was_empty; /* the call named a session that had nothing yet */
 };
 
 void mcp_describe_run(struct mcp_content *content, struct bytes result);
@@ -19,6 +24,7 @@ void mcp_describe_write(struct mcp_content *content, struct bytes result);
 void mcp_describe_files(struct mcp_content *content, struct bytes result);
 void mcp_describe_variables(struct mcp_content *content, struct bytes result);
 void mcp_describe_history(struct mcp_content *content, struct bytes result);
+void mcp_describe_creation(struct mcp_content *content, struct bytes result);
 void mcp_describe_fork(struct mcp_content *content, struct bytes result);
 void mcp_describe_rewind(struct mcp_content *content, struct bytes result);
 void mcp_describe_error(struct mcp_content *content, const struct error *error);

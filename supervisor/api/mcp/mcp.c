@@ -33,7 +33,7 @@ enum failure {
 
 /* Whom a reply is for. */
 struct recipient {
-    struct bytes id; /* msgpack; absent if it could not be read */
+    struct bytes id; /* msgpack; absent to leave it out */
     bool is_stateless;
 };
 
@@ -46,7 +46,7 @@ struct mcp_call {
     struct request *opening, *request; /* each is NULL once it has its reply */
     struct mcp_content content;
     size_t size;
-    bool cancelled;
+    bool names_session, cancelled;
     uint8_t copies[]; /* of the id and the session's name */
 };
 
@@ -57,7 +57,19 @@ struct mcp {
     LIST_HEAD(, mcp_call) calls;
     size_t in_flight, bytes_in_flight;
     bool skips_line, initialized, finished;
+    /*
+     * The client has named a revision from 2025-11-25 on. In their schemas an id is a string or an integer,
+     * and an error leaves out one that could not be read. Until then JSON-RPC's own rule holds, which is
+     * null.
+     */
+    bool has_strict_ids;
 };
+
+static struct recipient unknown_recipient(const struct mcp *mcp)
+{
+    static const char nil[] = "\xc0";
+    return (struct recipient){.id = mcp->has_strict_ids ? BYTES_NONE : bytes_of_string(nil)};
+}
 
 static void send_line(struct mcp *mcp, struct buffer *line)
 {
@@ -69,8 +81,11 @@ static void send_line(struct mcp *mcp, struct buffer *line)
 static struct buffer start_line(struct recipient to, const char *kind)
 {
     struct buffer line = {0};
-    buffer_printf(&line, "{\"jsonrpc\":\"2.0\",\"id\":");
-    json_from_wire(&line, to.id);
+    buffer_printf(&line, "{\"jsonrpc\":\"2.0\"");
+    if (to.id.size > 0) {
+        buffer_printf(&line, ",\"id\":");
+        json_from_wire(&line, to.id);
+    }
     buffer_printf(&line, ",\"%s\":{", kind);
     return line;
 }
@@ -126,6 +141,7 @@ static void call_free(struct mcp_call *call)
     call->mcp->bytes_in_flight -= call->size;
     LIST_REMOVE(call, link);
     buffer_free(&call->content.text);
+    buffer_free(&call->content.pictures.data);
     buffer_free(&call->content.images);
     free(call);
 }
@@ -135,9 +151,43 @@ static void on_opened(void *context, const struct error *error, struct bytes res
 {
     struct mcp_call *call = context;
     call->opening = NULL;
+    call->content.was_empty = call->names_session && wire_int(wire_get(result, "generation"), -1) == 0;
     mcp_describe_losses(&call->content, result);
     if (error != NULL)
         mcp_describe_error(&call->content, error);
+}
+
+static void call_end(struct mcp_call *call)
+{
+    if (!call->cancelled)
+        send_content(call->mcp, call->recipient, &call->content);
+    if (stream_has_ended(call->mcp->stream))
+        stream_wake(call->mcp->stream);
+    call_free(call);
+}
+
+static void on_pictures_checked(void *context, const struct error *error, struct bytes result)
+{
+    struct mcp_call *call = context;
+    call->request = NULL;
+    mcp_pictures_describe(&call->content.text, &call->content.images, error, result);
+    call_end(call);
+}
+
+static void check_pictures(struct mcp_call *call)
+{
+    static const struct request_events events = {.reply = on_pictures_checked};
+    const struct mcp_setup *setup = &call->mcp->setup;
+    AUTO_BUFFER struct buffer params = {0};
+    struct error error;
+    mcp_pictures_put_script(&call->content.pictures, &params);
+    call->size += params.size;
+    call->mcp->bytes_in_flight += params.size;
+    if (!params.failed || error_no_memory(&error))
+        call->request =
+            service_run_code(setup->service, setup->tenant, buffer_bytes(&params), &events, call, &error);
+    if (call->request == NULL)
+        on_pictures_checked(call, &error, BYTES_NONE);
 }
 
 static void on_reply(void *context, const struct error *error, struct bytes result)
@@ -149,11 +199,10 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
     else if (!call->content.is_error)
         mcp_describe_error(&call->content, error);
     mcp_describe_losses(&call->content, result);
-    if (!call->cancelled)
-        send_content(call->mcp, call->recipient, &call->content);
-    if (stream_has_ended(call->mcp->stream))
-        stream_wake(call->mcp->stream);
-    call_free(call);
+    if (call->content.pictures.count > 0 && !call->cancelled)
+        check_pictures(call);
+    else
+        call_end(call);
 }
 
 /* Both requests go at once, so that calls on a session keep the order in which they came. */
@@ -198,12 +247,14 @@ static bool start_call(struct mcp *mcp, struct recipient to, const struct mcp_to
     call->recipient.id.data = memcpy(call->copies, to.id.data, to.id.size);
     call->content.session =
         bytes_of(memcpy(call->copies + to.id.size, session.data, session.size), session.size);
+    call->names_session = named.size > 0;
     call->content.max_text = (size_t)fmax((double)limits->output, KIB);
     call->content.offset = wire_int(wire_get(buffer_bytes(&params), "offset"), 0);
     LIST_INSERT_HEAD(&mcp->calls, call, link);
     mcp->in_flight++;
     mcp->bytes_in_flight += call->size;
-    if (submit(call, tool->creates || named.size == 0, buffer_bytes(&params), error))
+    bool opens = tool->creates || (!call->names_session && !tool->makes_up_name);
+    if (submit(call, opens, buffer_bytes(&params), error))
         return true;
     call_free(call);
     return false;
@@ -255,6 +306,7 @@ static void initialize(struct mcp *mcp, struct recipient to, struct bytes params
         if (bytes_is(wire_text(wire_get(params, "protocolVersion")), revisions[i]))
             agreed = revisions[i];
     mcp->initialized = true;
+    mcp->has_strict_ids = agreed == revisions[0];
     struct buffer line = start_result(to);
     buffer_printf(
         &line, "\"protocolVersion\":\"%s\"," CAPABILITIES ",\"serverInfo\":" SERVER_INFO ",\"instructions\":",
@@ -328,13 +380,22 @@ static void cancel(struct mcp *mcp, struct bytes id)
     }
 }
 
+static bool is_id(const struct mcp *mcp, struct bytes id)
+{
+    double number = wire_number(id, NAN);
+    if (wire_type_of(id) == WIRE_FLOAT)
+        return isfinite(number) && (number == floor(number) || !mcp->has_strict_ids);
+    return wire_type_of(id) >= WIRE_INT && wire_type_of(id) <= WIRE_STR;
+}
+
 static void serve_message(struct mcp *mcp, struct bytes message)
 {
     struct bytes id = wire_get(message, "id");
     struct bytes method = wire_get(message, "method");
     struct bytes params = wire_get(message, "params");
-    bool has_id = wire_type_of(id) >= WIRE_INT && wire_type_of(id) <= WIRE_STR;
-    struct recipient to = {.id = has_id ? id : BYTES_NONE};
+    mcp->has_strict_ids |= wire_is_given(wire_get(wire_get(params, "_meta"), REVISION_KEY));
+    bool has_id = is_id(mcp, id);
+    struct recipient to = has_id ? (struct recipient){.id = id} : unknown_recipient(mcp);
     /* Nothing is ever asked of the client, so a response needs no answer. */
     if (method.size == 0 && (wire_get(message, "result").size > 0 || wire_get(message, "error").size > 0))
         return;
@@ -342,7 +403,7 @@ static void serve_message(struct mcp *mcp, struct bytes message)
         (id.size > 0 && !has_id))
         send_failure(
             mcp, to, INVALID_REQUEST,
-            "a request is one object with jsonrpc \"2.0\", a method, and a string or number as its id");
+            "a request is one object with jsonrpc \"2.0\", a method, and a string or integer as its id");
     else if (has_id && wire_is_given(params) && wire_type_of(params) != WIRE_MAP)
         send_failure(mcp, to, INVALID_PARAMS, "params must be an object");
     else if (has_id)
@@ -362,7 +423,7 @@ static void serve_line(struct mcp *mcp, struct bytes line)
     if (json_to_wire(&message, line, &error))
         serve_message(mcp, buffer_bytes(&message));
     else
-        send_failure(mcp, (struct recipient){0}, PARSE_ERROR, error.message);
+        send_failure(mcp, unknown_recipient(mcp), PARSE_ERROR, error.message);
 }
 
 /* Serves or skips one line. False if it has not all come. */
@@ -377,7 +438,7 @@ static bool take_line(struct mcp *mcp)
         struct error error;
         error_set(&error, ERROR_TOO_LARGE, "the line is longer than the limit of %d MiB",
                   (int)(WIRE_MAX_SIZE / MIB));
-        send_failure(mcp, (struct recipient){0}, INVALID_REQUEST, error.message);
+        send_failure(mcp, unknown_recipient(mcp), INVALID_REQUEST, error.message);
         mcp->skips_line = true;
     }
     if (newline == NULL && !mcp->skips_line && !stream_has_ended(mcp->stream)) {

@@ -7,8 +7,6 @@
 #include "supervisor/json/base64.h"
 #include "supervisor/json/json.h"
 
-#define MAX_IMAGE_SIZE (4 * MIB)
-
 enum argument_type {
     STRING,
     INTEGER,
@@ -91,7 +89,7 @@ static bool translate_length(struct buffer *out, const struct translation *from,
 {
     (void)error;
     bool is_image = looks_like_image(wire_text(wire_get(from->arguments, "path")));
-    double max = is_image ? MAX_IMAGE_SIZE : fmax((double)from->limits->output, KIB);
+    double max = is_image ? MCP_MAX_IMAGE_FILE : fmax((double)from->limits->output, KIB);
     wire_put_int(out, (int64_t)fmin(wire_number(from->value, max), max));
     return true;
 }
@@ -100,8 +98,13 @@ static bool translate_length(struct buffer *out, const struct translation *from,
 #define ARGUMENTS(...) ((const struct mcp_argument *const[]){__VA_ARGS__, NULL})
 
 static const struct mcp_argument session = {
-    "session", STRING,           false, "The session's name. Leave it out to use the default session.",
-    "session", translate_session};
+    "session",
+    STRING,
+    false,
+    "The session's handle, from create_session or fork_session, or a name of your own. Pass it in every "
+    "call. Without it the call uses the server's default session, which other conversations may share.",
+    "session",
+    translate_session};
 static const struct mcp_argument timeout = {
     "timeout", NUMBER,           false, "Seconds to allow, if you want less than the server's limit.",
     "timeout", translate_timeout};
@@ -110,7 +113,8 @@ static const struct mcp_argument path = {"path", STRING, true, "The file's path,
 
 const char mcp_instructions[] =
     "cellkeep runs Python in a sandbox with no network and no access to the host's files. A session keeps "
-    "its variables, imports and workspace files from one call to the next, like a notebook. Each change is "
+    "its variables, imports and workspace files from one call to the next, like a notebook. Start with "
+    "create_session, and pass the handle that it returns as `session` in every call. Each change is "
     "saved as a numbered generation: fork_session tries something on a copy, and rewind_session undoes a "
     "mistake.";
 
@@ -222,6 +226,17 @@ static const struct mcp_tool tools[] = {
             ARGUMENT("generation", INTEGER, true, "The generation to go back to.", "generation", NULL),
             &session),
         .describe = mcp_describe_rewind,
+    },
+    {
+        .name = "create_session",
+        .method = "open",
+        .description =
+            "Start an empty session for this conversation. Returns its handle: pass that as `session` to "
+            "every other tool. A handle stays good across restarts of the server, until the operator "
+            "removes the session.",
+        .makes_up_name = true,
+        .arguments = (const struct mcp_argument *const[]){NULL},
+        .describe = mcp_describe_creation,
     },
 };
 

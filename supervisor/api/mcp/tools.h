@@ -11,7 +11,8 @@ struct mcp_tool {
     const char *name;
     const char *method;
     const char *description;
-    bool creates; /* a session that does not exist yet */
+    bool creates;       /* a session that does not exist yet */
+    bool makes_up_name; /* and so takes no session */
     bool read_only;
     const struct mcp_argument *const *arguments; /* ends with NULL */
     void (*describe)(struct mcp_content *content, struct bytes result);
