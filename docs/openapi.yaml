@@ -5,7 +5,8 @@ info:
   description: >
     Stateful, confined Python sessions. Each route is a method of protocol.md, which says what its fields mean.
     A failure of a session's code is a 200 with a result, never an HTTP error. In plain data, bytes are
-    {"$bytes": "base64"}; commands.md lists the other forms.
+    {"$bytes": "base64"}; commands.md lists the other forms. Every GET route also takes HEAD, which gives the same
+    status and headers with no body.
   license: {name: MIT}
 security:
   - token: []

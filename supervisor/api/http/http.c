@@ -24,7 +24,7 @@ struct http_call {
     const struct route *route;
     char *path, *query;
     struct request *request; /* while the service has it */
-    bool streams;
+    bool streams, is_head;
 
     struct thread_job conversion;
     struct buffer input, output; /* the body and the params, and later the result and its JSON */
@@ -131,8 +131,9 @@ static void send_result(struct thread_job *job)
 static void on_reply(void *context, const struct error *error, struct bytes result)
 {
     struct http_call *call = context;
-    /* A client that has given up hears of no rollback. One that only half closed must get past a refusal. */
-    if (error == NULL && http_peer_has_left(call->peer))
+    /* A client that has given up hears of no rollback, and nor does one that gets no body. One that only half
+     * closed must get past a refusal. */
+    if (call->is_head || (error == NULL && http_peer_has_left(call->peer)))
         request_abandon(call->request);
     call->request = NULL;
     if (error != NULL)
@@ -289,6 +290,7 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
                                .peer = peer,
                                .tenant = http_peer_connection(peer)->tenant,
                                .route = route,
+                               .is_head = strcmp(request->verb, "HEAD") == 0,
                                .path = take_pointer(&request->path),
                                .query = take_pointer(&request->query),
                                .input = buffer_take(&request->body)};

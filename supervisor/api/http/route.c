@@ -87,6 +87,9 @@ static bool matches(const char *pattern, const char *path)
 
 const struct route *route_find(const char *verb, const char *path)
 {
+    /* peer.c leaves out the reply's body. */
+    if (strcmp(verb, "HEAD") == 0)
+        verb = "GET";
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
         if (strcmp(route->verb, verb) == 0 && matches(route->path, path))
             return route;
@@ -98,6 +101,8 @@ void route_list_verbs(const char *path, struct buffer *out)
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
         if (matches(route->path, path))
             buffer_printf(out, "%s%s", out->size > 0 ? ", " : "", route->verb);
+    if (route_find("HEAD", path) != NULL)
+        buffer_printf(out, ", HEAD");
 }
 
 /* Appends `text` up to the first of `ends`, with its %XX decoded and each '+' as `plus`. Returns the rest. */
@@ -116,14 +121,35 @@ static const char *unescape(struct buffer *out, const char *text, const char *en
     return text;
 }
 
-/* A path is any bytes. The other values of a query are numbers and flags, which are written as in JSON. */
-static void add_query_entry(struct wire_map *params, struct bytes name, struct bytes value)
+static bool takes_string(struct bytes name)
+{
+    static const char *const names[] = {"code", "compare", "filename", "language", "new",
+                                        "ref",  "session", "snapshot", "stdin",    "token"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (bytes_is(name, names[i]))
+            return true;
+    return false;
+}
+
+/* A path is any bytes. Any other value is read as JSON, unless that would make something else of a string. */
+static bool read_as_json(struct buffer *out, struct bytes name, struct bytes value)
 {
     struct error ignored;
+    if (bytes_is(name, "path") || !json_to_wire(out, value, &ignored))
+        return false;
+    enum wire_type type = wire_type_of(buffer_bytes(out));
+    return type == WIRE_STR || type == WIRE_BIN || !takes_string(name);
+}
+
+static void add_query_entry(struct wire_map *params, struct bytes name, struct bytes value)
+{
+    AUTO_BUFFER struct buffer json = {0};
     struct buffer *out = wire_add_text_key(params, name);
-    if (!bytes_is(name, "path") && json_to_wire(out, value, &ignored))
-        return;
-    if (utf8_is_valid(value))
+    bool is_json = read_as_json(&json, name, value);
+    out->failed |= json.failed;
+    if (is_json)
+        wire_put_value(out, buffer_bytes(&json));
+    else if (utf8_is_valid(value))
         wire_put_text(out, value);
     else
         wire_put_bin(out, value);
