@@ -65,6 +65,7 @@ static void count(struct job *job, const struct job_ticket *ticket, const struct
     job->graded++;
     job->kinds[graded->verdict.kind]++;
     job->score += graded->score;
+    job->seconds += graded->seconds;
     if (graded->verdict.kind == VERDICT_PASSED)
         ticket->task->passed++;
 }

@@ -45,7 +45,7 @@ struct job {
     uint64_t fenced; /* samples with a Markdown fence */
     uint64_t graded; /* the resumed and the skipped included */
     uint64_t kinds[VERDICT_KIND_COUNT];
-    double score; /* the sum */
+    double score, seconds; /* the sums */
 
     /* The rest is job.c's. */
     FILE *spool;

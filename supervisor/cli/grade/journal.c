@@ -3,9 +3,11 @@
  * in which verdicts came. `sample` counts from 0. A line that cannot be read counts as not written.
  * With all_tests a line also has `score` and `tests`, and may be of any length. Its digest covers that
  * option, so a reader that knows nothing of them never uses such a line.
+ * A line may have `usage`, as {wall}. Earlier builds neither write nor read it.
  */
 #include "supervisor/cli/grade/journal.h"
 
+#include <math.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -20,6 +22,8 @@ bool graded_unpack(struct graded *graded, struct bytes map)
     struct bytes tests = wire_get(map, "tests");
     graded->tests = wire_type_of(tests) == WIRE_ARRAY ? tests : BYTES_NONE;
     graded->score = wire_number(wire_get(map, "score"), 0);
+    double seconds = wire_number(wire_get(wire_get(map, "usage"), "wall"), 0);
+    graded->seconds = isfinite(seconds) && seconds > 0 ? seconds : 0;
     return verdict_unpack(&graded->verdict, map) && graded->score >= 0 && graded->score <= 1;
 }
 
@@ -124,6 +128,8 @@ bool journal_add(struct journal *journal, uint64_t sample, const struct digest *
         wire_add_float(&record, "score", graded->score);
         wire_add_value(&record, "tests", graded->tests);
     }
+    struct wire_map usage = wire_begin_map(wire_add_key(&record, "usage"));
+    wire_add_float(&usage, "wall", graded->seconds);
     if (journal->record.failed)
         return error_no_memory(error);
     json_from_wire(&line, buffer_bytes(&journal->record));

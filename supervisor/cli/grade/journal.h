@@ -13,6 +13,7 @@ struct digest {
 struct graded {
     struct verdict verdict;
     double score;
+    double seconds;     /* of wall time; 0 if the grader did not say */
     struct bytes tests; /* an array, borrowed; empty without all_tests */
 };
 

@@ -27,13 +27,14 @@ static void put_attribute(struct buffer *out, const char *name, struct bytes tex
     buffer_printf(out, "\"");
 }
 
-void junit_begin(struct buffer *out, const char *suite, uint64_t tests, uint64_t passed, uint64_t skipped)
+void junit_begin(struct buffer *out, const char *suite, uint64_t tests, uint64_t passed, uint64_t skipped,
+                 double seconds)
 {
     buffer_printf(out,
                   "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"
                   "<testsuite name=\"%s\" tests=\"%" PRIu64 "\" failures=\"%" PRIu64
-                  "\" errors=\"0\" skipped=\"%" PRIu64 "\">\n",
-                  suite, tests, tests - passed - skipped, skipped);
+                  "\" errors=\"0\" skipped=\"%" PRIu64 "\" time=\"%.3f\">\n",
+                  suite, tests, tests - passed - skipped, skipped, seconds);
 }
 
 void junit_put_case(struct buffer *out, const struct junit_case *test)
@@ -42,8 +43,7 @@ void junit_put_case(struct buffer *out, const struct junit_case *test)
     buffer_printf(out, "<testcase");
     put_attribute(out, "classname", test->classname);
     put_attribute(out, "name", test->name);
-    if (test->seconds > 0)
-        buffer_printf(out, " time=\"%.3f\"", test->seconds);
+    buffer_printf(out, " time=\"%.3f\"", test->seconds);
     if (test->kind == VERDICT_PASSED) {
         buffer_printf(out, "/>\n");
         return;

@@ -10,10 +10,11 @@ struct junit_case {
     struct bytes classname, name;
     enum verdict_kind kind;
     struct bytes message, text; /* of one that did not pass: in brief, and in full if there is more */
-    double seconds;             /* 0 if it is not known */
+    double seconds;             /* 0 for one that did not run */
 };
 
-void junit_begin(struct buffer *out, const char *suite, uint64_t tests, uint64_t passed, uint64_t skipped);
+void junit_begin(struct buffer *out, const char *suite, uint64_t tests, uint64_t passed, uint64_t skipped,
+                 double seconds);
 void junit_put_case(struct buffer *out, const struct junit_case *test);
 
 #endif

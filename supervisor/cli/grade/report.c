@@ -82,14 +82,16 @@ static void put_test_case(void *context, const struct job_sample *sample, const 
         &(struct junit_case){.classname = task != NULL ? buffer_bytes(&task->id) : bytes_of_string("unknown"),
                              .name = bytes_of_string(name),
                              .kind = graded->verdict.kind,
-                             .message = bytes_of_string(graded->verdict.result)});
+                             .message = bytes_of_string(graded->verdict.result),
+                             .seconds = graded->seconds});
     flush(writer, FLUSH_SIZE);
 }
 
 bool report_junit(struct job *job, const char *path, struct error *error)
 {
     AUTO_BUFFER struct buffer head = {0};
-    junit_begin(&head, "cellkeep grade", job->total, job->kinds[VERDICT_PASSED], job->kinds[VERDICT_SKIPPED]);
+    junit_begin(&head, "cellkeep grade", job->total, job->kinds[VERDICT_PASSED], job->kinds[VERDICT_SKIPPED],
+                job->seconds);
     const char *text = buffer_string(&head);
     return text != NULL ? write_report(job, path, text, JUNIT_END, put_test_case, error)
                         : error_no_memory(error);

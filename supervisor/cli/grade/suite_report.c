@@ -8,6 +8,7 @@
 
 struct totals {
     uint64_t tests, passed, skipped;
+    double seconds;
 };
 
 static enum verdict_kind kind_of(struct bytes test)
@@ -22,6 +23,7 @@ static struct totals totals_of(struct wire_items tests)
     for (struct bytes test; wire_next(&tests, &test);) {
         totals.passed += kind_of(test) == VERDICT_PASSED;
         totals.skipped += kind_of(test) == VERDICT_SKIPPED;
+        totals.seconds += wire_number(wire_get(test, "seconds"), 0);
     }
     return totals;
 }
@@ -123,7 +125,7 @@ bool suite_write_junit(struct bytes result, const char *path, struct error *erro
     AUTO_BUFFER struct buffer out = {0};
     struct wire_items tests = wire_items_of(wire_get(result, "tests"));
     struct totals totals = totals_of(tests);
-    junit_begin(&out, "cellkeep test", totals.tests, totals.passed, totals.skipped);
+    junit_begin(&out, "cellkeep test", totals.tests, totals.passed, totals.skipped, totals.seconds);
     for (struct bytes test; wire_next(&tests, &test);) {
         AUTO_BUFFER struct buffer classname = {0};
         struct bytes name = split_name(wire_text(wire_get(test, "name")), &classname);
