@@ -1,8 +1,8 @@
 """Makes dates, arrays and frames from the plain data that _smolagents_session.py sends.
 
 A session can forge that data. So it chooses only among the functions of one table, and never names a class
-or an arbitrary dtype. The sizes that it claims are checked against what it sent. numpy and pandas are imported
-when needed.
+or an arbitrary dtype. The sizes that it claims are checked against what it sent. numpy and pandas are
+imported when needed.
 """
 
 import datetime
