@@ -12,6 +12,7 @@
 #include "policy/confine/filter_table.h"
 
 #define BINARY_TREE 2
+#define API_WITH_NOTIFICATIONS 6
 
 /* Like libseccomp itself, these return 0 or a negated errno. */
 
@@ -118,6 +119,8 @@ static int export_program(scmp_filter_ctx filter, struct buffer *program)
 bool filter_compile_rules(const struct filter_rule *rules, size_t count, unsigned context,
                           uint32_t architecture, struct buffer *program, struct error *error)
 {
+    /* Otherwise libseccomp asks the kernel, and fails without saying why. Installing the filter will tell. */
+    seccomp_api_set(API_WITH_NOTIFICATIONS);
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
     if (filter == NULL)
         return error_no_memory(error);

@@ -83,9 +83,10 @@ static bool open_pipes(struct stdin_relay *relay)
         return false;
     relay->reading = ends[0];
     relay->writing = ends[1];
-    /* Opening /dev/stdin checks the pipe's mode, and the session may have another uid. */
+    /* Opening /dev/stdin checks the pipe's mode, and the session may have another uid. gVisor refuses that,
+     * and has a better error to come. */
     return narrow_pipe(relay) && fcntl(relay->writing, F_SETFL, O_NONBLOCK) == 0 &&
-           fchmod(relay->reading, 0444) == 0 &&
+           (fchmod(relay->reading, 0444) == 0 || errno == EPERM) &&
            (relay->source != SOURCE_PIPE || pipe2(relay->peephole, O_CLOEXEC) == 0);
 }
 

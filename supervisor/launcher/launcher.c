@@ -33,9 +33,9 @@ static bool leave_the_supervisor(int socket, int ended)
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
         dup2(socket, SOCKET_FD) < 0 || dup2(ended, ENDED_FD) < 0)
         return false;
-    /* A host without this call can start no session. The launcher lives on there only to say why. */
-    return (sys_close_range(ENDED_FD + 1, UINT_MAX) == 0 || errno == ENOSYS || errno == EPERM) &&
-           fcntl(ENDED_FD, F_SETFD, FD_CLOEXEC) == 0 && fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
+    /* A host that refuses this call can start no session. The launcher lives on there only to say why. */
+    (void)sys_close_range(ENDED_FD + 1, UINT_MAX);
+    return fcntl(ENDED_FD, F_SETFD, FD_CLOEXEC) == 0 && fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
 }
 
 static void on_request(evutil_socket_t fd, short what, void *argument)

@@ -29,7 +29,6 @@
 #define ALLOW SECCOMP_RET_ALLOW
 #define FAIL(number) (SECCOMP_RET_ERRNO | (number))
 #define HIGH_BITS 0xffffffff00000000
-#define API_WITH_NOTIFICATIONS 6
 #define X32_BIT 0x40000000
 
 static const uint32_t architectures[] = {SCMP_ARCH_X86_64, SCMP_ARCH_AARCH64};
@@ -263,8 +262,6 @@ START_TEST(an_empty_program_is_not_installed)
 
 Suite *unit_suite(void)
 {
-    /* Left to itself, libseccomp offers only what this kernel has, and an emulator has nothing. */
-    seccomp_api_set(API_WITH_NOTIFICATIONS);
     Suite *suite = suite_create("filter");
     TCase *table = tcase_create("table");
     tcase_set_timeout(table, 120);
