@@ -15,8 +15,10 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wvla -Wstric
 # Table rows leave out the fields that they do not need, and messages are cut to fit on purpose.
 IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
 WARNINGS += $(if $(IS_CLANG),-Wno-missing-field-initializers,-Wno-format-truncation)
-# Level 3 needs GCC 12 or Clang, and glibc warns of it otherwise. An older glibc takes it for level 2.
-FORTIFY := $(if $(IS_CLANG),3,$(shell [ "$$($(CC) -dumpversion 2>/dev/null | cut -d. -f1)" -ge 12 ] 2>/dev/null && echo 3 || echo 2))
+GCC_VERSION := $(if $(IS_CLANG),,$(firstword $(subst ., ,$(shell $(CC) -dumpversion 2>/dev/null))))
+WARNINGS += $(if $(filter 8 9,$(GCC_VERSION)),-Wno-missing-field-initializers -Wno-conversion -Wno-main)
+# Level 3 needs GCC 12, and glibc warns of it otherwise. An older glibc takes it for level 2.
+FORTIFY := $(if $(filter 8 9 10 11,$(GCC_VERSION)),2,3)
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(FORTIFY) -fstack-protector-strong -fstack-clash-protection -fPIE
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack -Wl,--as-needed
 

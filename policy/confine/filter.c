@@ -54,6 +54,18 @@ static int number_of(const char *name)
     return seccomp_syscall_resolve_name(name);
 }
 
+static bool is_native(uint32_t architecture)
+{
+    return architecture == SCMP_ARCH_NATIVE || architecture == seccomp_arch_native();
+}
+
+/* libseccomp gives a negative number of its own to a call that the architecture lacks. */
+static bool can_have(uint32_t architecture, const char *name)
+{
+    int number = seccomp_syscall_resolve_name_arch(architecture, name);
+    return number == __NR_SCMP_ERROR ? is_native(architecture) : number >= 0;
+}
+
 static int add_rule(scmp_filter_ctx filter, const struct filter_rule *rule, uint32_t architecture)
 {
     for (const char *rest = rule->calls; *rest != '\0'; rest += strspn(rest, " ")) {
@@ -64,8 +76,7 @@ static int add_rule(scmp_filter_ctx filter, const struct filter_rule *rule, uint
         int call = number_of(name);
         if (call == __NR_SCMP_ERROR)
             return -ENOSYS;
-        /* Other negative numbers stand for calls that the architecture lacks. */
-        if (seccomp_syscall_resolve_name_arch(architecture, name) < __NR_SCMP_ERROR)
+        if (!can_have(architecture, name))
             continue;
         int status = add_call(filter, rule, call);
         if (status != 0)
@@ -78,7 +89,7 @@ static int build(scmp_filter_ctx filter, const struct filter_rule *rules, size_t
                  uint32_t architecture)
 {
     int status = 0;
-    if (architecture != SCMP_ARCH_NATIVE && architecture != seccomp_arch_native()) {
+    if (!is_native(architecture)) {
         status = seccomp_arch_remove(filter, SCMP_ARCH_NATIVE);
         if (status == 0)
             status = seccomp_arch_add(filter, architecture);
