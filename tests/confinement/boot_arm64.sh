@@ -54,6 +54,7 @@ busybox --install -s /usr/bin
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t devtmpfs devtmpfs /dev
+mkdir -m 1777 /dev/shm
 chmod 1777 /tmp
 uname -srm
 cellkeep doctor && sh /usr/local/bin/demo.sh /usr/local/bin/cellkeep && echo "the demo passed"
