@@ -16,7 +16,8 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wconversion -Wformat=2 -Wvla -Wstric
 IS_CLANG := $(findstring clang,$(shell $(CC) --version 2>/dev/null))
 WARNINGS += $(if $(IS_CLANG),-Wno-missing-field-initializers,-Wno-format-truncation)
 GCC_VERSION := $(if $(IS_CLANG),,$(firstword $(subst ., ,$(shell $(CC) -dumpversion 2>/dev/null))))
-WARNINGS += $(if $(filter 8 9,$(GCC_VERSION)),-Wno-missing-field-initializers -Wno-conversion -Wno-main)
+# These releases warn of correct code.
+WARNINGS += $(if $(filter 8 9 10,$(GCC_VERSION)),-Wno-missing-field-initializers -Wno-conversion -Wno-main)
 # Level 3 needs GCC 12, and glibc warns of it otherwise. An older glibc takes it for level 2.
 FORTIFY := $(if $(filter 8 9 10 11,$(GCC_VERSION)),2,3)
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(FORTIFY) -fstack-protector-strong -fstack-clash-protection -fPIE
