@@ -19,10 +19,7 @@ demo: setup
 test:
 	@$(INSTALL_PACKAGES) build test
 	@$(MAKE) -s -j$(JOBS) all unit-programs
-	@$(MAKE) -s test-unit test-cli
-	@if $(MAKE) -s venv; then $(MAKE) -s test-python; else \
-		echo "The Check and command-line suites passed. The test tools could not be installed from PyPI, so these were skipped:"; \
-		echo "    $(filter-out $(OTHER_SUITES),$(sort $(patsubst %/,%,$(dir $(wildcard tests/*/test_*.py)))))"; fi
+	@$(MAKE) -s test-unit test-cli test-python
 
 test-cli: $(PROGRAMS)
 	CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests $(PYTHON) -B -m unittest discover -s tests/cli

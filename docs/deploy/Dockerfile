@@ -1,8 +1,4 @@
-# From the project's root:
-#   docker build -f docs/deploy/Dockerfile -t cellkeep .
-#   docker run -v ./cellkeep.ini:/etc/cellkeep.ini:ro -v cellkeep:/var/lib/cellkeep -p 127.0.0.1:8080:8080 \
-#       --memory 8g --stop-timeout 120 cellkeep
-# The file must name a tenant, as the server listens on every address of the container.
+# docs/hosts.md says how to build and run this image.
 
 FROM debian:12-slim AS build
 WORKDIR /src
@@ -17,6 +13,8 @@ RUN apt-get update \
         libmd0 libpq5 libseccomp2 libsqlite3-0 libxxhash0 libzstd1 \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /staged /
+# For the settings "socket = /run/cellkeep/socket" and "user = cellkeep".
+RUN mkdir /run/cellkeep && useradd --system cellkeep
 VOLUME /var/lib/cellkeep
 EXPOSE 8080
 # A stock container can make neither namespaces nor cgroups, so both are given up here by name.

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "policy/common/syscalls.h"
 #include "policy/confine/filter.h"
 #include "policy/confine/landlock.h"
 #include "policy/confine/privileges.h"
@@ -86,6 +87,8 @@ static bool prepare_tier(struct machine *machine, struct error *error)
 {
     if (machine->tier != TIER_NAMESPACES)
         return prepare_lower_tier(machine, error);
+    if (sys_mount_setattr(-1, NULL, 0, NULL) < 0 && errno == ENOSYS)
+        return error_set(error, ERROR_ISOLATION, "the namespaces tier needs the system call mount_setattr");
     if (uids_are_available() && privileges_include(CAP_SYS_ADMIN))
         return uids_claim(&machine->uids, error);
     if (uids_is_host_root())

@@ -45,6 +45,8 @@ static const struct advice {
          "which has neither Landlock nor the calls that build a root; use a virtual machine, or a container "
          "on a newer "
          "Linux"},
+        {WANTS_NAMESPACES | LACKS_CALLS, 0,
+         "a seccomp profile hides mount_setattr: update the container's runtime"},
         {WANTS_NAMESPACES | IS_ROOT, MAY_MOUNT,
          "give a container --cap-add SYS_ADMIN --cap-add NET_ADMIN " OPEN_CONTAINER},
         {WANTS_NAMESPACES | MAY_MOUNT | CALLS_FILTERED, 0,

@@ -3,20 +3,21 @@
 import errno
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import CELLKEEP, hosts
+from support import CELLKEEP, ROOT, hosts
 
 pytestmark = pytest.mark.skipif(not hosts.IS_PRIVILEGED, reason="only root can imitate other hosts")
 
 CAP_NET_ADMIN = 12
 WITH_SYS_ADMIN = hosts.DOCKER_CAPABILITIES | 1 << hosts.CAP_SYS_ADMIN
 LANDLOCK_CALLS = "landlock_create_ruleset", "landlock_add_rule", "landlock_restrict_self"
-CLIENT = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2] / 'client')!r}); import cellkeep\n"
+CLIENT = f"import sys; sys.path.insert(0, {str(ROOT / 'client')!r}); import cellkeep\n"
 
 
 def host(*steps):
@@ -147,3 +148,17 @@ def test_the_client_warns_when_there_is_no_cgroup_and_takes_a_wrapper(public_fol
     done = run(hosts.NO_CGROUPS.enter, sys.executable, "-c", CLIENT + code, public_folder / "wrapped")
     assert "warning: no cgroup to use" in done.stderr
     assert (public_folder / "wrapped").exists()
+
+
+def test_the_manifests_capabilities_are_enough():
+    if obstacle := hosts.UID.obstacle:
+        pytest.skip(obstacle)
+    names = re.search(r"add: \[(.*)\]", (ROOT / "docs/deploy/kubernetes.yaml").read_text())[1].split(", ")
+    header = Path("/usr/include/linux/capability.h").read_text()
+    kept = sum(1 << int(re.search(rf"#define CAP_{name}\s+(\d+)", header)[1]) for name in names)
+    enter = host(
+        (hosts.mount, "tmpfs", "/sys/fs/cgroup", b"tmpfs"),
+        (hosts.keep_capabilities, kept),
+        (hosts.refuse, hosts.DOCKER_REFUSALS),
+    )
+    assert json.loads(run(enter, CELLKEEP, "doctor", "--isolation", "uid", "--json").stdout)["ok"]
