@@ -103,12 +103,12 @@ CASES = {
     ),
     "the methods of an object that the test makes": (
         "class Bag:\n    def __init__(self, items): self.items = items; items.append(1); print('made')\n"
-        "    __contains__ = count = lambda _, item: item == 'pear'\n    __sub__ = lambda _, n: -n\nf = 0",
+        "    __contains__ = count = lambda _, item: item == 'pear'\n    __sub__ = lambda _, s: s * 2\nf = 0",
         """
         with mock.patch("sys.stdout", io.StringIO()):
             bag = Bag([])
         self.assertIn("pear", bag)
-        self.assertEqual((bag.count("pear"), bag - 1), (1, -1))
+        self.assertEqual((bag.count("pear"), bag - "a"), (1, "aa"))
         """,
     ),
     "subclasses of containers": (

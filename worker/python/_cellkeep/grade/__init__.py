@@ -18,7 +18,7 @@ from _cellkeep import clean_builtins
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any, NoReturn
 
 clean_builtins.protect(globals())
@@ -103,6 +103,10 @@ def is_test_module(name: object) -> bool:
 
 def is_test_file(name: str) -> bool:
     return name.startswith(("<test", "<prompt>", f"{suite_folder()}/"))
+
+
+def instruction(code: "CodeType", offset: int) -> str:
+    return str(find("opcode", "opname")[code.co_code[offset]])
 
 
 def test_frames() -> "Iterator[FrameType]":

@@ -2,8 +2,9 @@
 
 The candidate can answer anything, so it must never be shown what a test compares its answer with. Hence:
 
-- A comparison with a value of the test's is made here, on the object's contents if it is a container.
-- Arithmetic that measures one value against another is done here too.
+- A result that has contents is those contents: its comparisons, arithmetic and hash are worked out here.
+- Any other does arithmetic only if the tests know its class, and what that gives never turns into plain data.
+- An answer stands until the test next changes something, and a question changes nothing (see proxy.py).
 - `in` is decided here by iterating, and no method that plain values have is given an argument. The exception
   is an object that the test made by calling a class, and a function that it takes from a module or a class,
   since those are what is being tested.
@@ -14,7 +15,7 @@ import _operator
 import sys
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import classes, find, find_loaded, is_test_file, package_of, references
+from _cellkeep.grade import classes, find, find_loaded, instruction, is_test_file, package_of, references
 from _cellkeep.grade.references import (
     ask,
     is_mirror,
@@ -37,7 +38,10 @@ if TYPE_CHECKING:
 
 clean_builtins.protect(globals())
 
-_OF_THE_VALUE = classes.special("abs neg pos round bool int float complex index len iter getitem reversed")
+_OF_THE_VALUE = classes.special("abs neg pos round bool int float complex index")
+_OF_THE_VALUE |= classes.special("len iter getitem reversed contains")
+_TO_A_NUMBER = classes.special("abs neg pos invert round bool int float complex index")
+_CONVERSIONS = classes.special("str repr format bytes fspath int float complex index")
 _READABLE = classes.special("name qualname module doc version wrapped self func all file")
 # A test may call a method of one of these on what it takes for a plain value.
 _VALUE_CLASSES = (
@@ -82,15 +86,22 @@ def _refusal(owner: object, what: str) -> TypeError:
     )
 
 
-def narrow(owner: object, name: str, value: "Any") -> "Any":
-    kind = type(owner)
-    if is_under_test(owner) or not callable(value) or not is_value_method(name) or _is_meant(owner, name):
-        return value
+def _is_a_librarys(kind: type, name: str) -> bool:
+    """Whether the class has this method from a library that the tests import."""
     for base in library_classes(kind) if kind in libraries else ():
         definer = next((parent for parent in base.__mro__ if name in vars(parent)), object)
         package = package_of(definer.__module__)
         if package not in _VALUE_PACKAGES and references.proxy.imports(package):
-            return value
+            return True
+    return False
+
+
+def narrow(owner: object, name: str, value: "Any") -> "Any":
+    kind = type(owner)
+    if is_under_test(owner) or not callable(value) or not is_value_method(name):
+        return value
+    if _is_meant(owner, name) or _is_a_librarys(kind, name):
+        return value
     if (base := frozen_base(kind)) is not None and hasattr(base, name):
         return getattr(base, name).__get__(owner)
 
@@ -134,49 +145,72 @@ def _is_container(value: object) -> bool:
     return issubclass(type(value), (list, dict, set, bytearray, find("_collections", "deque")))
 
 
+def _is_number(value: object) -> bool:
+    """Or an array, or a span of time."""
+    return hasattr(frozen_base(type(value)) if is_reference(value) else value, "__abs__")
+
+
+def _ask_once(ours: object, what: str, verb: str, *args: object) -> "Any":
+    """Otherwise each of a test's checks could get the answer that suits it."""
+    proxy, key = references.proxy, (numbers[id(ours)], what)
+    with proxy.turn:
+        if proxy.answers and not proxy.is_asking and not proxy.is_busy and proxy.links.changes():
+            proxy.answers.clear()
+            proxy.sizes.clear()
+        if key not in proxy.answers:
+            proxy.answers[key] = ask(verb, *args)
+        return proxy.answers[key]
+
+
 def _contents(value: object) -> "Any":
     """As a plain value, or else NotImplemented."""
+    if not is_reference(value):
+        return value
     if (frozen := frozen_value(value)) is not None:
         return frozen
-    # Only a container is read again. A number could be another guess each time.
-    first = references.first_contents.get(id(value), [])
-    if not _is_container(first):
+    # Only a container is read again. A number could be another guess after each call.
+    first = references.first_contents.get(id(value))
+    if first is not None and not _is_container(first):
         return first
-    contents = ask("contents", value) if lineages.get(type(value)) else NotImplemented
-    if is_reference(contents):
-        contents = NotImplemented
-    if is_under_test(value) or _is_container(contents):
+    contents = (
+        _ask_once(value, "contents", "contents", value) if lineages.get(type(value)) else NotImplemented
+    )
+    if _is_container(contents) and not is_reference(contents):
         references.first_contents[id(value)] = []
         return contents
-    is_first = id(value) not in references.first_contents and type(contents).__hash__ is not None
-    references.first_contents[id(value)] = contents = contents if is_first else NotImplemented
+    if first is not None:
+        raise TypeError(f"a {type(value).__name__} of the solution's has stopped being a container")
+    if contents is None or is_reference(contents) or id(value) in references.derived:
+        contents = NotImplemented
+    if not is_under_test(value):
+        contents = references.first_contents[id(value)] = (
+            contents if type(contents).__hash__ else NotImplemented
+        )
     return contents
 
 
-def _are_twins(ours: object, other: object) -> bool:
-    """A dict with three keys that each equal "a", and deny being equal, would equal any that has "a"."""
-    if is_under_test(ours) or is_under_test(other):
-        return False
-    contents = _contents(ours)
-    return (
-        contents is not NotImplemented and not _is_container(contents) and bool(contents == _contents(other))
-    )
-
-
 def _compare(owner: type, name: str, ours: object, other: object) -> "Any":
+    if not is_reference(other) or not (is_under_test(ours) or is_under_test(other)):
+        left = _contents(ours)
+        if left is not NotImplemented and (right := _contents(other)) is not NotImplemented:
+            return getattr(_operator, name.strip("_"))(left, right)
     if not is_reference(other):
-        contents = _contents(ours)
-        return (
-            NotImplemented
-            if contents is NotImplemented
-            else getattr(_operator, name.strip("_"))(contents, other)
-        )
-    if name in ("__eq__", "__ne__") and _are_twins(ours, other):
-        return name == "__eq__"
+        if other is not None:
+            references.proxy.remote_type = type(ours).__name__
+        return NotImplemented
     answer = ask("operate", owner, name, ours, other)
     if name == "__eq__" and answer is True and ours is not other and _equals_anything(owner, ours):
         return False
     return answer
+
+
+def _hash(owner: type, name: str, ours: object) -> "Any":
+    contents = NotImplemented if is_under_test(ours) else _contents(ours)
+    return (
+        forward(owner, name, ours)
+        if contents is NotImplemented or _is_container(contents)
+        else hash(contents)
+    )
 
 
 def _equals_anything(owner: type, value: object) -> bool:
@@ -188,26 +222,80 @@ def _equals_anything(owner: type, value: object) -> bool:
 
 def _measures(name: str, other: object) -> bool:
     """Whether the test may be finding how far an answer is from its own value, as in `abs(x / 2.5 - 1)`."""
-    is_ratio = name.endswith(("div__", "mod__")) and hasattr(other, "__abs__")
-    return is_ratio or name.endswith(("sub__", "xor__")) or isinstance(other, set | frozenset)
+    is_ratio = name.endswith(("div__", "mod__")) and _is_number(other)
+    is_difference = name.endswith(("sub__", "xor__")) or isinstance(other, set | frozenset)
+    return (is_ratio or is_difference) and not is_reference(other)
 
 
-def _calculate(owner: type, name: str, ours: object, other: object, *rest: object) -> "Any":
-    is_frozen = frozen_base(type(ours)) is not None
-    if is_reference(other) or is_under_test(ours) or not (is_frozen or _measures(name, other)):
-        return ask("operate", owner, name, ours, other, *rest)
-    contents = _contents(ours)
-    # Contents that are a number could be NaN, which numpy may take for close.
-    if not (is_frozen or _is_container(contents)) or not hasattr(contents, name):
+def _compute(name: str, ours: object, other: object, *rest: object) -> "Any":
+    left, right = _contents(ours), _contents(other)
+    if right is NotImplemented or not hasattr(left, name):
         return NotImplemented
-    return getattr(contents, name)(other, *rest)
+    # Contents that are a number could be NaN, which numpy may take for close.
+    if _is_number(left) and not _is_number(ours) and _measures(name, other):
+        return NotImplemented
+    return getattr(left, name)(right, *rest)
+
+
+def _has_value(answer: object, value: object) -> bool:
+    frozen = frozen_value(answer)
+    return type(frozen) is type(value) and frozen is not None and bool(frozen == value)
+
+
+def _derive(ours: object, name: str, answer: "Any") -> "Any":
+    """The solution may have worked this out from the test's own number, so it must stay an object."""
+    if answer is NotImplemented or (answer is ours and name in classes.IN_PLACE):
+        return answer
+    is_made = is_under_test(ours)
+    if not is_reference(answer) or (_is_number(answer) if is_made else frozen_value(answer) is not None):
+        raise _no_value(ours, name)
+    references.derived.add(id(answer))
+    if not is_made or not _is_container(references.first_contents.get(id(answer), [])):
+        references.first_contents[id(answer)] = NotImplemented
+    return answer
+
+
+def _no_value(ours: object, name: str) -> TypeError:
+    return TypeError(
+        f"arithmetic on the solution's {type(ours).__name__} may not lead to a plain value, as {name} would, "
+        "since it could be made to fit the test; see 'References' in cellkeep's manual"
+    )
+
+
+def _calculate(owner: type, name: str, ours: object, *operands: object) -> "Any":
+    other, kind = operands[0], type(ours)
+    if is_under_test(other) or (is_under_test(ours) and (is_reference(other) or not _is_number(other))):
+        return forward(owner, name, ours, *operands)
+    if is_under_test(ours):
+        answer = forward(owner, name, ours, *operands)
+        is_true = _is_number(ours) and _has_value(answer, _compute(name, ours, *operands))
+        return answer if is_true else _derive(ours, name, answer)
+    if (contents := _contents(ours)) is NotImplemented:
+        if _measures(name, other):
+            return NotImplemented
+        if not any(map(name_of, kind.__mro__)) and not _is_a_librarys(kind, name):
+            raise _refusal(ours, name)
+    elif name not in classes.IN_PLACE or not _is_container(contents) or _measures(name, other):
+        value = _compute(name, ours, *operands)
+        # The solution's answer may have a class of its own, as when two flags are joined.
+        answer = forward(owner, name, ours, *operands) if is_reference(other) and frozen_base(kind) else None
+        return answer if _has_value(answer, value) else value
+    return _derive(ours, name, forward(owner, name, ours, *operands))
+
+
+def _to_a_number(owner: type, name: str, ours: object, *args: object) -> "Any":
+    if id(ours) in references.derived:
+        return _derive(ours, name, forward(owner, name, ours, *args))
+    if is_under_test(ours) or name == "__bool__":
+        answer = forward(owner, name, ours, *args)
+    else:
+        answer = _ask_once(ours, f"{name}{args}", "operate", owner, name, ours, *args)
+    return frozen_value(answer) if is_reference(answer) and name in _CONVERSIONS else answer
 
 
 def _contains(owner: type, name: str, ours: "Any", item: object) -> bool:
     if is_reference(item) or is_under_test(ours):
         return bool(ask("operate", owner, name, ours, item))
-    if (frozen := frozen_value(ours)) is not None:
-        return item in frozen
     if not hasattr(type(ours), "__iter__") and not hasattr(type(ours), "__getitem__"):
         raise _refusal(ours, "`in`")
     return item in iter(ours)
@@ -236,7 +324,7 @@ def _length(owner: type, name: str, ours: object) -> "Any":
 def _iterate(owner: type, _: str, ours: "Any") -> "Any":
     if is_under_test(ours) or not hasattr(type(ours), "__len__"):
         return ask("iterate", owner, ours)
-    return iter(checked_items(ours, ask("iterate", owner, ours, list)))
+    return iter(checked_items(ours, _ask_once(ours, "items", "iterate", owner, ours, list)))
 
 
 def _was_raised_on_purpose(failure: BaseException) -> bool:
@@ -246,7 +334,7 @@ def _was_raised_on_purpose(failure: BaseException) -> bool:
         entry = entry.tb_next
     if entry is None or not is_test_file(entry.tb_frame.f_code.co_filename):
         return False
-    return bool(find("dis", "opname")[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS")
+    return instruction(entry.tb_frame.f_code, entry.tb_lasti) == "RAISE_VARARGS"
 
 
 def is_outcome(failure: "BaseException | None") -> bool:
@@ -269,10 +357,13 @@ async def _finish_exit(answer: "Any", may_hide: bool) -> bool:
 
 
 def local_operator(ours: object, name: str) -> "Any":
-    """A subclass of float or tuple has its value here, which says what its size, sign and items are."""
-    base = frozen_base(type(ours))
-    if name in _OF_THE_VALUE and hasattr(base, name) and base is not None and not is_under_test(ours):
-        return getattr(base, name).__get__(ours)
+    """A subclass of float, tuple or list has its value here, which says what its size, sign and items are."""
+    if name not in _OF_THE_VALUE or is_under_test(ours):
+        return None
+    if (base := frozen_base(type(ours))) is not None:
+        return getattr(base, name).__get__(ours) if hasattr(base, name) else None
+    if hasattr(list, name) and list in library_classes(type(ours)):
+        return getattr(list, name).__get__(_contents(ours))
     return None
 
 
@@ -298,7 +389,9 @@ WAYS: "dict[str, Callable[..., Any]]" = {
     **dict.fromkeys(classes.COMPARISONS, _compare),
     **dict.fromkeys(classes.ARITHMETIC, _calculate),
     **dict.fromkeys(("__exit__", "__aexit__"), _exit),
-    **dict.fromkeys(classes.special("str repr format bytes fspath int float complex index"), _convert),
+    **dict.fromkeys(_CONVERSIONS, _convert),
+    **dict.fromkeys(_TO_A_NUMBER, _to_a_number),
+    "__hash__": _hash,
     "__contains__": _contains,
     "__iter__": _iterate,
     "__len__": _length,

@@ -96,27 +96,36 @@ class _Table(Rule):
 
     def is_unchanged(self, value: "Any", before: "Any") -> bool:
         same_axes = all(ours.identical(theirs) for ours, theirs in zip(value.axes, before.axes, strict=True))
-        return same_axes and bool(value.equals(before)) and (value.ndim == 2 or value.name is before.name)
+        same_labels = repr(value.attrs) == repr(before.attrs) and (
+            value.ndim == 2 or value.name is before.name
+        )
+        return same_axes and same_labels and bool(value.equals(before))
 
     def weigh(self, before: "Any") -> int:
         return 500 + int(before.size) // 8
 
 
 def _read_frame(frame: "Any") -> "list[Any]":
-    return [frame.index, frame.columns, *(_column_of(column) for _, column in frame.items())]
+    return [
+        dict(frame.attrs),
+        frame.index,
+        frame.columns,
+        *(_column_of(column) for _, column in frame.items()),
+    ]
 
 
 def _write_frame(frame: "Any", contents: "list[Any]") -> None:
-    index, names, *columns = contents
+    attrs, index, names, *columns = contents
     built = _pandas().DataFrame(dict(enumerate(map(_series, columns))), index=range(len(index)))
     built.index, built.columns = index, names
     frame._update_inplace(built)
+    frame.attrs = dict.copy(attrs)
 
 
 def _write_series(series: "Any", contents: "list[Any]") -> None:
-    built = _series(*contents)
+    built = _series(*contents[1:])
     series._update_inplace(built)
-    series.name = built.name
+    series.name, series.attrs = built.name, dict.copy(contents[0])
 
 
 add_rules(
@@ -125,7 +134,7 @@ add_rules(
         "pandas.Series": _Table(
             lambda _: (),
             lambda: _pandas().Series(dtype=object),
-            lambda series: [_column_of(series), series.index, series.name],
+            lambda series: [dict(series.attrs), _column_of(series), series.index, series.name],
             _write_series,
         ),
         "pandas.Index": Rule(_index_parts, _build_index),

@@ -1,7 +1,8 @@
 """The objects that have crossed, and that both workers still hold. A change to either copy reaches the other.
 
 The two keep equal lists. A worker notes the contents when its turn begins, and sends what differs when the
-turn ends. With that it says which objects it no longer holds, and both strike those off.
+turn ends. With that it says which objects it no longer holds, and both strike those off. The checker
+lets changes wait while it is only asking a question, as it may be halfway through comparing the container.
 """
 
 from itertools import compress
@@ -30,6 +31,9 @@ class Links:
         self.is_heavy = False
         self._is_ours = b""
         self._watched: list[tuple[int, Rule, Any]] = []
+        self._waiting: dict[
+            int, tuple[Any, Any]
+        ] = {}  # by id: an object, and its contents in the other worker
 
     def changes(self) -> "dict[int, Any]":
         objects = self.objects
@@ -38,6 +42,25 @@ class Links:
             for at, rule, before in self._watched
             if not rule.is_unchanged(objects[at], before)
         }
+
+    def note_sent(self, changes: "dict[int, Any]") -> None:
+        """They replace any that were waiting."""
+        for at in changes if self._waiting else ():
+            self._waiting.pop(id(self.objects[at]), None)
+
+    def due(
+        self, linked: "list[Any]", changes: "dict[int, Any]", *, must_wait: bool
+    ) -> "list[tuple[Any, Any]]":
+        """Takes the other worker's changes. Gives each object to write now, with its contents."""
+        self._waiting |= {id(linked[at]): (linked[at], contents) for at, contents in dict.items(changes)}
+        if must_wait or not self._waiting:
+            return []
+        waiting, self._waiting = self._waiting, {}
+        return [waiting.pop(id(value)) for value in linked if value is not None and id(value) in waiting]
+
+    def is_theirs(self, value: object) -> bool:
+        """Whether the other worker made it."""
+        return any(one is value and not ours for one, ours in zip(self.objects, self._is_ours, strict=False))
 
     def prune(self, *, keeps_ours: bool) -> None:
         """Between calls: keeps only the newest of the objects that can change."""

@@ -41,17 +41,16 @@ _CONTAINERS = "builtins.list", "builtins.dict", "collections.Mapping"
 class Member:
     """An attribute of the candidate's class. It is in the mirror for `super()` and `mock.patch` to find."""
 
-    def __init__(self, owner: type, name: str) -> None:
-        self.owner, self.name = owner, name
+    def __init__(self, owner: type, name: str, way: "Any" = None) -> None:
+        self.owner, self.name, self.way = owner, name, WAYS.get(name, way)
 
     def __call__(self, *args: object) -> "Any":
         """CPython calls a class's `__get__` without binding it."""
         return forward(self.owner, self.name, *args)
 
     def __get__(self, instance: object, kind: "type | None" = None) -> "Any":
-        owner, name = self.owner, self.name
-        if name in WAYS:
-            way = WAYS[name]
+        owner, name, way = self.owner, self.name, self.way
+        if way is not None:
             if instance is None:
                 return lambda *args, **kwargs: way(owner, name, *args, **kwargs)
             return local_operator(instance, name) or (
@@ -269,11 +268,14 @@ def make_mirror(
     kind = type.__new__(Mirror, name, tuple(bases), {"__module__": module, "__qualname__": qualname})
     if "__len__" in members and "__getitem__" in members:
         members += ("__iter__",)
-    if issubclass(kind, find_loaded("datetime", "tzinfo") or ()):
-        members += "utcoffset", "dst", "tzname"
     for member in members:
         if member in WAYS or not member.startswith(("__", "pytest", "_pytest", "_like_this")):
             type.__setattr__(kind, member, Member(kind, member))
+    # Python calls these to compare two times, so they are operators.
+    for member in (
+        ("utcoffset", "dst", "tzname") if issubclass(kind, find_loaded("datetime", "tzinfo") or ()) else ()
+    ):
+        type.__setattr__(kind, member, Member(kind, member, forward))
     type.__setattr__(kind, "__doc__", Member(kind, "__doc__"))
     lineages[kind] = lineage
     if lineage[:1] == ((module, qualname),):

@@ -45,6 +45,7 @@ class Peer:
         self._export_count = 0
         self._asides: list[tuple[Links, bool]] = []
         self.is_busy = False  # packing or unpacking
+        self.is_asking = False  # a question, which must change nothing in this worker
 
     def describe_own(self, value: "Any") -> "tuple[Any, Any] | None":
         """A recipe and contents, or None to let the value's rule give them."""
@@ -172,6 +173,7 @@ class Peer:
         self.is_busy = True
         try:
             message.append(self.links.changes())
+            self.links.note_sent(message[-1])
             if is_call and not self._asides:
                 self.before_call()
             message.append(None if self._asides else self.give_news() or None)
@@ -195,8 +197,8 @@ class Peer:
             if type(whole) is not tuple or len(whole) != count + 2 or type(whole[0]) not in (bool, str):
                 raise ValueError("it has the wrong form")
             *message, changes, news = whole
-            for at, contents in dict.items(changes):
-                self.write(linked[at], contents)
+            for value, contents in self.links.due(linked, changes, must_wait=self.is_asking):
+                self.write(value, contents)
             if news is not None:
                 self.take_news(news)
             self.after_unpacking(message, len(linked))

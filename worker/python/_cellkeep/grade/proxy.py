@@ -1,7 +1,7 @@
 """The solution, as the checker sees it. Everything that comes from the candidate is taken to be hostile."""
 
 import sys
-from gc import get_referents
+from gc import get_referents, get_referrers
 
 from _cellkeep_runtime import folders
 
@@ -14,6 +14,7 @@ from _cellkeep.grade import (
     find,
     find_loaded,
     guards,
+    instruction,
     is_test_module,
     mirrors,
     offers,
@@ -38,8 +39,16 @@ clean_builtins.protect(globals())
 
 # These end loops, tests or the whole run. The solution may raise one only where the test names it.
 _STEERING = StopIteration, SystemExit, KeyboardInterrupt, GeneratorExit
-# The operators by which a test may change the solution's objects.
-_CHANGING = classes.special("call setitem delitem enter exit aenter aexit")
+# The verbs and operators by which a test may change the solution's objects.
+_CHANGING = classes.special("call init set delete setitem delitem enter exit aenter aexit") | classes.IN_PLACE
+_CHANGING |= {"call", "setattr", "delattr", "restore", "import_module", "evaluate", "subclass"}
+# Python and libraries use these too, so each is a question unless the test is at such an instruction.
+_SPELLINGS = {
+    **dict.fromkeys(("getattr", "inherited", "__get__"), ("LOAD_", "IMPORT_")),
+    **dict.fromkeys(("getitem", "__getitem__", *classes.ARITHMETIC), ("BINARY_",)),
+    **dict.fromkeys(("__next__", "__anext__"), ("",)),
+}
+_LIST_ITERATORS = type(iter([])), type(reversed([]))
 # The verbs that test nothing.
 _PREPARING = "root", "load", "modules", "borrow_imports"
 
@@ -57,10 +66,15 @@ def _is_expected(kind: type) -> bool:
     return any(_mentions(frame, kind.__name__) for frame in test_frames())
 
 
-def _may_change(verb: str, args: "tuple[Any, ...]") -> bool:
-    if verb == "operate":
-        return args[1] in _CHANGING or args[1] in classes.IN_PLACE
-    return verb in ("call", "setattr", "delattr")
+def _is_spelled_out(what: str) -> bool:
+    frame = next(test_frames(), None) if what in _SPELLINGS else None
+    return frame is not None and instruction(frame.f_code, frame.f_lasti).startswith(_SPELLINGS[what])
+
+
+def _is_a_tests_globals(value: object) -> bool:
+    if type(value) is not dict or "__builtins__" not in value:
+        return False
+    return value is vars(sys.modules[PROBLEM_MODULE]) or is_test_module(value.get("__name__"))
 
 
 def _gives_itself(operator: str) -> bool:
@@ -80,9 +94,13 @@ class Proxy(Peer):
         self.serving = 0
         self._keeps_ours = True
         self._may_return: object = None
+        self._is_importing = False
         self.sizes: dict[int, int] = {}  # by number: what references have shown since the last change
+        self.answers: dict[
+            tuple[int, str], Any
+        ] = {}  # by number and question, while only questions are asked
         self.thrown: BaseException | None = None
-        self.remote_type = ""  # that of the last result, if it is the solution's own and has stayed there
+        self.remote_type = ""  # of what has stayed in the candidate, where the test may have wanted a value
         self.entry_points: list[object] = []  # of a problem that tests functions, and no classes
         self.scratch = Scratch()
         self.settings = None if is_pure else Settings(self)
@@ -112,9 +130,11 @@ class Proxy(Peer):
     def request(self, verb: str, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> "list[Any]":
         with self.turn:
             self.calls += verb not in _PREPARING
-            self.remote_type = ""
-            if self.depth == 0 and _may_change(verb, args):
-                self.sizes.clear()
+            what = args[1] if verb == "operate" else verb
+            was_asking = self.is_asking
+            is_change = what in _CHANGING and not was_asking
+            if is_change:
+                self.remote_type = ""
             if self.settings is not None and verb in ("call", "operate") and not self.is_busy:
                 self.settings.note_arguments((*args, *kwargs.values()))
             # A function must not keep an argument, and change it after the test has looked away.
@@ -124,15 +144,24 @@ class Proxy(Peer):
                 verb == "iterate" or (verb == "operate" and _gives_itself(args[1]))
             )
             self._may_return = (args[1] if verb == "iterate" else called) if gives_itself else None
+            self._is_importing = verb == "import_module" or (
+                verb == "getattr" and type(args[0]) is mirrors.RemoteModule
+            )
+            self.is_asking = was_asking or not (is_change or _is_spelled_out(what))
             reply = self.call(verb, args, kwargs)
-            self._may_return = None
+            self._forget_answers(is_change)
+            self.is_asking, self._may_return, self._is_importing = was_asking, None, False
             if verb in ("call", "operate"):
                 references.note_name("", reply[1])
-            if self.settings is not None and verb not in _PREPARING:
-                self.settings.note_result(reply[1])
         if self.settings is not None:
             self.settings.replay()
         return reply
+
+    def _forget_answers(self, has_changed: bool) -> None:
+        if not self.is_asking:
+            self.answers.clear()
+            if has_changed:
+                self.sizes.clear()
 
     def ask(self, verb: str, /, *args: object, **kwargs: object) -> "Any":
         raised, value = self.request(verb, args, kwargs)
@@ -150,6 +179,7 @@ class Proxy(Peer):
 
     def run(self, function: "Callable[..., Any]", args: "Any", kwargs: "Any") -> "list[Any]":
         self.serving += 1
+        self._forget_answers(True)
         try:
             return [False, function(*args, **kwargs)]
         except BaseException as raised:
@@ -168,20 +198,26 @@ class Proxy(Peer):
             self.links.prune(keeps_ours=self._keeps_ours)
 
     def after_packing(self) -> None:
+        if any(map(_is_a_tests_globals, self.links.objects)):
+            raise TypeError("the globals of a test's module hold its answers")
         # A linked object would come back without a recipe, and so unnoticed.
         if references.has_named_any():
             self.links.forget(is_reference)
 
     def after_unpacking(self, message: "list[Any]", first: int) -> None:
+        result, new = message[1], self.links.objects[first:]
+        containers = [item for item in new if type(item) in (tuple, list, dict, set, frozenset)]
         # From a container it could come out later as a result, and go unnoticed. The message holds it once.
-        if is_reference(result := message[1]):
-            containers = (
-                item
-                for item in self.links.objects[first:]
-                if type(item) in (tuple, list, dict, set, frozenset)
-            )
-            if sum(item is result for item in get_referents(*containers)) > 1:
-                references.note_result(result)
+        is_stored = is_reference(result) and sum(item is result for item in get_referents(*containers)) > 1
+        if is_stored:
+            references.note_result(result)
+        for item in new:
+            if type(item) is mirrors.RemoteModule and (
+                item is not result or is_stored or not self._is_importing
+            ):
+                references.note_name("", item)
+        if self.settings is not None:
+            self.settings.note_received(containers)
 
     def give_news(self) -> "dict[str, Any]":
         news: dict[str, Any] = {} if self.settings is None else self.settings.changes()
@@ -249,14 +285,19 @@ class Proxy(Peer):
             recipes.check_precision(value, self.text)
         return value
 
-    def write(self, value: object, contents: "Any") -> None:
+    def write(self, value: "Any", contents: "Any") -> None:
+        # Python itself stops a loop over a dict or a set that changes. One over a list would end early.
+        is_cut = type(value) is list and len(contents) < len(value)
+        is_result = is_cut and (self.links.is_theirs(value) or any(map(is_reference, value)))
+        if is_result and any(type(holder) in _LIST_ITERATORS for holder in get_referrers(value)):
+            conclude("wrong_answer", "the solution shortened a list while the test was looping over it")
         super().write(value, contents)
         recipes.check_precision(value, self.text)
 
     def build_own(self, recipe: "Any") -> "Any":
         match recipe:
             case "mine", int(number), kind, value:
-                if kind not in references.libraries:
+                if self.entry_points and kind not in references.libraries:
                     self.remote_type = type.__getattribute__(kind, "__name__")
                 known = self._find_known(number)
                 return mirrors.make_reference(number, kind, value) if known is None else known

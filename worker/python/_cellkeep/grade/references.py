@@ -23,6 +23,7 @@ released: "set[int]" = set()
 lineages: "dict[type, tuple[tuple[str, str], ...]]" = {}  # the libraries' classes among each mirror's bases
 libraries: "set[type]" = set()  # the mirrors of libraries' classes
 first_contents: "dict[int, Any]" = {}  # by id; see answers.py
+derived: "set[int]" = set()  # by id: what the solution's arithmetic gave, which may not turn into a number
 _live: "dict[int, Callable[[], Any]]" = {}
 # By id: what the test made by calling a class, and the names by which it asked for classes and modules.
 _made: "dict[int, bool]" = {}
@@ -67,6 +68,7 @@ def register(value: "Any", number: int) -> "Any":
         _made.pop(key, None)
         _names.pop(key, None)
         first_contents.pop(key, None)
+        derived.discard(key)
         released.add(number)
 
     numbers[key] = number
@@ -85,7 +87,7 @@ def is_under_test(reference: object) -> bool:
 
 def has_named_any() -> bool:
     """Until then, nothing can be under test."""
-    return any(_names.values())
+    return any(_names.values()) or any(_made.values())
 
 
 def put_under_test(reference: object) -> None:
@@ -105,12 +107,12 @@ def name_of(reference: object) -> str:
 
 
 def note_name(name: str, value: object) -> None:
-    """The test has got this under that name. A class that also poses as a function loses its name."""
+    """The test has got this under that name. A class or a module that it gets under none loses its name."""
     if is_mirror(value):
         is_class_name = name.isidentifier() and name.lstrip("_")[:1].isupper()
         _names[id(value)] = name if is_class_name and _names.get(id(value)) != "" else ""
-    elif name and is_reference(value) and issubclass(type(value), type(sys)):
-        _names.setdefault(id(value), name)
+    elif is_reference(value) and issubclass(type(value), type(sys)):
+        _names[id(value)] = name and _names.get(id(value), name)
 
 
 def library_classes(kind: type) -> "list[type]":

@@ -7,7 +7,7 @@ the candidate's side.
 import sys
 from os import environ
 from posix import getcwd, scandir
-from posixpath import realpath
+from posixpath import basename, join, realpath
 
 from _cellkeep_runtime import folders
 
@@ -56,8 +56,8 @@ def _paths_in(value: object) -> "Iterator[str]":
         if issubclass(kind, _CONTAINERS) and id(item) not in seen and not is_reference(item):
             seen.add(id(item))
             items += [*item, *item.values()] if issubclass(kind, dict) else item
-        elif kind is str or (issubclass(kind, pure_path) and not is_reference(item)):
-            path = str(item)
+        elif kind in (str, bytes) or (issubclass(kind, pure_path) and not is_reference(item)):
+            path = item[: _MAX_PATH + 1].decode(errors="replace") if kind is bytes else str(item)
             if len(path) <= _MAX_PATH and "\0" not in path:
                 yield path
 
@@ -167,15 +167,22 @@ class Settings:
             if self._in_suite(path) not in self._asked_for:
                 self.share_data(path)
 
-    def note_result(self, result: object) -> None:
-        """A test may pass a result back, so the solution gets no data by a path that it has named itself."""
-        if self.has_data:
-            self._asked_for.update(map(self._in_suite, _paths_in(result)))
+    def note_received(self, received: object) -> None:
+        """The solution gets no data by a path that it has named itself, which a test may pass back."""
+        for path in set(_paths_in(received)) if self.has_data else ():
+            lines = {path, *map(str.strip, path.splitlines())}
+            self._asked_for.update(map(self._in_suite, lines))
+            # The test may have gone back to its first folder by the time that it passes one.
+            self._asked_for.update(
+                realpath(join(folders()[0], line)) for line in lines if self._is_linked(line)
+            )
+
+    def _is_linked(self, path: str) -> bool:
+        return f"{folders()[0]}/{path.removeprefix('./').partition('/')[0]}" in self._proxy.scratch.private
 
     def _in_suite(self, path: str) -> str:
         """The real path, if it is one of the suite's; or nothing."""
-        top = f"{folders()[0]}/{path.removeprefix('./').partition('/')[0]}"
-        if top not in self._proxy.scratch.private and not path.startswith((suite_folder(), folders()[0])):
+        if not self._is_linked(path) and not path.startswith((suite_folder(), folders()[0])):
             return ""
         return real if is_under(real := realpath(path), suite_folder()) else ""
 
@@ -269,6 +276,7 @@ class Settings:
         if "files" in news:
             self._proxy.scratch.apply(plain(news["files"]))
             self._proxy.scratch.remove_escaping_links()
+            self.note_received([*map(basename, news["files"])])
         for event in list(news.get("heard", ())):
             what, *parts = event
             if plain(what) in self._listening:

@@ -99,6 +99,14 @@ class _File:
                     return False
         return True
 
+    def may_remove(self, node: ast.AST, names: "list[str]") -> bool:
+        """As with `if sys.platform == "win32"`, or `del Base`."""
+        changes = (binding for name in names for binding in self._bindings.get(name, ()))
+        return any(isinstance(outer, ast.If) for outer in self.ancestors(node)) or any(
+            isinstance(change, ast.Delete | ast.Assign) and self.is_always_reached(change)
+            for change in changes
+        )
+
     def _is_sound_site(self, site: ast.AST) -> bool:
         # A hook sorts the tests by their marks, as the one that leaves out slow tests does.
         if any(
@@ -159,8 +167,9 @@ class Skips:
             return "wrong_answer", f"the test was skipped, and {doubt}: {reason}", ""
         return "skipped", reason, ""
 
-    def written_tests(self, path: str) -> "list[tuple[list[str], bool]]":
-        """The names that lead to each test function in the file, and whether it is always defined."""
+    def written_tests(self, path: str) -> "list[tuple[list[str], bool, bool]]":
+        """The names that lead to each test function in the file; whether the solution has no say in its being
+        defined; and whether the suite itself may leave it out."""
         file = self.file(path)
         found = []
         for node in ast.walk(file.tree) if file is not None else ():
@@ -169,10 +178,6 @@ class Skips:
                     outer for outer in file.ancestors(node) if isinstance(outer, (ast.ClassDef, *_FUNCTIONS))
                 ]
                 if all(isinstance(outer, ast.ClassDef) for outer in outers):
-                    found.append(
-                        (
-                            [*(outer.name for outer in reversed(outers)), node.name],
-                            file.is_always_reached(node),
-                        )
-                    )
+                    names = [*(outer.name for outer in reversed(outers)), node.name]
+                    found.append((names, file.is_always_reached(node), file.may_remove(node, names)))
         return found

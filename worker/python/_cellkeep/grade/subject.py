@@ -113,7 +113,7 @@ class Subject:
 
     def explain(self, failure: BaseException, text: str = "", where: str = "") -> "Verdict":
         """The verdict of a test that raised this."""
-        remote_type = "" if self.proxy is None or not self.proxy.entry_points else self.proxy.remote_type
+        remote_type = "" if self.proxy is None else self.proxy.remote_type
         if self.blames_solution(failure):
             if self.proxy is not None and self.options.get("details"):
                 text += f"\nIn the solution:\n{self.proxy.ask('traceback')}"

@@ -89,7 +89,7 @@ class Suite:
             report(incomplete=True)
         paths = [other for other in self.test_files if is_under(other, path) or path in ("", ".")]
         names = [
-            f"{other}::{'::'.join(names)}" for other in paths for names, _ in self.skips.written_tests(other)
+            f"{other}::{'::'.join(names)}" for other in paths for names, *_ in self.skips.written_tests(other)
         ]
         return [decided(name, verdict) for name in names or [path]]
 

@@ -6,7 +6,7 @@ import traceback
 import unittest
 
 from _cellkeep import Refusal
-from _cellkeep.grade import find, is_test_module
+from _cellkeep.grade import classes, find, is_test_module, references
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.references import is_reference
 from _cellkeep.grade.results import PASSED, Test, decided
@@ -30,17 +30,34 @@ def disarm_main() -> None:
             vars(sys.modules[name])["main"] = lambda *_, **__: 0
 
 
+def _was_swapped(module: str, name: str, found: object) -> bool:
+    """Whether it went to the solution, as to a decorator, and something else is now in its place."""
+    exports = () if references.proxy is None else references.proxy.exports.values()
+    given = [
+        one
+        for one in exports
+        if isinstance(one, type | _FUNCTION) and (one.__module__, one.__qualname__) == (module, name)
+    ]
+    return is_reference(found) or (bool(given) and all(one is not found for one in given))
+
+
 def missing_tests(skips: Skips, path: str, namespace: "dict[str, Any]", prefix: str) -> "Iterator[Test]":
-    """A failure for each test that is written, and that the solution may have kept from being found."""
-    for names, is_certain in skips.written_tests(path):
-        found = namespace.get(names[0])
-        for name in names[1:]:
-            found = None if found is None or is_reference(found) else vars(found).get(name)
-        reason = ""
-        if is_reference(found) or is_reference(namespace.get(names[0])):
-            reason = "the solution has replaced this test, or has wrapped it, and so could answer for it"
-        elif found is None and not is_certain:
-            reason = "this test was not defined, which may be the solution's doing"
+    """A failure for each test that is written and is not found, which may be the solution's doing."""
+    written = skips.written_tests(path)
+    known = {name for names, *_ in written for name in names}
+    for names, is_certain, is_excused in written:
+        scope, reason = namespace, ""
+        for depth, name in enumerate(names, 1):
+            # Decorators such as ddt's replace a test with several, which are named after it.
+            is_excused |= any(key.startswith(f"{name}_") and key not in known for key in scope)
+            found = scope.get(name)
+            if _was_swapped(namespace["__name__"], ".".join(names[:depth]), found):
+                reason = "the solution has replaced this test, or has wrapped it, and so could answer for it"
+            elif classes.is_built_in(type(found)) and not (is_certain and is_excused):
+                reason = "this test was not defined, which may be the solution's doing"
+            if reason or not isinstance(found, type):
+                break
+            scope = dict(vars(found))
         if reason:
             yield decided(prefix + "::".join(names), ("wrong_answer", reason, ""))
 
