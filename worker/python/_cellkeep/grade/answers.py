@@ -68,15 +68,30 @@ def is_value_method(name: str) -> bool:
     )
 
 
+def _is_taken_from(label: str, name: str) -> bool:
+    """Whether the tests have `label.name`."""
+    text, findall = references.proxy.text, find("re", "findall")
+    labels = label, *findall(rf"\b{label} as (\w+)", text)
+    return name.isidentifier() and not set(findall(rf"(\w*)\.{name}\b", text)).isdisjoint(labels)
+
+
 def _is_meant(owner: object, name: str) -> bool:
     """Whether the tests ask a class or a module for this. The solution may also give one as a result."""
     if not (label := name_of(owner)):
         return False
-    text, findall = references.proxy.text, find("re", "findall")
-    owners = set(findall(rf"(\w*)\.{name}\b", text))
-    if not owners:
-        return not is_mirror(owner)  # a module's names are also imported
-    return not owners.isdisjoint([label, *findall(rf"\b{label} as (\w+)", text)])
+    # A module's names are also imported.
+    is_imported = not is_mirror(owner) and not find("re", "search")(rf"\.{name}\b", references.proxy.text)
+    return is_imported or _is_taken_from(label, name)
+
+
+def _is_named(kind: type) -> bool:
+    """Whether the tests take this class from the solution, now or later."""
+    name = type.__getattribute__(kind, "__name__")
+    return bool(name_of(kind)) or (
+        is_mirror(kind)
+        and name[:1].isupper()
+        and any(_is_taken_from(one, name) for one in references.names())
+    )
 
 
 def _refusal(owner: object, what: str) -> TypeError:
@@ -273,7 +288,7 @@ def _calculate(owner: type, name: str, ours: object, *operands: object) -> "Any"
     if (contents := _contents(ours)) is NotImplemented:
         if _measures(name, other):
             return NotImplemented
-        if not any(map(name_of, kind.__mro__)) and not _is_a_librarys(kind, name):
+        if not any(map(_is_named, kind.__mro__)) and not _is_a_librarys(kind, name):
             raise _refusal(ours, name)
     elif name not in classes.IN_PLACE or not _is_container(contents) or _measures(name, other):
         value = _compute(name, ours, *operands)

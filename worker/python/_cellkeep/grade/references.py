@@ -101,6 +101,10 @@ def note_result(reference: object) -> None:
         _made[id(reference)] = False
 
 
+def names() -> "set[str]":
+    return set(filter(None, _names.values()))
+
+
 def name_of(reference: object) -> str:
     """Of a class or a module that the test has asked for; or nothing."""
     return _names.get(id(reference), "")
