@@ -48,7 +48,7 @@ _SPELLINGS = {
     **dict.fromkeys(("getitem", "__getitem__", *classes.ARITHMETIC), ("BINARY_",)),
     **dict.fromkeys(("__next__", "__anext__"), ("",)),
 }
-_LIST_ITERATORS = type(iter([])), type(reversed([]))
+_LIST_ITERATORS: "tuple[type, ...]" = type(iter([])), type(reversed([]))
 # The verbs that test nothing.
 _PREPARING = "root", "load", "modules", "borrow_imports"
 
