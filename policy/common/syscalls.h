@@ -57,16 +57,10 @@ int sys_pidfd_send_signal(int pidfd, int signal);
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
 #endif
-#ifndef CLOSE_RANGE_CLOEXEC
-#define CLOSE_RANGE_CLOEXEC (1U << 2)
-#endif
 
 int sys_openat2(int folder, const char *path, int flags, uint64_t resolve);
 ssize_t sys_getdents64(int folder, void *entries, size_t size);
-int sys_close_range(unsigned first, unsigned last, unsigned flags);
-
-/* close_range to the end. It works without that call too, so that an old kernel gets as far as the probe. */
-MUST_CHECK bool close_from(int first, unsigned flags);
+int sys_close_range(unsigned first, unsigned last);
 
 /* Mounts. */
 
@@ -120,6 +114,10 @@ struct sys_landlock_path_beneath_attr {
 #define SECCOMP_FILTER_FLAG_NEW_LISTENER (1UL << 3)
 #endif
 
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
 struct sys_seccomp_data {
     int nr;
     uint32_t arch;
@@ -139,8 +137,19 @@ struct sys_seccomp_notif_resp {
     uint32_t flags;
 };
 
+struct sys_seccomp_notif_addfd {
+    uint64_t id;
+    uint32_t flags, srcfd, newfd, newfd_flags;
+};
+
+#define SYS_SECCOMP_RESP_CONTINUE 1U
+#define SYS_SECCOMP_ADDFD_SEND 2U
+#define SYS_SECCOMP_SYNC_WAKE_UP 1UL
+
 #define SYS_SECCOMP_NOTIF_RECV _IOWR('!', 0, struct sys_seccomp_notif)
 #define SYS_SECCOMP_NOTIF_SEND _IOWR('!', 1, struct sys_seccomp_notif_resp)
 #define SYS_SECCOMP_NOTIF_ID_VALID _IOW('!', 2, uint64_t)
+#define SYS_SECCOMP_NOTIF_ADDFD _IOW('!', 3, struct sys_seccomp_notif_addfd)
+#define SYS_SECCOMP_NOTIF_SET_FLAGS _IOW('!', 4, uint64_t)
 
 #endif

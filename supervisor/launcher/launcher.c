@@ -2,6 +2,7 @@
 #include "supervisor/launcher/launcher.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -32,7 +33,9 @@ static bool leave_the_supervisor(int socket, int ended)
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0 ||
         dup2(socket, SOCKET_FD) < 0 || dup2(ended, ENDED_FD) < 0)
         return false;
-    return close_from(ENDED_FD + 1, 0) && fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
+    /* A host without this call can start no session. The launcher lives on there only to say why. */
+    return (sys_close_range(ENDED_FD + 1, UINT_MAX) == 0 || errno == ENOSYS || errno == EPERM) &&
+           fcntl(ENDED_FD, F_SETFD, FD_CLOEXEC) == 0 && fcntl(SOCKET_FD, F_SETFL, O_NONBLOCK) == 0;
 }
 
 static void on_request(evutil_socket_t fd, short what, void *argument)
@@ -83,7 +86,10 @@ static bool fork_launcher(struct separation *separation, const struct config *co
     pid_t supervisor = getpid();
     pid_t launcher = fork();
     if (launcher == 0)
-        _exit(leave_the_supervisor(theirs, ended) && serve(config, supervisor) ? EXIT_SUCCESS : EXIT_FAILURE);
+        _exit(close(separation->socket) == 0 && leave_the_supervisor(theirs, ended) &&
+                      serve(config, supervisor)
+                  ? EXIT_SUCCESS
+                  : EXIT_FAILURE);
     if (launcher < 0)
         return error_errno(error, ERROR_INTERNAL, "cannot fork the launcher");
     separation->launcher = launcher;

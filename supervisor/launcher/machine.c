@@ -24,7 +24,8 @@ bool machine_filter(struct machine *machine, struct bytes *program, struct error
     unsigned context =
         (tier == TIER_NAMESPACES ? FILTER_NAMESPACES : 0U) | (tier != TIER_LANDLOCK ? FILTER_OWN_UID : 0U) |
         (machine->has_freezer ? FILTER_FREEZER : 0U) | (machine->has_watchdog ? 0U : FILTER_UNWATCHED) |
-        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U);
+        (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U) |
+        (machine->has_broker ? FILTER_BROKER : 0U);
     if (machine->filter.size == 0) {
         buffer_clear(&machine->filter);
         if (!filter_compile(context, SCMP_ARCH_NATIVE, &machine->filter, error))
@@ -64,13 +65,14 @@ static bool prepare_lower_tier(struct machine *machine, struct error *error)
     int needed = is_uid ? LANDLOCK_ABI_REPARENTING : LANDLOCK_ABI_SCOPES;
     if (landlock_abi() < needed)
         return error_set(error, ERROR_ISOLATION,
-                         "the %s tier needs Landlock ABI %d, which this kernel does not offer",
-                         tier_name(machine->tier), needed);
+                         "the %s tier needs Landlock ABI %d, and this kernel accepts ABI %d",
+                         tier_name(machine->tier), needed, landlock_abi());
     if (is_uid && !(uids_are_available() && privileges_include(CAP_KILL) && privileges_include(CAP_CHOWN) &&
                     privileges_include(CAP_DAC_OVERRIDE)))
         return error_set(
             error, ERROR_ISOLATION,
             "the uid tier needs root, with CAP_SETUID, CAP_SETGID, CAP_KILL, CAP_CHOWN and CAP_DAC_OVERRIDE");
+    machine->has_broker = filter_can_broker();
     const char *temporary = getenv("TMPDIR");
     if (temporary == NULL || temporary[0] == '\0')
         temporary = "/tmp";
