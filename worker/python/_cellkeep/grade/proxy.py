@@ -130,8 +130,9 @@ class Proxy(Peer):
     def request(self, verb: str, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> "list[Any]":
         with self.turn:
             self.calls += verb not in _PREPARING
+            # A request is an action or a question. Only an action may change what the test holds.
             what = args[1] if verb == "operate" else verb
-            was_asking = self.is_asking
+            was_asking, was_importing = self.is_asking, self._is_importing
             is_change = what in _CHANGING and not was_asking
             if is_change:
                 self.remote_type = ""
@@ -150,7 +151,7 @@ class Proxy(Peer):
             self.is_asking = was_asking or not (is_change or _is_spelled_out(what))
             reply = self.call(verb, args, kwargs)
             self._forget_answers(is_change)
-            self.is_asking, self._may_return, self._is_importing = was_asking, None, False
+            self.is_asking, self._may_return, self._is_importing = was_asking, None, was_importing
             if verb in ("call", "operate"):
                 references.note_name("", reply[1])
         if self.settings is not None:
