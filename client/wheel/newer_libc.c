@@ -7,6 +7,8 @@
 
 #include "policy/common/random.h"
 
+/* NOLINTBEGIN(readability-redundant-declaration): only the newer headers declare them */
+
 /* glibc 2.36 */
 
 uint32_t arc4random(void);
@@ -60,3 +62,5 @@ int c23_sscanf(const char *text, const char *format, ...)
     va_end(arguments);
     return count;
 }
+
+/* NOLINTEND(readability-redundant-declaration) */
