@@ -22,8 +22,6 @@
 /* TCGETS2 and its three setters, whose struct glibc does not declare. */
 #define TERMIOS2_REQUESTS 0x802c542a, 0x402c542b, 0x402c542c, 0x402c542d
 
-#define READ_BITS (O_ACCMODE | O_TRUNC | O_DIRECTORY | O_NOFOLLOW)
-
 #define LINK_CALLS "link linkat unlink unlinkat"
 #define MODE_CALLS "chmod fchmod fchmodat utimensat"
 #define OWNER_CALLS "chown lchown fchown fchownat"
@@ -74,15 +72,17 @@ const struct filter_rule filter_rules[] = {
     /* Before ABI 3, Landlock sees no write in truncate, or in O_TRUNC without a writing mode. */
     {.calls = "open", .unless = FILTER_NAMESPACES, .when = OPENS_PLAINLY(1)},
     {.calls = "openat", .unless = FILTER_NAMESPACES | FILTER_BROKER, .when = OPENS_PLAINLY(2)},
-    /* Where nothing can be mounted, init stands in for /etc, /proc, /sys and /dev/shm. It is spared the opens
-       that cannot concern those. */
+    {.calls = "openat",
+     .needs = FILTER_TRUNCATION_JUDGED,
+     .unless = FILTER_NAMESPACES,
+     .when = MASKED(2, O_ACCMODE | O_TRUNC, O_RDONLY | O_TRUNC)},
+    /* Where nothing can be mounted, init stands in for the files of /etc, /proc, /sys and /dev/shm. */
     {.calls = LINK_CALLS, .needs = FILTER_BROKER, .is_brokered = true},
-    {.calls = "openat", .needs = FILTER_BROKER, .is_brokered = true, .when = MASKED(2, READ_BITS, O_RDONLY)},
-    {.calls = "openat", .needs = FILTER_BROKER, .is_brokered = true, .when = MASKED(2, O_ACCMODE, O_RDWR)},
-    {.calls = "openat", .needs = FILTER_BROKER, .when = MASKED(2, O_ACCMODE, O_WRONLY)},
     {.calls = "openat",
      .needs = FILTER_BROKER,
-     .when = MASKED(2, READ_BITS, O_DIRECTORY, O_NOFOLLOW, O_DIRECTORY | O_NOFOLLOW)},
+     .is_brokered = true,
+     .when = MASKED(2, O_ACCMODE | O_TRUNC | O_DIRECTORY, PLAIN_MODES)},
+    {.calls = "openat", .needs = FILTER_BROKER, .when = MASKED(2, O_TRUNC | O_DIRECTORY, O_DIRECTORY)},
     {.calls = "truncate", .unless = FILTER_TRUNCATION_JUDGED, .refusal = EPERM},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
     {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},
@@ -162,11 +162,17 @@ const struct filter_rule filter_rules[] = {
      .and_when = MASKED(1, SOCKET_TYPE_BITS, SOCK_STREAM, SOCK_DGRAM),
      .and_also = ONE_OF(2, 0, IPPROTO_TCP, IPPROTO_UDP)},
     {.calls = "socket", .unless = FILTER_NAMESPACES, .refusal = EACCES, .when = ONE_OF(0, AF_INET, AF_INET6)},
-    /* getifaddrs has no other way. With no capability, a session can only ask about its own loopback. */
+    /* getifaddrs has no other way. With no capability, a session can only ask, in its own network namespace.
+     */
     {.calls = "socket",
      .needs = FILTER_NAMESPACES,
      .when = ONE_OF(0, AF_NETLINK),
      .and_when = ONE_OF(2, NETLINK_ROUTE)},
+    {.calls = "socket",
+     .needs = FILTER_NAMESPACES,
+     .refusal = EAFNOSUPPORT,
+     .when = ONE_OF(0, AF_NETLINK),
+     .and_when = ONE_OF(2, NETLINK_AUDIT, NETLINK_SOCK_DIAG, NETLINK_GENERIC, NETLINK_KOBJECT_UEVENT)},
     /* Here it would list the host's addresses. After any other answer, libzmq aborts. */
     {.calls = "socket", .unless = FILTER_NAMESPACES, .refusal = EOPNOTSUPP, .when = ONE_OF(0, AF_NETLINK)},
     {.calls = "socket", .refusal = EAFNOSUPPORT, .when = ONE_OF(0, AF_PACKET, AF_ALG, AF_VSOCK)},

@@ -29,8 +29,8 @@ struct filter_rule {
 /* The kernel reads these arguments as 32 bits, whatever the rest of the register holds. */
 #define ONE_OF(argument, ...) MASKED(argument, UINT32_MAX, __VA_ARGS__)
 
-#define OPENS_PLAINLY(argument) \
-    MASKED(argument, O_ACCMODE | O_TRUNC, O_RDONLY, O_WRONLY, O_RDWR, O_WRONLY | O_TRUNC, O_RDWR | O_TRUNC)
+#define PLAIN_MODES O_RDONLY, O_WRONLY, O_RDWR, O_WRONLY | O_TRUNC, O_RDWR | O_TRUNC
+#define OPENS_PLAINLY(argument) MASKED(argument, O_ACCMODE | O_TRUNC, PLAIN_MODES)
 
 #define SOCKET_TYPE_BITS 0xf
 

@@ -59,8 +59,7 @@ struct builder {
 
 static const char *inside(const char *path)
 {
-    /* A session's /var/tmp is a link to its /tmp, so that snapshots hold both. */
-    return path + (view_is_within(path, "/var/tmp") ? strlen("/var/") : 1);
+    return path + 1;
 }
 
 /* What lies in a tree that is shown already is there, and read-only. */
@@ -69,13 +68,8 @@ static bool is_made(int status)
     return status == 0 || errno == EEXIST || errno == EROFS;
 }
 
-/* One that each session has for itself is a link to where root_furnish will put it. */
 static bool make_own_file(const struct own_file *own, const struct machine_facts *facts)
 {
-    char target[PATH_MAX];
-    snprintf(target, sizeof target, ROOT_MACHINE "%s", strrchr(own->path, '/'));
-    if (own->is_per_session)
-        return symlink(target, inside(own->path)) == 0;
     AUTO_CLOSE int file = open(inside(own->path), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     return own_file_write(own, facts, file);
 }
@@ -88,11 +82,8 @@ static bool make_own_entries(const char *python, const struct machine_facts *fac
     for (size_t i = 0; i < COUNT_OF(root_writable_folders); i++)
         if (mkdir(inside(root_writable_folders[i]), 0755) != 0)
             return false;
-    for (size_t i = 0; i < COUNT_OF(own_links); i++)
-        if (symlink(own_links[i].target, own_links[i].path + 1) != 0)
-            return false;
     for (const struct own_file *own = own_files; own->path != NULL; own++)
-        if (!view_is_within(own->path, "/proc") && !make_own_file(own, facts))
+        if (!own->is_per_session && !view_is_within(own->path, "/proc") && !make_own_file(own, facts))
             return false;
     /* Before version 2.36, glibc counts these folders to learn how many cores there can be. */
     for (unsigned core = 0; core < facts->possible_cores; core++) {
@@ -108,9 +99,9 @@ static bool make_own_entries(const char *python, const struct machine_facts *fac
 /* Makes in the new root a link to `target`, or an empty folder or file, as `kind` says. */
 static bool mirror_entry(const char *path, mode_t kind, const char *target)
 {
-    const char *place = inside(path) - 1, *name = strrchr(place, '/') + 1;
+    const char *name = strrchr(path, '/') + 1;
     char above[PATH_MAX + 1];
-    snprintf(above, sizeof above, ".%.*s", (int)(name - place), place);
+    snprintf(above, sizeof above, ".%.*s", (int)(name - path), path);
     AUTO_CLOSE int folder = path_pin(above);
     if (folder < 0)
         return false;
@@ -322,6 +313,19 @@ static bool show_view(struct builder *builder, const struct view *view, struct e
            (seal(VIEW_HOST_SOURCES) || error_errno(error, ERROR_ISOLATION, "cannot seal " VIEW_HOST_SOURCES));
 }
 
+/* These come last, and give way to what is shown. Snapshots hold /var/tmp because it is a link to /tmp. */
+static bool make_own_links(const struct builder *builder)
+{
+    for (size_t i = 0; i < COUNT_OF(own_links); i++)
+        if (!mirror_entry(own_links[i].path, S_IFLNK, own_links[i].target))
+            return false;
+    for (const struct own_file *own = own_files; own->path != NULL; own++)
+        if (own->is_per_session && view_is_within(own->path, "/sys") && !is_shown(builder, own->path) &&
+            !mirror_entry(own->path, S_IFLNK, root_path_of(own).text))
+            return false;
+    return true;
+}
+
 static bool count_carried(struct root *root)
 {
     for (size_t i = 0; i < COUNT_OF(root_writable_folders); i++) {
@@ -361,7 +365,7 @@ static bool build(struct builder *builder, const struct view *view, struct error
         return false;
     if (view->store != NULL && is_shown(builder, view->store) && !(cover(view->store) && seal(view->store)))
         return error_errno(error, ERROR_ISOLATION, "cannot hide the store %s", view->store);
-    return (count_carried(builder->root) && pivot()) ||
+    return (make_own_links(builder) && count_carried(builder->root) && pivot()) ||
            error_errno(error, ERROR_ISOLATION, "cannot enter a session's root");
 }
 

@@ -23,6 +23,13 @@ struct root {
     size_t carried;    /* entries that lead to host paths, in the folders that sessions write, such as /tmp */
 };
 
+struct root_path {
+    char text[64];
+};
+
+/* Where root_furnish puts a file that each session has for itself. */
+struct root_path root_path_of(const struct own_file *own);
+
 /* /workspace, /tmp, /dev/shm and /staged: one tmpfs, so they share one allowance. */
 extern const char *const root_writable_folders[4];
 

@@ -57,6 +57,13 @@ static bool mount_writable(const struct root *root, const struct limits *limits,
     return true;
 }
 
+struct root_path root_path_of(const struct own_file *own)
+{
+    struct root_path path;
+    snprintf(path.text, sizeof path.text, ROOT_MACHINE "%s", strrchr(own->path, '/'));
+    return path;
+}
+
 static bool mount_machine(const struct machine_facts *facts)
 {
     const unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOEXEC;
@@ -65,9 +72,7 @@ static bool mount_machine(const struct machine_facts *facts)
     for (const struct own_file *own = own_files; own->path != NULL; own++) {
         if (!own->is_per_session)
             continue;
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, ROOT_MACHINE "%s", strrchr(own->path, '/'));
-        AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+        AUTO_CLOSE int file = open(root_path_of(own).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
         if (!own_file_write(own, facts, file))
             return false;
     }
@@ -77,15 +82,14 @@ static bool mount_machine(const struct machine_facts *facts)
 /* Links, such as `self` and `net`, lead into the folder of a process. */
 static bool cover_unless_own(const struct dirent *entry)
 {
-    char path[PATH_MAX], replacement[PATH_MAX];
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "/proc/%s", entry->d_name);
-    snprintf(replacement, sizeof replacement, ROOT_MACHINE "/%s", entry->d_name);
     const struct own_file *own = own_file_named(path);
     bool is_process_or_dots = entry->d_name[strspn(entry->d_name, "0123456789.")] == '\0';
     if (is_process_or_dots || entry->d_type == DT_LNK || (own != NULL && own_file_is_hosts(own)))
         return true;
     const char *empty = entry->d_type == DT_DIR ? ROOT_EMPTY_FOLDER : ROOT_EMPTY_FILE;
-    return mount(own != NULL ? replacement : empty, path, NULL, MS_BIND, NULL) == 0;
+    return mount(own != NULL ? root_path_of(own).text : empty, path, NULL, MS_BIND, NULL) == 0;
 }
 
 /* With subset=pid there would be nowhere to mount a meminfo. So all is mounted, and the rest is covered. */

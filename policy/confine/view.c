@@ -36,7 +36,8 @@ static const char *const system_paths[] = {
     "/etc/ssl/openssl.cnf",
     "/etc/pki/tls/openssl.cnf",
     "/etc/crypto-policies",
-    "/etc/java*",
+    "/etc/java",
+    "/etc/java-*-openjdk",
     "/etc/maven/m2.conf",
     "/etc/maven/logging",
     "/etc/python3*/sitecustomize.py",
@@ -57,8 +58,11 @@ bool view_add_system(struct view *view, struct error *error)
     for (size_t i = 0; i < COUNT_OF(system_paths); i++)
         if (glob(system_paths[i], GLOB_NOCHECK | (i > 0 ? GLOB_APPEND : 0), NULL, &found) != 0)
             return error_no_memory(error);
+    /* One that the host has closed to other users is not public there. */
+    struct stat status;
     for (size_t i = 0; i < found.gl_pathc; i++)
-        if (!string_list_add(&view->runtime, bytes_of_string(found.gl_pathv[i]), error))
+        if ((stat(found.gl_pathv[i], &status) != 0 || (status.st_mode & S_IROTH)) &&
+            !string_list_add(&view->runtime, bytes_of_string(found.gl_pathv[i]), error))
             return false;
     return true;
 }

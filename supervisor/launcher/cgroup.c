@@ -125,15 +125,14 @@ static bool limit_legacy_memory(const struct cgroup *cgroup, uint64_t bytes)
            set_if_offered(cgroup, "memory.kmem.tcp.limit_in_bytes", bytes / 4);
 }
 
-bool cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, struct error *error)
+bool cgroup_limit(const struct cgroup *cgroup, uint64_t memory, uint64_t tasks, struct error *error)
 {
     if (!cgroups_can_cap(cgroup->cgroups))
         return true;
     bool is_unified = cgroup->cgroups->controllers[CONTROLLER_MEMORY]->is_unified;
-    if (!(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, limits->memory))
+    if (!(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, memory))
         return error_errno(error, ERROR_ISOLATION, "cannot set a session's memory limit");
-    /* Init is one more. */
-    return set(cgroup, CONTROLLER_PIDS, "pids.max", limits->processes + 1) ||
+    return set(cgroup, CONTROLLER_PIDS, "pids.max", tasks) ||
            error_errno(error, ERROR_ISOLATION, "cannot set a session's process limit");
 }
 

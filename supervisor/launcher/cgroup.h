@@ -16,7 +16,8 @@ MUST_CHECK bool cgroup_create(struct cgroup *cgroup, const struct cgroups *cgrou
 /* Opens those of the supervisor's files that it has. The caller closes them, even after a failure. */
 MUST_CHECK bool cgroup_open_files(const struct cgroup *cgroup, bool with_freezer, int files[SANDBOX_FD_COUNT],
                                   struct error *error);
-MUST_CHECK bool cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, struct error *error);
+MUST_CHECK bool cgroup_limit(const struct cgroup *cgroup, uint64_t memory, uint64_t tasks,
+                             struct error *error);
 /* False while a process is still in it, which v2 is then told to kill: try again later. */
 MUST_CHECK bool cgroup_remove(struct cgroup *cgroup);
 

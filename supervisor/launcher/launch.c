@@ -297,8 +297,10 @@ static bool spawn(struct launch *launch, struct error *error)
     launch->template->users++;
 
     AUTO_CONTROL_FDS struct control_fds theirs = {.count = 0};
+    /* Init and its broker come on top of the session's own tasks. */
     if (!gather_descriptors(launch, &theirs, error) ||
-        !cgroup_limit(&cleanup->cgroup, &launch->limits, error))
+        !cgroup_limit(&cleanup->cgroup, launch->limits.memory,
+                      launch->limits.processes + (machine->has_broker ? 2 : 1), error))
         return false;
     if (machine->uids.count > 0 && !uids_take(&machine->uids, &cleanup->uid, error))
         return false;

@@ -72,8 +72,8 @@ static const struct advice {
          "parts of /proc are masked, so no other can be mounted: give a container --security-opt "
          "systempaths=unconfined, or take ProtectKernelTunables out of a unit"},
         {WANTS_NAMESPACES | MAY_MOUNT, 0,
-         "root needs CAP_NET_ADMIN, CAP_SYS_CHROOT, CAP_CHOWN, CAP_SETUID and CAP_SETGID as well, and uids "
-         "to give out"},
+         "check that nothing refuses namespaces or mounts, and that root has CAP_NET_ADMIN, CAP_SYS_CHROOT, "
+         "CAP_CHOWN, CAP_SETUID and CAP_SETGID"},
         {WANTS_NAMESPACES, 0, "allow this user to make namespaces and mounts, outside any chroot"},
         {LANDLOCK_OFF, 0, "Landlock is turned off: add it to the lsm= list on the kernel's command line"},
         {LANDLOCK_MISSING, 0,

@@ -101,7 +101,8 @@ def test_no_way_leads_from_a_process_to_the_hosts_files(site, session):
 def test_shared_memory_is_the_sessions_own(site, open_session):
     first, second = open_session(), open_session()
     name = f"/dev/shm/cellkeep-test-{os.getpid()}"
-    first.value("open(name, 'w+').close(); open(name).close()", inputs={"name": name})
+    first.value("import os; open(name, 'w').write('a'); open(name, 'a').write('b')", inputs={"name": name})
+    assert first.value("os.read(os.open(name, os.O_RDONLY | os.O_NOFOLLOW), 9)") == b"ab"
     assert error_of(second, "open(name)", name=name) == "FileNotFoundError"
     assert not os.path.exists(name)
 
@@ -138,17 +139,37 @@ def error_of(kind):
     assert session.value(code) == [0, 1]
 
 
-def test_var_tmp_is_saved_and_can_show_a_folder(site):
+def test_var_tmp_is_saved(site):
     if site.tier != "namespaces":
         pytest.skip("docs/isolation.md lists this among what the tier loses")
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as shown:
-        os.chmod(shown, 0o755)
-        Path(shown, "data").write_text("shown")
-        with site.serve("--ro-bind", shown) as server:
-            session = server.open("kept")
-            assert session.run("open('/var/tmp/note', 'w').write('kept')")["lost"] == []
-            session.restart()
-            assert session.value(f"open('/var/tmp/note').read() + open('{shown}/data').read()") == "keptshown"
+    with site.serve() as server:
+        session = server.open("kept")
+        assert session.run("open('/var/tmp/note', 'w').write('kept')")["lost"] == []
+        session.restart()
+        assert session.value("open('/var/tmp/note').read()") == "kept"
+
+
+def test_what_is_shown_takes_the_place_of_own_files(site):
+    with (
+        tempfile.NamedTemporaryFile(dir="/var/tmp") as kept,
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as shared,
+    ):
+        paths = [kept.name, shared.name, "/sys/devices/system/cpu/online"]
+        for path in paths[:2]:
+            os.chmod(path, 0o644)
+            Path(path).write_text(path)
+        options = [word for path in paths for word in ("--ro-bind", path)]
+        done = site.cellkeep(
+            "run", "-c", f"for path in {paths}: print(open(path).read())", "--limit", "processes=8", *options
+        )
+        assert done.stdout == "".join(Path(path).read_text() + "\n" for path in paths), done.stderr
+
+
+def test_folders_beside_the_workspace_count_as_files(site):
+    if site.tier == "namespaces":
+        pytest.skip("nothing can be made there in this tier")
+    code = "import os, time; [os.mkdir(f'../{n}') for n in range(30)]; time.sleep(30)"
+    assert "size limit" in site.cellkeep("run", "-c", code, "--limit", "files=20").stderr
 
 
 def test_shown_folders_use_up_none_of_the_files(site):

@@ -115,7 +115,7 @@ static const struct expectation {
     {FILTER_BROKER, SECCOMP_RET_USER_NOTIF, "utimensat", {0}},
     {0, FAIL(ENOSYS), "fchmodat", {0}},
     {FILTER_BROKER, SECCOMP_RET_USER_NOTIF, "openat", {0, 0, O_RDONLY | O_CLOEXEC}},
-    {FILTER_BROKER, ALLOW, "openat", {0, 0, O_WRONLY | O_CREAT | O_TRUNC}},
+    {FILTER_BROKER, ALLOW, "openat", {0, 0, O_RDONLY | O_DIRECTORY}},
     {FILTER_BROKER, FAIL(ENOSYS), "openat", {0, 0, O_RDONLY | O_TRUNC}},
     {FILTER_BROKER, FAIL(ENOSYS), "openat", {0, 0, O_ACCMODE | O_TRUNC}},
     {STRONGEST, ALLOW, "socket", {AF_NETLINK, SOCK_RAW, NETLINK_ROUTE}},

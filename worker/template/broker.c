@@ -1,6 +1,8 @@
 #include "worker/template/broker.h"
 
 #include <limits.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -165,8 +167,9 @@ static bool redirect_shared(char path[PATH_MAX + 1], const char *folder)
 static int open_file(int caller, const uint64_t *arguments, const struct confinement *confinement, int *file)
 {
     char path[PATH_MAX + 1] = "", link[LINK_SIZE], real[PATH_MAX];
-    int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC);
-    if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && redirect_shared(path, confinement->folder)) {
+    int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND);
+    if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && !is_granted(path, confinement) &&
+        redirect_shared(path, confinement->folder)) {
         /* The session may have put a link or a pipe there. */
         *file = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, (mode_t)arguments[3] & ACCESSPERMS);
         return *file >= 0 ? 0 : errno;
@@ -210,11 +213,8 @@ static int perform(int caller, const struct sys_seccomp_data *call, const struct
     return change_file(caller, &change, confinement->folder);
 }
 
-void broker_answer(int listener, const struct confinement *confinement)
+static void answer(int listener, struct sys_seccomp_notif request, const struct confinement *confinement)
 {
-    struct sys_seccomp_notif request = {0};
-    if (ioctl(listener, SYS_SECCOMP_NOTIF_RECV, &request) != 0)
-        return;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u", request.pid);
     AUTO_CLOSE int caller = open(path, O_PATH | O_CLOEXEC);
@@ -232,4 +232,27 @@ void broker_answer(int listener, const struct confinement *confinement)
     if (outcome == CONTINUE)
         response = (struct sys_seccomp_notif_resp){request.id, .flags = SYS_SECCOMP_RESP_CONTINUE};
     ioctl(listener, SYS_SECCOMP_NOTIF_SEND, &response);
+}
+
+/* Receiving fails with ENOENT if the caller has just been killed, and hangs up once every process has been.
+ */
+static void *serve(void *argument)
+{
+    const struct confinement *confinement = argument;
+    struct pollfd calls = {.fd = confinement->listener, .events = POLLIN};
+    while (TEMP_FAILURE_RETRY(poll(&calls, 1, -1)) > 0 && (calls.revents & POLLIN)) {
+        struct sys_seccomp_notif request = {0};
+        if (ioctl(calls.fd, SYS_SECCOMP_NOTIF_RECV, &request) == 0)
+            answer(calls.fd, request, confinement);
+    }
+    return NULL;
+}
+
+bool broker_start(struct confinement *confinement, struct error *error)
+{
+    /* From Linux 6.6, the broker can take over the waiting caller's core, which is several times faster. */
+    ioctl(confinement->listener, SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, serve, confinement);
+    return errno == 0 || error_errno(error, ERROR_OVERLOADED, "cannot start a session's broker");
 }

@@ -1,7 +1,7 @@
 /*
  * In the tiers that have no namespaces, the filter hands three kinds of call to init.
  *
- * Opening a file to read it. Nothing can be mounted there, and Landlock's EACCES stops programs that would
+ * Opening a file of the system. Nothing can be mounted there, and Landlock's EACCES stops programs that would
  * cope with a missing file. So init hands over the session's own files and those of its own processes, and
  * answers ENOENT for what is hidden in /etc, /proc and /sys. Any other call goes on, and Landlock judges it.
  *
@@ -18,7 +18,11 @@
 
 #include "worker/template/confine.h"
 
-/* Answers one call that waits on the seccomp `listener`. */
-void broker_answer(int listener, const struct confinement *confinement);
+/*
+ * Answers the calls that wait on the confinement's listener, until init exits. That takes a thread of its
+ * own: handing over a file waits for the caller to run, and a session must not be able to hold up its
+ * watchdog.
+ */
+MUST_CHECK bool broker_start(struct confinement *confinement, struct error *error);
 
 #endif

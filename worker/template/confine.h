@@ -16,7 +16,7 @@ struct confinement {
     char *folder;               /* holds all that the session may write */
     struct string_list granted; /* the real paths that it may read */
     int ruleset;
-    int listener; /* in the worker: for the broker */
+    int listener; /* for the broker; the worker makes it, and hands it to init */
 };
 
 /* In init. Once it has succeeded, kill(-1, ...) reaches the session's processes and no others. */

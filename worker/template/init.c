@@ -85,18 +85,15 @@ static bool fork_worker(struct init *init, struct error *error)
     return true;
 }
 
-/* -1 if there is no broker, and if the worker has failed. */
-static int receive_listener(struct init *init)
+/* No listener comes if there is no broker, or if the worker has failed. */
+static bool start_broker(struct init *init, struct error *error)
 {
     AUTO_CONTROL_MESSAGE struct control_message message = {0};
     AUTO_CLOSE int socket = take_fd(&init->handover[0]);
-    bool has_come =
-        socket >= 0 && control_receive(socket, &message) == CONTROL_RECEIVED && message.fds.count == 1;
-    if (!has_come)
-        return -1;
-    /* From Linux 6.6, init can take over the waiting caller's core, which is several times faster. */
-    ioctl(message.fds.items[0], SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
-    return take_fd(&message.fds.items[0]);
+    if (socket < 0 || control_receive(socket, &message) != CONTROL_RECEIVED || message.fds.count != 1)
+        return true;
+    init->confinement.listener = take_fd(&message.fds.items[0]);
+    return broker_start(&init->confinement, error);
 }
 
 static bool report_start(const struct init *init, struct error *error)
@@ -168,19 +165,16 @@ static bool watch(struct init *init, struct error *error)
     enum {
         LINK,
         ORDERS,
-        CHILDREN,
-        CALLS
+        CHILDREN
     };
     struct pollfd watched[] = {
         [LINK] = {.fd = init->confinement.link, .events = POLLIN},
         [ORDERS] = {.fd = init->confinement.watchdog, .events = POLLIN},
         [CHILDREN] = {.fd = block_signals(), .events = POLLIN},
-        [CALLS] = {.fd = -1, .events = POLLIN},
     };
     if (watched[CHILDREN].fd < 0)
         return error_errno(error, ERROR_ISOLATION, "cannot watch a session's processes");
-    watched[CALLS].fd = receive_listener(init);
-    if (!report_start(init, error))
+    if (!start_broker(init, error) || !report_start(init, error))
         return false;
     init->watchdog = (struct watchdog){.confinement = &init->confinement, .worker = init->worker};
     while (getppid() == init->parent && reap(init) && check_limits(init) &&
@@ -191,10 +185,6 @@ static bool watch(struct init *init, struct error *error)
             break;
         if (watched[CHILDREN].revents != 0 && read(watched[CHILDREN].fd, &unused, sizeof unused) < 0)
             break;
-        if (watched[CALLS].revents & POLLIN)
-            broker_answer(watched[CALLS].fd, &init->confinement);
-        else if (watched[CALLS].revents != 0)
-            watched[CALLS].fd = -1;
     }
     return true;
 }

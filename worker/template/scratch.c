@@ -70,8 +70,8 @@ static void measure(int parent, const char *name, unsigned depth, struct scratch
         struct stat status;
         if (fstatat(folder, entry, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
-        /* As on a tmpfs, the session's own folders are free, and a folder takes no space. */
-        usage->files += depth > 0 || !S_ISDIR(status.st_mode);
+        /* As on a tmpfs, a folder takes no space. */
+        usage->files++;
         if (S_ISDIR(status.st_mode))
             measure(folder, entry, depth + 1, usage);
         else if (status.st_nlink > 0)

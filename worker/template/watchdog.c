@@ -71,8 +71,8 @@ static enum watchdog_verdict judge(const struct watchdog *watchdog, struct proc_
     if (confinement->folder == NULL)
         return WATCHDOG_WITHIN_LIMITS;
     struct scratch_usage disk = scratch_measure(confinement->folder);
-    bool is_over =
-        disk.bytes + usage->removed_bytes > limits->disk || disk.files > limits->files || disk.is_too_deep;
+    bool is_over = disk.bytes + usage->removed_bytes > limits->disk ||
+                   disk.files > limits->files + FOLDER_COUNT || disk.is_too_deep;
     return is_over ? WATCHDOG_OVER_DISK : WATCHDOG_WITHIN_LIMITS;
 }
 
