@@ -29,7 +29,7 @@ HARDENING += -fPIC -fno-semantic-interposition
 LINK_HARDENING += -s
 # The interpreter is the one that the object was preloaded into.
 WHEEL_CFLAGS := $(PYTHON_CFLAGS)
-PYTHON_CFLAGS += -UPYTHON_EXECUTABLE -DPYTHON_EXECUTABLE=program_invocation_name
+PYTHON_CFLAGS += -UPYTHON_STAMP -UPYTHON_EXECUTABLE -DPYTHON_EXECUTABLE=program_invocation_name
 PYTHON_LIBS :=
 ifdef STATIC
 packages = $(if $(filter --libs,$1),-Wl$(,)-Bstatic $(shell pkg-config $1 $2) $3 -Wl$(,)-Bdynamic,$(shell pkg-config $1 $2))

@@ -29,6 +29,8 @@ static inline struct bytes embed_bytes(PyObject *bytes)
 
 /* The `_cellkeep` package, compiled in from worker/python by freeze.py. */
 extern const struct _frozen embed_frozen_modules[];
+/* The magic number of its bytecode. */
+extern const long embed_frozen_magic;
 
 /* Imports `module` and returns its attribute: a new reference, or NULL with an exception set. */
 MUST_CHECK PyObject *embed_lookup(const char *module, const char *attribute);

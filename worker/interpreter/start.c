@@ -3,6 +3,7 @@
 
 #include "worker/folders.h"
 #include "worker/grade/grade.h"
+#include "worker/interpreter/compatibility.h"
 #include "worker/interpreter/module.h"
 #include "worker/runtime/run.h"
 #include "worker/runtime/source.h"
@@ -85,6 +86,8 @@ static bool preload(const struct interpreter_config *config, struct error *error
 
 bool interpreter_start(const struct interpreter_config *config, struct error *error)
 {
+    if (!compatibility_check_build(error))
+        return false;
     PyImport_FrozenModules = embed_frozen_modules;
     if (PyImport_AppendInittab("_cellkeep_runtime", module_create) < 0)
         return error_no_memory(error);
@@ -92,8 +95,8 @@ bool interpreter_start(const struct interpreter_config *config, struct error *er
         return false;
     /* Start-up makes next to no garbage. */
     PyGC_Disable();
-    bool started = import_site_idle(error) && streams_start(error) && run_start(error) &&
-                   snapshot_prepare(config->hash_seed, error) &&
+    bool started = compatibility_check_layouts(error) && import_site_idle(error) && streams_start(error) &&
+                   run_start(error) && snapshot_prepare(config->hash_seed, error) &&
                    succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
                    preload(config, error) &&
                    (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&

@@ -27,20 +27,40 @@ def link_flags() -> str:
         whole = f"-Wl,--export-dynamic -Wl,--whole-archive {archive} -Wl,--no-whole-archive"
         return f"-no-pie {whole} {built_in} {libraries}"
     if not has_shared:
-        sys.exit(f"{sys.executable} has no lib{name} to embed; on Debian or Ubuntu, install lib{name}-dev")
+        # It is left to the link to fail, because a wheel needs no library.
+        return (
+            f"$(error {sys.executable} has no lib{name} to embed. On Debian or Ubuntu, install "
+            f"lib{name}-dev. Or run pip install . with that Python, which needs no such library)"
+        )
     return f"-pie {folder}/lib{name}.so -Wl,-rpath,{folder} {libraries}"
 
 
+def check_interpreter() -> None:
+    if sys.implementation.name != "cpython" or not (3, 11) <= sys.version_info[:2] <= (3, 15):
+        fault = f"{sys.implementation.name} {sys.version.split()[0]}"
+    elif setting("Py_GIL_DISABLED"):
+        fault = "a free-threaded build"
+    elif hasattr(sys, "gettotalrefcount"):
+        fault = "a debug build"
+    else:
+        return
+    sys.exit(
+        f"cellkeep needs a release build of CPython 3.11 to 3.15 with the GIL, and {sys.executable} is "
+        f"{fault}; choose another with make PYTHON=..."
+    )
+
+
 def main() -> None:
-    if not (3, 11) <= sys.version_info[:2] <= (3, 14) or setting("Py_GIL_DISABLED"):
-        sys.exit(
-            f"cellkeep needs CPython 3.11 to 3.14 with the GIL, not {sys.version}; "
-            "choose one with make PYTHON=..."
-        )
+    check_interpreter()
     executable = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    libraries = link_flags()
+    flags = f"-isystem {setting('INCLUDEPY')} -DPYTHON_EXECUTABLE='\"{executable}\"'"
+    if "--whole-archive" in libraries:
+        # An upgrade of the installation will not reach this copy of the interpreter.
+        flags += f" -DPYTHON_STAMP={int(os.stat(executable).st_mtime)}"
     print(f"PYTHON_EXECUTABLE := {executable}")
-    print(f"PYTHON_CFLAGS := -isystem {setting('INCLUDEPY')} -DPYTHON_EXECUTABLE='\"{executable}\"'")
-    print(f"PYTHON_LIBS := {link_flags()}")
+    print(f"PYTHON_CFLAGS := {flags}")
+    print(f"PYTHON_LIBS = {libraries}")
 
 
 if __name__ == "__main__":

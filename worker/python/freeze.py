@@ -3,6 +3,7 @@
 The old names in aliases.py are compiled in too. Nothing is imported for one until it is asked for.
 """
 
+import importlib.util
 import marshal
 import runpy
 from collections.abc import Iterator
@@ -58,6 +59,7 @@ def main() -> None:
             f'{{.name = "{name}", .code = code_{number}, .size = {len(code)}, .is_package = {is_package:d}}}'
         )
     print(f"const struct _frozen embed_frozen_modules[] = {{{', '.join(entries)}, {{0}}}};")
+    print(f"const long embed_frozen_magic = {int.from_bytes(importlib.util.MAGIC_NUMBER, 'little')};")
 
 
 if __name__ == "__main__":

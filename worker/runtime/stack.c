@@ -68,7 +68,10 @@ static PyObject *awaited_by(PyObject *object)
     int state = (int)((PyCoroObject *)object)->cr_frame_state;
     if (state <= FRAME_CREATED || state >= FRAME_EXECUTING)
         return NULL;
-#if PY_VERSION_HEX >= 0x030e0000
+#if PY_VERSION_HEX >= 0x030f0000
+    /* Above it lies the index of a virtual iterator. */
+    return PyStackRef_AsPyObjectBorrow(_PyFrame_StackPeek(frame_of(object), 2));
+#elif PY_VERSION_HEX >= 0x030e0000
     return PyStackRef_AsPyObjectBorrow(_PyFrame_StackPeek(frame_of(object)));
 #else
     return _PyFrame_StackPeek(frame_of(object));
@@ -246,6 +249,13 @@ static void on_signal(int number)
     else if (watch.on)
         send_report();
     errno = saved;
+}
+
+bool stack_layout_holds(void *coroutine)
+{
+    AUTO_DECREF PyObject *code = PyObject_GetAttrString(coroutine, "cr_code");
+    AUTO_DECREF PyObject *awaited = PyObject_GetAttrString(coroutine, "cr_await");
+    return (PyObject *)code_of(frame_of(coroutine)) == code && awaited_by(coroutine) == awaited;
 }
 
 bool stack_after_fork(struct error *error)

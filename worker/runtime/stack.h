@@ -4,6 +4,8 @@
 
 #include "worker/embed.h"
 
+/* Whether a coroutine that is suspended in an `await` reads through its struct as it does from Python. */
+bool stack_layout_holds(void *coroutine);
 /* In the worker's main thread. */
 MUST_CHECK bool stack_after_fork(struct error *error);
 /* The signal is answered only while this is on: between host_begin and the reply. */

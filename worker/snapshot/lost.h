@@ -8,6 +8,9 @@
 #include "worker/folders.h"
 #include "worker/snapshot/table.h"
 
+/* The reason for a value whose private struct does not have the expected size. */
+#define LOST_UNKNOWN_LAYOUT "this build lays its type out in a way that cellkeep does not know"
+
 /* All zeros is an empty list. It names each path once, and counts what passes its bound. */
 struct losses {
     struct buffer items; /* maps, one after another */

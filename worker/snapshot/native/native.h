@@ -40,6 +40,8 @@ MUST_CHECK bool descriptors_after_import(void);
 /* In a new worker: from now on, notes whether it forks. */
 void pieces_after_fork(void);
 
+/* Once, before any callback is registered. False with no exception set if one of them cannot be found. */
+MUST_CHECK bool interpreter_find_registries(void);
 /* Between these two calls, no hook of `sys.addaudithook` hears of anything. They do not nest. */
 void interpreter_mute_audits(void);
 void interpreter_unmute_audits(void);

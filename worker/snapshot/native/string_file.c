@@ -6,7 +6,7 @@
 
 #include "worker/snapshot/objects/fields.h"
 
-#define LAST_KNOWN_VERSION 0x030effff
+#define LAST_KNOWN_VERSION 0x030fffff
 #define STATE_REALIZED 1
 
 struct string_file {

@@ -145,6 +145,16 @@ bool fields_collect(PyObject *object, struct buffer *objects)
     return true;
 }
 
+bool fields_layout_holds(void *sample)
+{
+    AUTO_OBJECTS struct buffer fields = {0};
+    if (!fields_collect(sample, &fields) || ARRAY_COUNT(&fields, PyObject *) != 4)
+        return false;
+    PyObject **items = ARRAY_ITEMS(&fields, PyObject *);
+    return items[0] == EMBED_NAME("first") && items[1] == Py_True && items[2] == EMBED_NAME("second") &&
+           items[3] == Py_False;
+}
+
 static bool set_slot(PyObject *object, const char *name, PyObject *value)
 {
     for (PyTypeObject *type = Py_TYPE(object); type != NULL; type = type->tp_base) {

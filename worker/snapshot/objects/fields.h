@@ -35,6 +35,8 @@ bool fields_has_slots(PyTypeObject *type);
 /* Pushes keys and values in turn. Each of these fails with an exception set. */
 MUST_CHECK bool fields_collect(PyObject *object, struct buffer *objects);
 MUST_CHECK bool fields_set(PyObject *object, PyObject *key, PyObject *value);
+/* Whether the instance of _cellkeep/samples.py is found to have the fields that it was given. */
+bool fields_layout_holds(void *sample);
 /* The next member of a set, in the order of its table: borrowed, or NULL after the last. */
 PyObject *fields_next_member(PyObject *set, Py_ssize_t *position);
 

@@ -140,7 +140,7 @@ PyObject *recipe_for_generator(PyObject *object)
     PyGenObject *generator = (PyGenObject *)object;
     if (generator->gi_frame_state == FRAME_EXECUTING)
         return PyErr_Format(lost_cannot_save, "a thread is running it");
-    if (generator->gi_frame_state >= FRAME_COMPLETED)
+    if (generator->gi_frame_state > FRAME_EXECUTING)
         return recipe_for_finished(generator);
     bool is_async = PyAsyncGen_CheckExact(object);
     _PyInterpreterFrame *frame = frame_in(object);
@@ -151,6 +151,31 @@ PyObject *recipe_for_generator(PyObject *object)
                          position_of(frame), slot_count(frame), slots_of(frame, slot_count(frame)),
                          handled != NULL ? handled : Py_None, is_async && generator->gi_closed,
                          is_async && generator->gi_running_async);
+}
+
+static bool has_number(PyObject *object, const char *attribute, Py_ssize_t expected)
+{
+    AUTO_DECREF PyObject *number = PyObject_GetAttrString(object, attribute);
+    return number != NULL && PyLong_AsSsize_t(number) == expected;
+}
+
+bool frame_layout_holds(void *sample)
+{
+    PyGenObject *generator = sample;
+    _PyInterpreterFrame *frame = frame_in(sample);
+    AUTO_DECREF PyObject *name = PyObject_GetAttrString(sample, "__qualname__");
+    AUTO_DECREF PyObject *object = PyObject_GetAttrString(sample, "gi_frame");
+    if (object == NULL || ((PyFrameObject *)object)->f_frame != frame ||
+        (PyObject *)frame->frame_obj != object)
+        return false;
+    AUTO_DECREF PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)object);
+    AUTO_DECREF PyObject *globals = PyFrame_GetGlobals((PyFrameObject *)object);
+    AUTO_DECREF PyObject *slots = slots_of(frame, 1);
+    return generator->gi_qualname == name && generator->gi_frame_state == FRAME_SUSPENDED &&
+           frame->owner == FRAME_OWNED_BY_GENERATOR && (PyObject *)CODE_OF(frame) == code &&
+           frame->f_globals == globals && frame->f_locals == NULL && slot_count(frame) == 1 &&
+           slots != NULL && PyDict_GetItemString(slots, "local") == Py_True &&
+           has_number(object, "f_lasti", position_of(frame) * (Py_ssize_t)sizeof(_Py_CODEUNIT));
 }
 
 static PyFrameObject *new_frame(PyCodeObject *code, PyObject *globals, PyObject *locals)
@@ -219,8 +244,18 @@ struct sending {
     int state;
 };
 
+static bool knows_sending(void)
+{
+    if (_PyAsyncGenASend_Type.tp_basicsize == sizeof(struct sending))
+        return true;
+    PyErr_SetString(lost_cannot_save, LOST_UNKNOWN_LAYOUT);
+    return false;
+}
+
 PyObject *recipe_for_sending(PyObject *object)
 {
+    if (!knows_sending())
+        return NULL;
     const struct sending *sending = (struct sending *)object;
     return Py_BuildValue("((OOOi))", NATIVE("make_sending"), sending->generator,
                          sending->value != NULL ? sending->value : Py_None, sending->state);
@@ -231,7 +266,8 @@ static PyObject *make_sending(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *generator;
     PyObject *value;
     int state;
-    if (!PyArg_ParseTuple(arguments, "O!Oi", &PyAsyncGen_Type, &generator, &value, &state))
+    if (!PyArg_ParseTuple(arguments, "O!Oi", &PyAsyncGen_Type, &generator, &value, &state) ||
+        !knows_sending())
         return NULL;
     PyObject *sending = PyObject_CallMethodOneArg(generator, EMBED_NAME("asend"), value);
     if (sending != NULL)

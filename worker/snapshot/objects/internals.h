@@ -1,11 +1,14 @@
-/* CPython's internal headers. Include it first. */
+/*
+ * CPython's internal headers. Include it first. Their structs may change in a patch release, so what is read
+ * through them needs a check in worker/interpreter/compatibility.c.
+ */
 #ifndef WORKER_SNAPSHOT_OBJECTS_INTERNALS_H
 #define WORKER_SNAPSHOT_OBJECTS_INTERNALS_H
 
 #define Py_BUILD_CORE_MODULE
 #include "worker/embed.h"
 
-#if PY_VERSION_HEX >= 0x030f0000
+#if PY_VERSION_HEX >= 0x03100000
 #error "check how this version of CPython stores attributes and lays out frames"
 #endif
 

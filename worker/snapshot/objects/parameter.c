@@ -5,29 +5,42 @@
  */
 #include "worker/snapshot/objects/recipes.h"
 
+#include "worker/snapshot/lost.h"
 #include "worker/snapshot/objects/fields.h"
 
-#if PY_VERSION_HEX >= 0x030f0000
+#if PY_VERSION_HEX >= 0x03100000
 #error "check the fields of the types in Objects/typevarobject.c"
 #endif
+
+#define SINCE(minor) (PY_MINOR_VERSION >= (minor))
 
 /* How many objects it holds, or -1 with an exception set. */
 static Py_ssize_t part_count(PyObject *object)
 {
     static const struct {
         const char *name;
+        size_t parts;
         bool has_flags;
     } kinds[] = {
-        {"typing.TypeVar", true},
-        {"typing.ParamSpec", true},
-        {"typing.TypeVarTuple", false},
-        {"typing.TypeAliasType", false},
+        {"typing.TypeVar", SINCE(13) ? 7 : 5, true},
+        {"typing.ParamSpec", SINCE(13) ? 4 : 2, true},
+        {"typing.TypeVarTuple",
+         SINCE(15)   ? 4
+         : SINCE(13) ? 3
+                     : 1,
+         SINCE(15)},
+        {"typing.TypeAliasType", SINCE(15) ? 6 : 5, false},
     };
     const PyTypeObject *type = Py_TYPE(object);
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcmp(type->tp_name, kinds[i].name) == 0 && !fields_is_python_class(type))
-            return (type->tp_basicsize - (Py_ssize_t)sizeof *object) / (Py_ssize_t)sizeof(PyObject *) -
-                   kinds[i].has_flags;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcmp(type->tp_name, kinds[i].name) != 0 || fields_is_python_class(type))
+            continue;
+        size_t words = kinds[i].parts + kinds[i].has_flags;
+        if ((size_t)type->tp_basicsize == sizeof *object + words * sizeof(PyObject *))
+            return (Py_ssize_t)kinds[i].parts;
+        PyErr_SetString(lost_cannot_save, LOST_UNKNOWN_LAYOUT);
+        return -1;
+    }
     PyErr_SetString(PyExc_TypeError, "a type variable or alias is required");
     return -1;
 }

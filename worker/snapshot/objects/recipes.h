@@ -15,6 +15,9 @@ recipe_maker recipe_for_function, recipe_for_code, recipe_for_cell, recipe_for_m
 recipe_maker recipe_for_class, recipe_for_descriptor, recipe_for_property, recipe_for_method_wrapper;
 recipe_maker recipe_for_generator, recipe_for_sending, recipe_for_frame;
 
+/* Whether the generator of _cellkeep/samples.py reads through its structs as it does from Python. */
+bool frame_layout_holds(void *sample);
+
 /* The functions that the steps call. */
 extern PyMethodDef function_functions[], class_functions[], frame_functions[], parameter_functions[],
     view_functions[];

@@ -13,7 +13,7 @@ clean_builtins.protect(globals())
 
 # The module and attribute that give the version, what comes before its number there, and the tested series.
 TESTED = {
-    "CPython": ("sys", "version", "", "3.11 3.12 3.13 3.14"),
+    "CPython": ("sys", "version", "", "3.11 3.12 3.13 3.14 3.15"),
     "numpy": ("numpy", "__version__", "", "1.26 2.0 2.1 2.2 2.3 2.4 2.5 2.6"),
     # An array's struct is public, and extensions are compiled against it. It holds for a major version.
     "numpy's ABI": ("numpy", "__version__", "", "1.26 2"),
