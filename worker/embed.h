@@ -20,6 +20,13 @@ static inline struct bytes embed_bytes(PyObject *bytes)
     return bytes_of(PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes));
 }
 
+/* Whether it is what `lazy import` binds until the name is first used. */
+static inline bool embed_is_lazy_import(PyObject *object)
+{
+    return PY_VERSION_HEX >= 0x030f0000 && !PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_HEAPTYPE) &&
+           strcmp(Py_TYPE(object)->tp_name, "lazy_import") == 0;
+}
+
 /* An interned str for a literal, made once: borrowed, or NULL with an exception set. */
 #define EMBED_NAME(literal)                                                             \
     __extension__({                                                                     \

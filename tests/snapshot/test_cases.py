@@ -2,7 +2,7 @@
 
 A case has `cells` and each one's `stdout`, and `needs` the libraries that it names. Nothing may be reported
 as lost but the names in its `lost`. With `"allow": "lost"` it may differ once it has reported a loss, and
-with `"allow": "different"` it may differ anyway.
+with `"allow": "different"` it may differ anyway. `since` has what later versions of CPython print instead.
 """
 
 import contextlib
@@ -17,8 +17,17 @@ from support.rpc import Server
 from support.snapshots import doubled_ids, export
 
 PRELOADS = "numpy", "pandas", "matplotlib.pyplot"
+
+
+def for_this_python(case):
+    for version, printed in case.get("since", {}).items():
+        if sys.version_info >= tuple(map(int, version.split("."))):
+            case["stdout"] = printed
+    return case
+
+
 CASES = [
-    pytest.param(case, id=case["name"])
+    pytest.param(for_this_python(case), id=case["name"])
     for path in sorted(ROOT.glob("tests/cases/sessions*.jsonl"))
     for case in map(json.loads, path.read_text().splitlines())
 ]

@@ -14,7 +14,7 @@ class _Pause:
         yield
 
 
-class _Record:
+class Record:
     def __init__(self) -> None:
         self.first, self.second = True, False
 
@@ -41,7 +41,7 @@ def coroutine() -> object:
 
 def instance() -> object:
     """It has no `__dict__` yet."""
-    return _Record()
+    return Record()
 
 
 def register(audit: "Any", before: "Any", in_parent: "Any", in_child: "Any", at_exit: "Any") -> None:

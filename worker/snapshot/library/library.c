@@ -192,10 +192,20 @@ static bool watch_container(const struct owner *owner, PyObject *name, PyObject 
     return !is_watched || library_containers_add(value, 0);
 }
 
+/*
+ * Whether its path would lead to something else. In a path, `__dict__` means the namespace and not the
+ * descriptor of that name, and a lazy import means what it imports.
+ */
+static bool is_nameless(PyObject *key, PyObject *value)
+{
+    return embed_is_lazy_import(value) ||
+           (Py_IS_TYPE(value, &PyGetSetDescr_Type) && PyUnicode_CompareWithASCIIString(key, "__dict__") == 0);
+}
+
 /* Claims a value that has entered a baseline, and takes the baseline of what it holds. */
 static bool adopt(uint32_t owner, PyObject *key, PyObject *value)
 {
-    if (!PyUnicode_CheckExact(key))
+    if (!PyUnicode_CheckExact(key) || is_nameless(key, value))
         return true;
     struct claim claim = {.key = key, .owner = owner};
     if (is_plain_value(value))

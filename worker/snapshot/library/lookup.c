@@ -40,6 +40,8 @@ static PyObject *find_attribute(PyObject *object, PyObject *name)
     if (baseline != NULL && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "__dict__") == 0)
         return Py_NewRef(library_namespace(object));
     PyObject *value = baseline != NULL ? PyDict_GetItemWithError(baseline, name) : NULL;
+    if (value != NULL && embed_is_lazy_import(value))
+        return PyObject_CallMethodNoArgs(value, EMBED_NAME("resolve"));
     if (value != NULL || PyErr_Occurred())
         return Py_XNewRef(value);
     return object == PyImport_GetModuleDict() ? find_module(name) : PyObject_GetAttr(object, name);

@@ -226,7 +226,11 @@ static PyObject *own_descriptor(PyObject *module, PyObject *arguments)
     PyObject *name;
     if (!PyArg_ParseTuple(arguments, "OU", &type, &name))
         return NULL;
-    AUTO_DECREF PyObject *namespace = class_namespace(module, type);
+    /* From 3.15 all classes share one `__dict__` and one `__weakref__`, which only claim to be `object`'s. */
+    bool is_shared =
+        type == (PyObject *)&PyBaseObject_Type && _PyType_Lookup(&PyBaseObject_Type, name) == NULL;
+    AUTO_DECREF PyObject *owner = is_shared ? embed_lookup("_cellkeep.samples", "Record") : Py_NewRef(type);
+    AUTO_DECREF PyObject *namespace = owner != NULL ? class_namespace(module, owner) : NULL;
     return namespace != NULL ? PyObject_GetItem(namespace, name) : NULL;
 }
 

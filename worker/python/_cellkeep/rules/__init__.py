@@ -116,13 +116,15 @@ RULE_SOURCES = _by_module(
         "layouts.pillow": "builtins.ImagingCore builtins.PixelAccess PIL",
         "layouts.sqlite": "sqlite3",
         "layouts.text": "_csv _elementtree _json _sre re",
+        "lazy_imports": "builtins.lazy_import",
         "libraries": "joblib sympy tqdm",
         "logging": "logging",
         "matplotlib": "matplotlib",
         "memory": "_cellkeep_snapshot.Window pickle.PickleBuffer",
         "pandas": "pandas",
         "threads": "_multiprocessing _queue _socket _thread concurrent multiprocessing subprocess threading",
-        "values": "_struct.Struct array codecs collections random weakref",
+        "values": "_struct.Struct array builtins.frozendict builtins.sentinel codecs collections random "
+        "weakref",
     }
 )
 

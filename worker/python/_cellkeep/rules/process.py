@@ -123,6 +123,15 @@ def keep_tracing(_: object) -> "Call | None":
     return apply_all, (sys.settrace, trace), (sys.setprofile, profile)
 
 
+@process_state("lazy imports", "sys", LAST)
+def keep_laziness(_: object) -> "Call | None":
+    if sys.version_info >= (3, 15):
+        mode, chooser = sys.get_lazy_imports(), sys.get_lazy_imports_filter()
+        if mode != "normal" or chooser is not None:
+            return apply_all, (sys.set_lazy_imports_filter, chooser), (sys.set_lazy_imports, mode)
+    return None
+
+
 @process_state("signal handlers", "signal")
 def keep_signals(_: object) -> "Call | None":
     if _signal.getitimer(_signal.ITIMER_REAL)[0]:

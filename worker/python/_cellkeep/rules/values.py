@@ -3,7 +3,7 @@
 import _cellkeep_snapshot as native
 
 from _cellkeep import clean_builtins
-from _cellkeep.rules import BATCH_LENGTH, Recipe, by_fields, rule
+from _cellkeep.rules import BATCH_LENGTH, CannotSave, Recipe, by_fields, rule
 from _cellkeep.rules.helpers import Lazy, blank, require
 from _cellkeep.snapshot import provenance
 
@@ -80,6 +80,33 @@ def new_deque(cls: type, bound: int | None) -> object:
 
 def extend_deque(queue: object, _start: int, *items: object) -> None:
     native.native_base(type(queue)).extend(queue, items)
+
+
+@rule("builtins.sentinel")
+def save_sentinel(marker: "Any") -> Recipe:
+    """Its reducer only names a global."""
+    return Recipe(new_sentinel, type(marker), marker.__name__, repr(marker), marker.__module__)
+
+
+def new_sentinel(cls: "Any", name: str, shown: str, module: object) -> object:
+    marker = cls(name, repr=shown)
+    marker.__module__ = module
+    return marker
+
+
+@rule("builtins.frozendict", subclasses=True)
+def save_frozen_dict(mapping: "Any") -> Recipe:
+    pairs = list(native.native_base(type(mapping)).items(mapping))
+    recipe = Recipe(blank, type(mapping), pairs).fields_of(mapping)
+    is_plain = all(type(key) in provenance.PLAIN for key, _ in pairs)
+    return recipe if is_plain else recipe.at_end(check_frozen_keys, len(pairs))
+
+
+def check_frozen_keys(mapping: "Any", count: int) -> None:
+    """A key that leads back to it may have been hashed before it was whole, and it cannot be filled again."""
+    base = native.native_base(type(mapping))
+    if sum(base.__contains__(mapping, key) for key in base.keys(mapping)) != count:
+        raise CannotSave("some of its keys cannot be found, as they were not whole when it was made")
 
 
 @rule("weakref.finalize", subclasses=True)

@@ -64,7 +64,8 @@ class Store:
 
     def __init__(self, store: int, load: int, setter: object, counter: object, shift: int) -> None:
         self.store, self.load, self.shift = store, load, shift
-        self.from_argument = self._before(setter).partition(bytes([native.RESUME, 0]))[2]
+        # From 3.15 RESUME is followed by a cache entry, which reads as zeros.
+        self.from_argument = self._before(setter).partition(bytes([native.RESUME, 0]))[2].lstrip(b"\0")
         counting = self._before(counter)
         self.from_sum = counting[2 * counting[::2].index(native.BINARY_OP) :]
 

@@ -26,6 +26,7 @@ clean_builtins.protect(globals())
 
 _changed: "list[tuple[str, Callable[[Any, Any, Any], Call | None], Any, Any, Any]]" = []
 _settings: dict[tuple[int, object], bool] = {}
+_lazy_names = vars(native.lookup("sys")).get("lazy_modules")
 
 table.never_patches("posix", "environ")
 # Every import changes these.
@@ -79,6 +80,10 @@ def _public_list(_: object, live: list[object], baseline: list[object]) -> "Call
 
 
 def _public_set(_: object, live: set[object], baseline: list[object]) -> "Call":
+    if live is _lazy_names:
+        return native.lookup("_cellkeep.rules.lazy_imports", "declare"), sorted(
+            map(str, live - set(baseline))
+        )
     return update_set, live, set.difference(live, baseline), set(baseline) - live
 
 

@@ -7,7 +7,7 @@ import _cellkeep_snapshot as native
 
 from _cellkeep import clean_builtins
 from _cellkeep.snapshot.reduce import construct, reduced
-from _cellkeep.snapshot.table import Recipe, rule
+from _cellkeep.snapshot.table import Recipe, name_of, rule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,14 +28,18 @@ def new_proxy(mapping: "Any") -> object:
     return _Proxy(mapping)
 
 
-def _dict_class(ordered: bool) -> "Any":
-    return native.lookup("_collections", "OrderedDict") if ordered else dict
+def _dict_class(mapping: object) -> "Any":
+    """A frozendict has the views and the iterators of a dict."""
+    base = native.native_base(type(mapping))
+    return base if name_of(base) == "builtins.frozendict" else dict
 
 
 @rule(*(f"builtins.{kind}_{part}" for kind in ("dict", "odict") for part in ("keys", "values", "items")))
 def save_dict_view(view: object) -> Recipe:
     kind, _, part = type(view).__name__.partition("_")
-    return Recipe(getattr(_dict_class(kind == "odict"), part), *_referents(view))
+    (mapping,) = _referents(view)
+    cls = native.lookup("_collections", "OrderedDict") if kind == "odict" else _dict_class(mapping)
+    return Recipe(getattr(cls, part), mapping)
 
 
 def _advanced(iterator: "Any", steps: int) -> "Any":
@@ -45,7 +49,7 @@ def _advanced(iterator: "Any", steps: int) -> "Any":
 
 
 def dict_iterator(mapping: "Any", part: str, backwards: bool) -> "Any":
-    view = getattr(dict, part)(mapping)
+    view = getattr(_dict_class(mapping), part)(mapping)
     return reversed(view) if backwards else iter(view)
 
 
@@ -54,7 +58,7 @@ def save_dict_iterator(iterator: "Any") -> Recipe:
     name = type(iterator).__name__.removeprefix("dict_").removesuffix("iterator")
     kind = name.removeprefix("reverse") + "s", name.startswith("reverse")
     recipe = Recipe(dict_iterator, {}, *kind)
-    mappings = [found for found in _referents(iterator) if isinstance(found, dict)]
+    mappings = [found for found in _referents(iterator) if isinstance(found, _dict_class(found))]
     if not mappings:
         return recipe.then(next, None)
     # Its reducer works on a copy of it, and raises if the dict has changed size.
@@ -63,9 +67,8 @@ def save_dict_iterator(iterator: "Any") -> Recipe:
 
 
 def resume_dict_iterator(iterator: object, mapping: "Any", part: str, backwards: bool, left: int) -> None:
-    native.swap_iterators(
-        iterator, _advanced(dict_iterator(mapping, part, backwards), dict.__len__(mapping) - left)
-    )
+    done = _dict_class(mapping).__len__(mapping) - left
+    native.swap_iterators(iterator, _advanced(dict_iterator(mapping, part, backwards), done))
 
 
 @rule("builtins.set_iterator")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 clean_builtins.protect(globals())
 
+UNKNOWN_LAYOUT = "this build lays its type out in a way that cellkeep does not know"
 WORD = tuple.__itemsize__
 _SIZES = {"B": 1, "i": 4, "I": 4, "q": 8, "d": 8} | dict.fromkeys("OPnlL", WORD)
 
@@ -52,7 +53,7 @@ class Layout:
         require_tested(self.library)
         size = native.native_base(type(value)).__basicsize__
         if size < self.size or (self.is_whole and size > self.size):
-            raise CannotSave("this build lays its type out in a way that cellkeep does not know")
+            raise CannotSave(UNKNOWN_LAYOUT)
 
     def get(self, value: object, name: str) -> "Any":
         """An object is given as its address."""

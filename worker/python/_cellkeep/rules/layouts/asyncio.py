@@ -13,7 +13,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import clean_builtins
 from _cellkeep.rules import CannotSave, Recipe, descriptors, process_state, report_lost, rule
 from _cellkeep.rules.helpers import blank, require, with_fields
-from _cellkeep.rules.layouts import Layout, numbers_at
+from _cellkeep.rules.layouts import UNKNOWN_LAYOUT, Layout, numbers_at
 from _cellkeep.rules.versions import require_tested
 from _cellkeep.snapshot import classes
 
@@ -34,6 +34,7 @@ _LOOP_SETTINGS = (
     "_default_executor",
 )
 _AWAITER = Layout("future:O")
+_FUTURE = Layout("loop:O", is_whole=False)
 _PROBED_CANCELS = 21
 
 _unstarted: "dict[int, tuple[Any, ...]]" = {}
@@ -145,9 +146,14 @@ def begin_future(
     require(loop)
     if isinstance(future, _Task):
         _begin_idle(future, coroutine)
+        # The real loop would have scheduled it, and newer releases refuse a second `__init__`.
+        if _FUTURE.get(future, "loop") != id(_Future.get_loop(future)):
+            raise CannotSave(UNKNOWN_LAYOUT)
+        _FUTURE.set(future, loop=loop)
+    else:
+        _Future.__init__(future, loop=loop)
     if cancels:
         _count_cancels(future, cancels)
-    _Future.__init__(future, loop=loop)
     for callback, context in callbacks:
         _Future.add_done_callback(future, callback, context=context)
 

@@ -2,12 +2,13 @@
 
 import _hashlib
 import posix
+import sys
 
 import _cellkeep_snapshot as native
 
 from _cellkeep import clean_builtins
 from _cellkeep.rules import CannotSave, Recipe, rule
-from _cellkeep.rules.layouts import WORD, Layout, numbers_at
+from _cellkeep.rules.layouts import WORD, Layout, numbers_at, since
 from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 clean_builtins.protect(globals())
 
-_DIGEST = Layout("context:P", is_whole=False)
+_DIGEST = Layout(since(15, "_mutex:B") + "context:P", is_whole=False)
 # The word of an EVP_MD_CTX that points to its provider's state.
 _PROVIDER_STATE = 7
 _SHA256_START = 0x6A09E667
@@ -55,8 +56,12 @@ def _states(digest: "Any") -> list[memoryview]:
     if size is None or not _is_known_build:
         raise CannotSave("its state is hidden inside OpenSSL")
     context = _DIGEST.get(digest, "context")
-    contexts = numbers_at(context + WORD, "P", 3) if digest.name.startswith("hmac-") else [context]
-    return [_state_in(one, size) for one in contexts]
+    if not digest.name.startswith("hmac-"):
+        return [_state_in(context, size)]
+    if sys.version_info >= (3, 15):
+        # It has an EVP_MAC_CTX, whose second word is its provider's state, whose second is the HMAC_CTX.
+        context = numbers_at(numbers_at(context + WORD, "P")[0] + WORD, "P")[0]
+    return [_state_in(one, size) for one in numbers_at(context + WORD, "P", 3)]
 
 
 def _result(digest: "Any") -> object:

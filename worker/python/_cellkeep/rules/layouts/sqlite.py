@@ -35,7 +35,8 @@ _FLAG_PRAGMAS = (
 _EARLY_PRAGMAS = "temp_store synchronous cache_size journal_mode locking_mode foreign_keys"
 _CONNECTION = Layout(
     f"handle:P _state:P detect_types:i _level:P {since(12, 'autocommit:i')} check_same_thread:i _ready:i "
-    f"thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O {' _other:P' * 13}"
+    f"thread:L _cache:P {since(15, '_blobs:P', '_cursors:P _blobs:P _created:i')} "
+    f"row_factory:O text_factory:O {' _other:P' * 13}"
 )
 _CURSOR = Layout(
     "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P "

@@ -5,7 +5,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import clean_builtins
 from _cellkeep.rules import CannotSave, Recipe, rule
 from _cellkeep.rules.helpers import Lazy, require, with_fields
-from _cellkeep.rules.layouts import WORD, Layout, numbers_at
+from _cellkeep.rules.layouts import UNKNOWN_LAYOUT, WORD, Layout, numbers_at, since
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def new_match(state: "dict[str, Any]", marks: list[int]) -> object:
 @rule("_sre.SRE_Scanner")
 def save_scanner(scanner: "Any") -> Recipe:
     if _SCANNER.get(scanner, "pattern") != id(scanner.pattern):
-        raise CannotSave("this build lays its type out in a way that cellkeep does not know")
+        raise CannotSave(UNKNOWN_LAYOUT)
     state = _SCANNER.read(scanner)
     start = _SCANNER.get(scanner, "start")
     offset = start - _SCANNER.get(scanner, "beginning") if start else None
@@ -107,7 +107,9 @@ def fill_writer(writer: object, state: "dict[str, Any]") -> None:
 
 @rule("_json.Scanner")
 def save_json_scanner(scanner: object) -> Recipe:
-    names = "strict object_hook object_pairs_hook parse_float parse_int parse_constant"
+    names = "strict object_hook object_pairs_hook parse_float parse_int parse_constant" + since(
+        15, "array_hook"
+    )
     return Recipe(new_json_scanner, {name: getattr(scanner, name) for name in names.split()})
 
 
