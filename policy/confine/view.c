@@ -180,5 +180,10 @@ bool view_grant(const struct view *view, int ruleset, struct string_list *grante
     for (size_t i = 0; i < COUNT_OF(view_devices); i++)
         if (!landlock_grant(ruleset, view_devices[i], LANDLOCK_DEVICE, error))
             return false;
+    /* Python lists an editable project's folder to find the packages. Its other files stay unreadable. */
+    for (size_t i = 0; i < view->listed.count; i++)
+        if (!view_is_within(view->scratch, view->listed.items[i]) &&
+            !landlock_grant(ruleset, view->listed.items[i], LANDLOCK_LIST, error))
+            return false;
     return view_walk(view, grant, &(struct granter){view, ruleset, granted}, error);
 }

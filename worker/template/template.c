@@ -75,7 +75,8 @@ static bool gather_view(struct view *view, const struct control_setup *setup, st
     if (setup->venv != NULL && (!string_list_add(&view->required, bytes_of_string(setup->venv), error) ||
                                 !add_venv_interpreter(view, setup->venv, error)))
         return false;
-    return view_add_system(view, error) && interpreter_paths(&view->runtime, error);
+    return view_add_system(view, error) && interpreter_paths(&view->runtime, error) &&
+           interpreter_listed_folders(&view->listed, error);
 }
 
 static bool receive_filter(struct buffer *filter, struct error *error)
