@@ -20,6 +20,8 @@ struct interpreter_config {
 MUST_CHECK bool interpreter_start(const struct interpreter_config *config, struct error *error);
 /* Adds the folders and files that this interpreter reads: its prefixes, the virtualenv and sys.path. */
 MUST_CHECK bool interpreter_paths(struct string_list *paths, struct error *error);
+/* Adds the real paths of folders that an import must list, though it reads only what is among those paths. */
+MUST_CHECK bool interpreter_listed_folders(struct string_list *paths, struct error *error);
 /* Adds the folders that packages are installed into, whether or not they exist. */
 MUST_CHECK bool interpreter_package_folders(struct string_list *paths, struct error *error);
 /* Such as "3.11.7". */

@@ -123,6 +123,11 @@ bool interpreter_paths(struct string_list *paths, struct error *error)
     return add_paths("paths", paths, error);
 }
 
+bool interpreter_listed_folders(struct string_list *paths, struct error *error)
+{
+    return add_paths("listed_folders", paths, error);
+}
+
 bool interpreter_package_folders(struct string_list *paths, struct error *error)
 {
     return add_paths("package_folders", paths, error);

@@ -6,7 +6,7 @@ from _frozen_importlib_external import FileFinder, PathFinder
 
 from _cellkeep_runtime import folders
 
-from _cellkeep import clean_builtins, sources
+from _cellkeep import clean_builtins, editables, sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,8 @@ clean_builtins.protect(globals())
 
 # The lines of code in .pth files that have yet to run, each with its folder.
 site_hooks: list[tuple[str, str]] = []
+# What those that have run added to sys.path.
+hooked_path: list[str] = []
 
 
 def run_site_hooks() -> None:
@@ -32,13 +34,16 @@ def run_site_hooks() -> None:
             exec(line)
         except Exception as failure:
             print(f"cellkeep: a .pth file failed: {failure!r}", file=sys.stderr)
-    sys.path[:] = before + [entry for entry in sys.path if entry not in before]
+    hooked_path.extend(entry for entry in sys.path if entry in own or entry not in before)
+    sys.path[:] = before + [entry for entry in hooked_path if entry not in before]
+
+
+def _is_under(path: str, tops: "Sequence[str]") -> bool:
+    return f"{path}/".startswith(tuple(f"{top}/" for top in tops))
 
 
 def is_writable(path: str) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders())) and not path.startswith(
-        sys.prefix
-    )
+    return _is_under(path, folders()) and not _is_under(path, (sys.prefix, *editables.shown))
 
 
 def _capture_figures(module: "ModuleType") -> None:
@@ -108,7 +113,7 @@ class FirstFinder:
             # Jython's `org` is tried by copy and pickle.
             if name == "org":
                 return None
-            run_site_hooks()
+            __import__("_cellkeep.site_hooks")
             if name in sys.modules:
                 loader: Any = _Loaded(sys.modules.pop(name))
                 return ModuleSpec(name, loader)

@@ -7,7 +7,7 @@ import os
 import site
 import sys
 
-from _cellkeep import HostError, Refusal, clean_builtins, imports
+from _cellkeep import HostError, Refusal, bytecode, clean_builtins, editables, imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,7 +57,12 @@ def _add_site_folder(folder: str) -> None:
     That code, such as an editable install's finder, can take longer than the rest of `cellkeep run`.
     """
     sys.path.append(folder)
-    for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth") and name[0] != "."):
+    entries = list(os.scandir(folder))
+    for link in filter(os.DirEntry.is_symlink, entries):
+        editables.note_link(link)
+    for name in sorted(
+        entry.name for entry in entries if entry.name.endswith(".pth") and entry.name[0] != "."
+    ):
         try:
             with open(f"{folder}/{name}", encoding="utf-8", errors="replace") as file:
                 lines = file.read().removeprefix("\ufeff").splitlines()
@@ -66,10 +71,12 @@ def _add_site_folder(folder: str) -> None:
         for line in lines:
             if line.startswith(("import ", "import\t")):
                 imports.site_hooks.append((folder, line))
+                editables.note_hook(folder, line)
             elif line.strip() and not line.startswith("#"):
                 path = os.path.normpath(os.path.join(folder, line.rstrip()))
                 if path not in sys.path and os.path.exists(path):
                     sys.path.append(path)
+                    editables.note_folder(path)
 
 
 def configure(venv: bytes | None, warm: bool) -> None:
@@ -86,6 +93,7 @@ def configure(venv: bytes | None, warm: bool) -> None:
     site.sethelper()
     vars(builtins)["HostError"] = HostError
     imports.install()
+    bytecode.install()
     if warm:
         imports.run_site_hooks()
         for name in _PRELOADS + _DISCOVERY_PRELOADS + _GRADING_PRELOADS:
@@ -130,10 +138,16 @@ def after_preloads(warm: bool) -> None:
 
 
 def paths() -> list[bytes]:
-    found = [sys.base_prefix, sys.base_exec_prefix, sys.prefix, *sys.path]
+    found = [sys.base_prefix, sys.base_exec_prefix, sys.prefix, *editables.shown]
+    found += [path for path in sys.path if path not in editables.projects]
     # A virtualenv's `python` may belong to another installation of the same version.
     found.append(os.path.dirname(os.path.dirname(os.path.realpath(sys.executable))))
     return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
+
+
+def listed_folders() -> list[bytes]:
+    parents = set(map(os.path.dirname, editables.shown))
+    return [os.fsencode(os.path.realpath(folder)) for folder in editables.projects if folder in parents]
 
 
 def package_folders() -> list[bytes]:
@@ -142,6 +156,7 @@ def package_folders() -> list[bytes]:
 
 def renew() -> None:
     """Replaces what the template's forks must not share. `random` reseeds itself after a fork."""
+    bytecode.start_keeping()
     modules = sys.modules
     if "numpy.random" in modules:
         modules["numpy.random"].seed()

@@ -30,7 +30,8 @@ static bool is_in_session_folder(const char *path)
             return stat(folder_paths[folder], &root) != 0 || stat(path, &file) != 0 ||
                    file.st_dev == root.st_dev;
     }
-    return path[0] != '/';
+    /* setuptools gives an editable namespace package a made-up folder, which names its finder. */
+    return path[0] != '/' && strncmp(path, "__editable__.", strlen("__editable__.")) != 0;
 }
 
 /* A file, or a namespace package's first folder: a new reference, or NULL. */

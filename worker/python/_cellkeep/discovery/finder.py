@@ -4,8 +4,8 @@ import _imp
 import os
 import sys
 
-from _cellkeep import Refusal, clean_builtins, startup
-from _cellkeep.discovery.places import FILE, FOLDER, Place, is_within, open_root
+from _cellkeep import Refusal, clean_builtins, editables, startup
+from _cellkeep.discovery.places import FILE, FOLDER, Place, Root, is_within, open_root
 
 SUFFIXES = (*_imp.extension_suffixes(), ".py", ".pyc")
 # Standard modules that their parents put in sys.modules, with no file of that name.
@@ -22,11 +22,11 @@ _ALIASES = {
 class Module:
     """A namespace has only folders, a plain module only a file, and a built-in neither."""
 
-    def __init__(self, file: Place | None, folders: list[Place]) -> None:
+    def __init__(self, file: Place | None, folders: list[Place], kind: str = "stdlib") -> None:
         self.file = file
         self.folders = folders
         self.places = folders or ([file] if file else [])
-        self.kind = self.places[0].root.supplies if self.places else "stdlib"
+        self.kind = self.places[0].root.supplies if self.places else kind
 
 
 def parse_reference(reference: str) -> tuple[list[str], list[str]]:
@@ -58,6 +58,15 @@ def find_in(folders: list[Place], name: str) -> Module | None:
         if package is not None:
             portions.append(package)
     return Module(None, portions) if portions else None
+
+
+def find_editable(name: str) -> Module | None:
+    """What the import hook of an editable install gives for a full name, which may be only a namespace."""
+    if (path := editables.mapped.get(name)) is None:
+        is_namespace = any(other.startswith(f"{name}.") for other in editables.mapped)
+        return Module(None, [], "installed") if is_namespace else None
+    place = Place(Root("installed"), FOLDER if os.path.isdir(path) else FILE, path, os.path.realpath(path))
+    return Module(place, []) if place.kind == FILE else Module(_module_file(place, "__init__"), [place])
 
 
 def _has_project_file(folder: Place) -> bool:
@@ -105,7 +114,7 @@ class Finder:
                 return Module(None, [])
             if _imp.is_frozen(name):
                 return find_in(self.standard, name) or Module(None, [])
-        return find_in(self.everywhere, name)
+        return find_in(self.everywhere, name) or find_editable(name)
 
     def find(self, names: list[str]) -> Module:
         module = self.find_top(names[0])
@@ -113,7 +122,7 @@ class Finder:
             raise self._not_found(f"there is no module {names[0]!r}{self._advice(names[0])}", self.everywhere)
         for depth, name in enumerate(names[1:], 1):
             parent, parent_name = module, ".".join(names[:depth])
-            module = find_in(parent.folders, name)
+            module = find_in(parent.folders, name) or find_editable(f"{parent_name}.{name}")
             if (
                 module is None
                 and parent.kind == "stdlib"
@@ -121,7 +130,7 @@ class Finder:
             ):
                 is_built_in = alias in sys.builtin_module_names
                 module = Module(None, []) if is_built_in else find_in(self.standard, alias)
-            if module is None and not parent.folders:
+            if module is None and not parent.folders and (parent.file or parent.kind == "stdlib"):
                 where = parent.file.shown if parent.file else "built in"
                 reason = f"{parent_name} ({where}) is a module, not a package, so it has no child {name!r}"
                 advice = '; a reference leaves out the ".py"' if name == "py" else ""
@@ -137,13 +146,13 @@ class Finder:
         return "" if self.local or self.warnings else " (no search path was given)"
 
     def _not_found(self, what: str, searched: list[Place]) -> Refusal:
-        places = ", ".join(place.shown for place in searched)
+        places = ", ".join(place.shown for place in searched) or "the editable installs"
         return Refusal("not_found", "; ".join([what, *self.warnings, f"searched {places}"]))
 
     def note_shadowing(self, name: str, module: Module) -> None:
         """Warns if a top-level name is both local and something else."""
         if module.kind == "local" and module.file is not None:
-            hidden = find_in(self.everywhere[len(self.local) :], name)
+            hidden = find_in(self.everywhere[len(self.local) :], name) or find_editable(name)
             if hidden is not None and hidden.file is not None:
                 other = "standard" if hidden.kind == "stdlib" else "installed"
                 self.warnings.append(f"{module.file.shown} shadows the {other} module {name}")

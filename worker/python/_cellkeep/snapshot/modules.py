@@ -6,7 +6,7 @@ import sys
 import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
-from _cellkeep import clean_builtins, startup
+from _cellkeep import bytecode, clean_builtins, imports, startup
 from _cellkeep.snapshot.table import BEFORE_IMPORTS, IMPORTS, never_patches, process_state
 
 TYPE_CHECKING = False
@@ -122,7 +122,12 @@ def set_path(saved: list[str], usual: list[str], old_folders: tuple[str, ...]) -
                 entry = new + entry[len(old) :]
                 break
         path.append(entry)
-    sys.path[:] = path + arrived
+    sys.path[:] = path + arrived + [entry for entry in imports.hooked_path if entry not in path]
+
+
+@process_state("compiled libraries", "sys", BEFORE_IMPORTS)
+def keep_bytecode(_: object) -> "Call | None":
+    return (bytecode.restore, *batches) if (batches := bytecode.batches()) else None
 
 
 @process_state("imports", "sys", IMPORTS)

@@ -1,0 +1,19 @@
+"""A project whose whole folder is on sys.path. `make test-editables` tries the real build backends."""
+
+from support.libraries import Libraries
+
+
+def test_a_session_sees_a_projects_packages_and_no_other_file(tmp_path, store, tree):
+    importable = "shop/__init__.py", "shop/prices.csv", "tool.py", "space/inner/part.py"
+    private = "pyproject.toml", ".env", ".git/hooks/check.py", "data/customers.csv"
+    project = tree(dict.fromkeys(importable + private, ""))
+    libraries = Libraries(tmp_path, store)
+    (libraries.packages / "shop.pth").write_text(str(project))
+    code = (
+        "import os, shop, space.inner.part, tool\n"
+        f"[name for name in {importable + private} if os.path.exists('{project}/' + name)]"
+    )
+    with libraries.server() as server:
+        assert server.open().value(code) == list(importable)
+    with libraries.server("--ro-bind", project) as server:
+        assert server.open().value(code) == list(importable + private)
