@@ -188,6 +188,18 @@ static bool add(struct container container)
     return add_parts(container);
 }
 
+/*
+ * Python 3.13.0 tells no watcher of a dict when an attribute changes that is stored inside the instance. The
+ * values move into the dict when the instance is given another.
+ */
+static bool make_watchable(PyObject *instance, PyObject *dict)
+{
+    if (Py_Version >> 8 != 0x030d00)
+        return true;
+    AUTO_DECREF PyObject *other = PyDict_New();
+    return other != NULL && fields_set(instance, Py_None, other) && fields_set(instance, Py_None, dict);
+}
+
 static bool add_instance(struct container container)
 {
     PyTypeObject *type = Py_TYPE(container.object);
@@ -201,7 +213,9 @@ static bool add_instance(struct container container)
                                      ? PyObject_GenericGetDict(container.object, NULL)
                                      : base->tp_getattro(container.object, EMBED_NAME("__dict__"));
     container.live = dict;
-    return dict != NULL && (!PyDict_Check(dict) || add(container));
+    if (dict == NULL || (base == &PyBaseObject_Type && !make_watchable(container.object, dict)))
+        return false;
+    return !PyDict_Check(dict) || add(container);
 }
 
 /* A package's subclass of a container may have attributes beside its items. */

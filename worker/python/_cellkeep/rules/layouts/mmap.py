@@ -7,7 +7,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import clean_builtins
 from _cellkeep.rules import PIECE_SIZE, CannotSave, Recipe, descriptors, rule
 from _cellkeep.rules.helpers import blank, require
-from _cellkeep.rules.layouts import Layout
+from _cellkeep.rules.layouts import UNKNOWN_LAYOUT, Layout
 
 clean_builtins.protect(globals())
 
@@ -34,7 +34,7 @@ def save_map(mapping: mmap.mmap) -> Recipe:
         return Recipe(blank, cls, -1, 1).then(mmap.mmap.close).fields_of(mapping)
     state = _MAP.read(mapping)
     if (state["size"], state["position"]) != (mmap.mmap.__len__(mapping), mmap.mmap.tell(mapping)):
-        raise CannotSave("this build lays its type out in a way that cellkeep does not know")
+        raise CannotSave(UNKNOWN_LAYOUT)
     is_private, has_file = _kernels_view(_MAP.get(mapping, "data"))
     is_private |= "access=ACCESS_COPY" in mmap.mmap.__repr__(mapping)
     if has_file and state["fd"] < 0:
