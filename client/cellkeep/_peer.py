@@ -55,11 +55,15 @@ def find_executable() -> str:
     folders = [
         sysconfig.get_path("scripts"),
         *os.get_exec_path(),
-        sysconfig.get_path("scripts", "posix_user"),
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
     ]
     found = os.environ.get("CELLKEEP") or shutil.which("cellkeep", path=os.pathsep.join(folders))
     if found is None:
-        raise Disconnected("there is no `cellkeep` program in this environment or on PATH; give executable=")
+        raise Disconnected(
+            "there is no `cellkeep` program in this environment or on PATH; give executable=. If only the "
+            "client is installed, use Supervisor.connect(), or install all of cellkeep, which needs Linux "
+            "and Python 3.11 or later"
+        )
     return found
 
 
@@ -82,7 +86,8 @@ def serve_command(store: StrPath | None, options: Options) -> list[str]:
     if isinstance(options.get("arguments"), str):
         raise TypeError("arguments must be a list, not one str")
     command = [os.fspath(options.get("executable") or find_executable()), "serve", "--stdio"]
-    own_venv = sys.prefix if sys.prefix != sys.base_prefix else None
+    # No worker runs Python 3.10, so none could import from such a virtualenv.
+    own_venv = sys.prefix if sys.prefix != sys.base_prefix and sys.version_info >= (3, 11) else None
     for name, value in {"store": store, "venv": own_venv, **options}.items():
         if name not in ("executable", "arguments"):
             command += _flags(name, value)
@@ -97,6 +102,8 @@ class Peer:
 
     @classmethod
     def at(cls, path: StrPath) -> "Peer":
+        if not hasattr(socket, "AF_UNIX"):
+            raise Disconnected(f"cannot connect to {path}: Python has no Unix sockets on {sys.platform}")
         connected = socket.socket(socket.AF_UNIX)
         try:
             connected.settimeout(None)
