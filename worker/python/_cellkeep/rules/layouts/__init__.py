@@ -27,8 +27,8 @@ WORD = tuple.__itemsize__
 _SIZES = {"B": 1, "i": 4, "I": 4, "q": 8, "d": 8} | dict.fromkeys("OPnlL", WORD)
 
 
-def since(minor: int, members: str, otherwise: str = "") -> str:
-    return f" {members if sys.version_info >= (3, minor) else otherwise} "
+def since(minor: int, members: str, otherwise: str = "", *, patch: int = 0) -> str:
+    return f" {members if sys.version_info >= (3, minor, patch) else otherwise} "
 
 
 def numbers_at(address: int, code: "Any", count: int = 1) -> "Any":

@@ -11,7 +11,7 @@ import _cellkeep_snapshot as native
 from _cellkeep import clean_builtins
 from _cellkeep.rules import PIECE_SIZE, CannotSave, Recipe, descriptors, rule
 from _cellkeep.rules.helpers import blank, from_copy, require
-from _cellkeep.rules.layouts import WORD, Layout, numbers_at, since
+from _cellkeep.rules.layouts import UNKNOWN_LAYOUT, WORD, Layout, numbers_at, since
 from _cellkeep.rules.versions import require_tested
 
 TYPE_CHECKING = False
@@ -225,12 +225,19 @@ class Listing:
     __exit__ = close
 
 
+def _folder_of(listing: object) -> int:
+    """It ends with its DIR and one more word. What comes before has grown in patch releases."""
+    return int(numbers_at(id(listing) + type(listing).__basicsize__ - 2 * WORD, "P")[0])
+
+
 @rule("posix.ScandirIterator")
 def save_listing(listing: "Any") -> Recipe:
     require_tested("CPython")
-    # It ends with its DIR and one more word.
-    folder = numbers_at(id(listing) + type(listing).__basicsize__ - 2 * WORD, "P")[0]
-    if not folder:
+    with posix.scandir(sys.base_prefix) as probe:
+        while_open = _folder_of(probe)
+    if not while_open or _folder_of(probe):
+        raise CannotSave(UNKNOWN_LAYOUT)
+    if not (folder := _folder_of(listing)):
         return Recipe(Listing, [])
     fd = native.listing_descriptor(folder)
     position = posix.lseek(fd, 0, 1)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 clean_builtins.protect(globals())
 
 _STATE = since(12, "_state:P")
+# Python 3.14 never sets it, and 3.14.7 removed it.
+_FIRST_PASS = since(14, since(14, "", "_first_pass:i", patch=7), "first_pass:i")
 _CHOICES = "pool:O indices:P result:O r:n stopped:i"
 
 # For each type, its members and the arguments that make an empty one.
@@ -32,7 +34,7 @@ _KINDS: "dict[str, tuple[Layout, tuple[object, ...]]]" = {
         ("combinations_with_replacement", _CHOICES, ((),)),
         ("compress", "data:O selectors:O", ((), ())),
         ("count", "count:n long_count:O step:O", ()),
-        ("cycle", "source:O saved:O index:n" + since(14, "", "first_pass:i"), ((),)),
+        ("cycle", "source:O saved:O index:n" + _FIRST_PASS, ((),)),
         ("dropwhile", "function:O source:O started:l", (None, ())),
         ("filterfalse", "function:O source:O", (None, ())),
         ("groupby", "source:O function:O target:O key:O value:O grouper:P" + _STATE, ((),)),
@@ -84,7 +86,11 @@ def state_of(iterator: object) -> "dict[str, Any]":
 
 
 def fill(iterator: object, state: "dict[str, Any]", arrays: dict[str, list[int]]) -> None:
-    layout = _KINDS[native.native_base(type(iterator)).__name__][0]
+    kind = native.native_base(type(iterator)).__name__
+    layout = _KINDS[kind][0]
+    if kind == "cycle" and "source" in state and "first_pass" not in state:
+        # During the first pass the index is 0, or -1 from 3.14.7. A new one has the right one.
+        state = state | {"index": layout.get(iterator, "index")}
     layout.write(iterator, state)
     for name, numbers in arrays.items():
         array = numbers_at(layout.get(iterator, name), "n", len(numbers))
