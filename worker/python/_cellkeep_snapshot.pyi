@@ -34,6 +34,8 @@ LOAD_GLOBAL: int
 RESUME: int
 STORE_ATTR: int
 STORE_GLOBAL: int
+O_PATH: int
+O_TMPFILE: int
 
 def fields(value: object, /) -> dict[Any, Any]:
     """Attributes under str keys (or the whole `__dict__` under None), and slots under bytes keys."""

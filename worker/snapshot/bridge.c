@@ -1,5 +1,6 @@
 #include "worker/snapshot/bridge.h"
 
+#include <fcntl.h>
 #include <opcode.h>
 
 #include "worker/runtime/extras.h"
@@ -76,20 +77,24 @@ static PyMethodDef *const function_tables[] = {
     lookup_functions,
 };
 
-/* The `opcode` module would be one more import for every worker. */
-static bool add_opcodes(PyObject *module)
+/*
+ * The `opcode` module would be one more import for every worker. `os` lacks the two flags in a Python that
+ * was built against an old C library, as conda-forge's earlier ones were.
+ */
+static bool add_constants(PyObject *module)
 {
     static const struct {
         const char *name;
         int number;
-    } opcodes[] = {
+    } constants[] = {
         {"BINARY_OP", BINARY_OP},     {"EXTENDED_ARG", EXTENDED_ARG},
         {"LOAD_ATTR", LOAD_ATTR},     {"LOAD_ATTR_SHIFT", PY_VERSION_HEX >= 0x030c0000},
         {"LOAD_GLOBAL", LOAD_GLOBAL}, {"RESUME", RESUME},
         {"STORE_ATTR", STORE_ATTR},   {"STORE_GLOBAL", STORE_GLOBAL},
+        {"O_PATH", O_PATH},           {"O_TMPFILE", O_TMPFILE},
     };
-    for (size_t i = 0; i < COUNT_OF(opcodes); i++)
-        if (PyModule_AddIntConstant(module, opcodes[i].name, opcodes[i].number) < 0)
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].number) < 0)
             return false;
     return true;
 }
@@ -106,7 +111,7 @@ PyObject *bridge_create(void)
         PyModule_AddType(module, &PyCode_Type) < 0 || PyModule_AddType(module, &PyMethod_Type) < 0)
         return NULL;
     if (PyModule_AddType(module, &PyTraceBack_Type) < 0 || PyModule_AddType(module, &window_type) < 0 ||
-        !add_opcodes(module) || PyModule_AddObjectRef(module, "setter_calls", setter_calls) < 0)
+        !add_constants(module) || PyModule_AddObjectRef(module, "setter_calls", setter_calls) < 0)
         return NULL;
     for (size_t i = 0; i < COUNT_OF(function_tables); i++)
         if (PyModule_AddFunctions(module, function_tables[i]) < 0)

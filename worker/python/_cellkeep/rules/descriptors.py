@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 clean_builtins.protect(globals())
 
-_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | os.O_PATH
+_KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_NONBLOCK | os.O_SYNC | native.O_PATH
 _LOCKABLE = stat.S_IFREG, stat.S_IFDIR
 STANDARD = range(3)
 
@@ -76,7 +76,7 @@ def begin(numbers: list[int]) -> "Call":
 
 def reserve(numbers: list[int]) -> None:
     _reserved.update(fd for fd in numbers if _status(fd) is None)
-    filler = posix.open(os.devnull, os.O_PATH)
+    filler = posix.open(os.devnull, native.O_PATH)
     for fd in _reserved - {filler}:
         posix.dup2(filler, fd, inheritable=False)
     if filler not in _reserved:
@@ -112,7 +112,7 @@ def _nameless_file(fd: int, flags: int) -> Recipe:
 
 
 def new_nameless_file(contents: bytes) -> int:
-    _temporary.add(fd := posix.open(folders()[1], os.O_TMPFILE | os.O_RDWR, 0o600))
+    _temporary.add(fd := posix.open(folders()[1], native.O_TMPFILE | os.O_RDWR, 0o600))
     with open(fd, "wb", closefd=False) as file:
         file.write(contents)
     return fd
@@ -157,7 +157,9 @@ def pipe_end(ends: tuple[int, int], flags: int, is_only: bool = False) -> int:
 
 def _find_duplicates(numbers: list[int]) -> None:
     """Duplicates share their flags, so flipping O_NONBLOCK on one shows the others. It is then put back."""
-    usual = {fd: posix.get_blocking(fd) for fd in numbers if not native.descriptor_state(fd)[0] & os.O_PATH}
+    usual = {
+        fd: posix.get_blocking(fd) for fd in numbers if not native.descriptor_state(fd)[0] & native.O_PATH
+    }
     originals: list[int] = []
     places: dict[int, int] = {}
     try:
@@ -198,7 +200,7 @@ def _opening(fd: int) -> Recipe:
         raise CannotSave("a socket, terminal or the like belongs to the process that opened it")
     if (first := _first_claims.get(_original(fd))) is not None:
         return Recipe(posix.dup, first)
-    is_file = stat.S_ISREG(status.st_mode) and not flags & os.O_PATH
+    is_file = stat.S_ISREG(status.st_mode) and not flags & native.O_PATH
     position = posix.lseek(fd, 0, os.SEEK_CUR) if is_file else 0
     if is_file and status.st_nlink == 0:
         file = _nameless.setdefault((status.st_dev, status.st_ino), Lazy(_nameless_file, fd, flags))

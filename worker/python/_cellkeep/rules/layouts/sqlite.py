@@ -150,7 +150,7 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | bool | None]
 def _detach_file(path: str) -> None:
     """Points the descriptors of a file at a copy of it."""
     status = posix.stat(path)
-    copy = posix.open(folders()[1], posix.O_TMPFILE | posix.O_RDWR, 0o600)
+    copy = posix.open(folders()[1], native.O_TMPFILE | posix.O_RDWR, 0o600)
     with open(path, "rb") as source:
         while posix.sendfile(copy, source.fileno(), None, status.st_size):
             pass
