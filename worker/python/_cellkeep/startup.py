@@ -117,7 +117,20 @@ def _import_noting_generators(name: str) -> None:
         generator_class.seed = original
 
 
+def _open_random_device() -> int | None:
+    """A Python that was built without getrandom, as conda-forge's earlier ones were, keeps /dev/urandom open.
+
+    This makes it do so under a known number. Once that is closed, it opens the device again when it needs to.
+    """
+    if hasattr(os, "getrandom"):
+        return None
+    os.close(number := os.dup(0))
+    os.urandom(1)
+    return number if os.path.exists(f"/proc/self/fd/{number}") else None
+
+
 def preload(name: bytes) -> None:
+    device = _open_random_device()
     try:
         _import_noting_generators(os.fsdecode(name))
     except (Exception, SystemExit) as failure:
@@ -126,6 +139,8 @@ def preload(name: bytes) -> None:
         )
         reason = f"{type(failure).__name__}: {failure}{advice}"
         raise Refusal("usage", f"cannot preload {os.fsdecode(name)}: {reason}") from None
+    if device is not None:
+        os.close(device)
     if (threading := sys.modules.get("threading")) is not None:
         # A session's first thread is Thread-1, whichever threads the import has made.
         vars(threading)["_counter"] = __import__("itertools").count(1).__next__

@@ -92,7 +92,7 @@ def register_all(pairs: list[tuple[type, type]]) -> None:
 
 
 def _generator() -> "Any":
-    yield
+    yield from ()
 
 
 async def _coroutine() -> None:
@@ -107,11 +107,9 @@ def finished_generator(cls: type, name: str, qualified: str) -> object:
     samples = {"generator": _generator, "coroutine": _coroutine, "async_generator": _async_generator}
     made: Any = samples[cls.__name__]()
     made.__name__, made.__qualname__ = name, qualified
-    if cls.__name__ != "async_generator":
-        made.close()
-        return made
     try:
-        made.aclose().send(None)
+        # Closing would not do: in early releases of 3.12, one that had not started would keep its frame.
+        (made.aclose() if cls.__name__ == "async_generator" else made).send(None)
     except StopIteration:
         return made
     raise native.CannotSave("it did not finish")
