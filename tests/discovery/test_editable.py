@@ -1,5 +1,8 @@
-"""A project whose whole folder is on sys.path. `make test-editables` tries the real build backends."""
+"""What .pth files bring in. `make test-editables` tries the real build backends."""
 
+import subprocess
+
+from support import CELLKEEP
 from support.libraries import Libraries
 
 
@@ -17,3 +20,11 @@ def test_a_session_sees_a_projects_packages_and_no_other_file(tmp_path, store, t
         assert server.open().value(code) == list(importable)
     with libraries.server("--ro-bind", project) as server:
         assert server.open().value(code) == list(importable + private)
+
+
+def test_hooks_that_have_run_are_run_again_by_the_restore_of_a_single_command(tmp_path, store):
+    libraries = Libraries(tmp_path, store)
+    (libraries.packages / "mark.pth").write_text("import builtins; builtins.marked = True\n")
+    command = CELLKEEP, "run", "--store", store, "--venv", libraries.venv, "--session", "s", "-c"
+    cells = "open('own.py', 'w').close(); import importlib, own", "marked, importlib.reload(own) is own"
+    assert [subprocess.check_output([*command, cell]) for cell in cells] == [b"", b"(True, True)\n"]

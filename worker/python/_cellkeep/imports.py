@@ -113,8 +113,9 @@ class FirstFinder:
             # Jython's `org` is tried by copy and pickle.
             if name == "org":
                 return None
+            is_reloading = name in sys.modules
             __import__("_cellkeep.site_hooks")
-            if name in sys.modules:
+            if name in sys.modules and not is_reloading:
                 loader: Any = _Loaded(sys.modules.pop(name))
                 return ModuleSpec(name, loader)
         elif name not in _AFTER_IMPORT:

@@ -130,6 +130,12 @@ def keep_bytecode(_: object) -> "Call | None":
     return (bytecode.restore, *batches) if (batches := bytecode.batches()) else None
 
 
+@process_state(".pth files", "sys", IMPORTS)
+def keep_site_hooks(_: object) -> "Call | None":
+    """If they have run in this worker, the next must not put them off."""
+    return (native.lookup, "_cellkeep.site_hooks") if "_cellkeep.site_hooks" in _modules else None
+
+
 @process_state("imports", "sys", IMPORTS)
 def keep_imports(_: object) -> "Call | None":
     return (import_again, _imported) if _imported else None
