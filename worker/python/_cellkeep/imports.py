@@ -1,5 +1,6 @@
 """The two finders that the worker adds to the import system: one asked first, and one last."""
 
+import _imp
 import sys
 from _frozen_importlib import ModuleSpec
 from _frozen_importlib_external import FileFinder, PathFinder
@@ -144,5 +145,6 @@ class LastFinder:
 
 def install() -> None:
     sys.meta_path[:] = [FirstFinder, *sys.meta_path, LastFinder]
-    if "linecache" in sys.modules:
-        sources.attach(sys.modules["linecache"])
+    # From 3.14 it is frozen, and so is quick to import, and has no loader of its own to follow.
+    if "linecache" in sys.modules or _imp.is_frozen("linecache"):
+        sources.attach(__import__("linecache"))

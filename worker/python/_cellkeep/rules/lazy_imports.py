@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 clean_builtins.protect(globals())
 
 
-def _is_dotted_name(name: str) -> bool:
-    return all(map(str.isidentifier, name.split(".")))
-
-
 @rule("builtins.lazy_import")
 def save_lazy_import(placeholder: object) -> Recipe:
     """It is a chain of attributes, which ends at the builtins, the module's name and any `from` list."""
@@ -27,7 +23,9 @@ def save_lazy_import(placeholder: object) -> Recipe:
         parts = gc.get_referents(parts[0])
     builtins, module = parts[:2]
     has_from = any(type(part) is tuple and part for part in parts)
-    if not _is_dotted_name(".".join([module, *attributes])) or (has_from and len(attributes) != 1):
+    if not all(map(str.isidentifier, [*module.split("."), *attributes])) or (
+        has_from and len(attributes) != 1
+    ):
         raise CannotSave("no import statement makes it")
     if has_from:
         statement = f"lazy from {module} import {attributes[0]} as bound"
@@ -48,9 +46,3 @@ def new_lazy_import(statement: str, module: str, builtins: "dict[str, Any]") -> 
         if loaded is not None:
             modules[module] = loaded
     return namespace.popitem()[1]
-
-
-def declare(names: list[str]) -> None:
-    """After `lazy import a.b, a.c` the variable holds only the second. The interpreter remembers both."""
-    for name in filter(_is_dotted_name, names):
-        exec(f"__lazy_import__({name!r})", {})

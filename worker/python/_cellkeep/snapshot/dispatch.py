@@ -19,6 +19,7 @@ clean_builtins.protect(globals())
 _CORE_SOURCES = {
     "builtins": ("errors", "views"),
     "_abc": ("classes",),
+    "annotationlib": ("generics",),
     "typing": ("generics",),
     "weakref": ("views",),
 }

@@ -1,4 +1,4 @@
-"""The objects of `typing` whose reducers only name a global."""
+"""The objects of `typing` whose reducers only name a global, and forward references."""
 
 import _cellkeep_snapshot as native
 
@@ -33,3 +33,13 @@ def new_parameter(cls: type, name: str, *variances: str) -> object:
 @rule("typing.ParamSpecArgs", "typing.ParamSpecKwargs")
 def save_parameter_part(part: "Any") -> Recipe:
     return Recipe(type(part), part.__origin__)
+
+
+@rule("annotationlib.ForwardRef")
+def save_forward_reference(reference: object) -> Recipe:
+    return Recipe(type(reference), "").then(fill_forward_reference, native.fields(reference))
+
+
+def fill_forward_reference(reference: object, fields: "dict[Any, object]") -> None:
+    """Patch releases of 3.14 add slots for caches. Each release keeps those that it has."""
+    native.set_fields(reference, {slot: fields[slot] for slot in native.fields(reference) if slot in fields})

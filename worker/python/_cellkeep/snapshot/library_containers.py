@@ -81,9 +81,7 @@ def _public_list(_: object, live: list[object], baseline: list[object]) -> "Call
 
 def _public_set(_: object, live: set[object], baseline: list[object]) -> "Call":
     if live is _lazy_names:
-        return native.lookup("_cellkeep.rules.lazy_imports", "declare"), sorted(
-            map(str, live - set(baseline))
-        )
+        return declare_lazy_imports, sorted(name for name in live - set(baseline) if type(name) is str)
     return update_set, live, set.difference(live, baseline), set(baseline) - live
 
 
@@ -310,6 +308,12 @@ def add_at_ends(live: list[object], head: list[object], tail: list[object]) -> N
         [item for item in end if type(item) in PLAIN or id(item) not in there] for end in (head, tail)
     )
     live[:] = head + live + tail
+
+
+def declare_lazy_imports(names: list[str]) -> None:
+    """After `lazy import a.b, a.c` the variable holds only the second. The interpreter remembers both."""
+    for name in names:
+        exec("__lazy_import__(name)", {"name": name})
 
 
 def update_set(live: set[object], added: set[object], removed: set[object]) -> None:
