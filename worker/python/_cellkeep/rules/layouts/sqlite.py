@@ -35,7 +35,8 @@ _FLAG_PRAGMAS = (
 _EARLY_PRAGMAS = "temp_store synchronous cache_size journal_mode locking_mode foreign_keys"
 _CONNECTION = Layout(
     f"handle:P _state:P detect_types:i _level:P {since(12, 'autocommit:i')} check_same_thread:i _ready:i "
-    f"thread:L _cache:P _cursors:P _blobs:P _created:i row_factory:O text_factory:O {' _other:P' * 13}"
+    f"thread:L _cache:P {since(15, '_blobs:P', '_cursors:P _blobs:P _created:i')} "
+    f"row_factory:O text_factory:O {' _other:P' * 13}"
 )
 _CURSOR = Layout(
     "connection:O description:O casts:O arraysize:i lastrowid:O rowcount:l row_factory:O statement:P "
@@ -149,7 +150,7 @@ def _databases(connection: "Any") -> "tuple[dict[str, Any], bytes | bool | None]
 def _detach_file(path: str) -> None:
     """Points the descriptors of a file at a copy of it."""
     status = posix.stat(path)
-    copy = posix.open(folders()[1], posix.O_TMPFILE | posix.O_RDWR, 0o600)
+    copy = posix.open(folders()[1], native.O_TMPFILE | posix.O_RDWR, 0o600)
     with open(path, "rb") as source:
         while posix.sendfile(copy, source.fileno(), None, status.st_size):
             pass
