@@ -19,6 +19,13 @@ uint64_t kernel_file_number(const char *text, const char *key);
  */
 MUST_CHECK int path_pin(const char *path);
 
+struct fd_path {
+    char text[32];
+};
+
+/* For the calls that take no descriptor: a path that leads to the very file that was opened. */
+struct fd_path path_of_fd(int fd);
+
 #define AUTO_CLOSEDIR __attribute__((cleanup(close_listing)))
 
 static inline void close_listing(DIR **listing)

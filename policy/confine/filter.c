@@ -158,17 +158,12 @@ static int install(struct bytes program, unsigned long flags)
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described);
 }
 
-static bool is_listener_refused(void)
-{
-    return errno == EBUSY || errno == EINVAL;
-}
-
 static void *try_listening(void *is_refused)
 {
     static const struct sock_filter allow_all = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     (void)!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     AUTO_CLOSE int listener = install(bytes_of(&allow_all, sizeof allow_all), WITH_LISTENER);
-    *(bool *)is_refused = listener < 0 && is_listener_refused();
+    *(bool *)is_refused = listener < 0 && (errno == EBUSY || errno == EINVAL);
     return NULL;
 }
 
@@ -184,9 +179,8 @@ bool filter_can_broker(void)
 
 bool filter_install(struct bytes program, int *listener, struct error *error)
 {
-    if (listener != NULL && (*listener = install(program, WITH_LISTENER)) >= 0)
-        return true;
-    if ((listener != NULL && !is_listener_refused()) || install(program, 0) != 0)
-        return error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
-    return true;
+    int result = install(program, listener != NULL ? WITH_LISTENER : 0);
+    if (listener != NULL)
+        *listener = result;
+    return result >= 0 || error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
 }

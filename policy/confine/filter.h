@@ -23,7 +23,7 @@ MUST_CHECK bool filter_compile(unsigned context, uint32_t architecture, struct b
 /* False under an outer filter that has the only listener that the kernel allows, and before Linux 5.19. */
 bool filter_can_broker(void);
 /* Binds this thread and its descendants for good. It must have set no_new_privs. If `listener` is given, it
- * gets the descriptor on which brokered calls wait; or -1 where there can be no broker. */
+ * gets the descriptor on which brokered calls wait. */
 MUST_CHECK bool filter_install(struct bytes program, int *listener, struct error *error);
 /* Compiles and installs the supervisor's filter, before it has any thread. It must have set no_new_privs. */
 MUST_CHECK bool filter_confine_supervisor(unsigned context, struct error *error);

@@ -192,9 +192,8 @@ static bool attach_copy(const char *real, uint64_t attributes)
 static bool cover(const char *real)
 {
     AUTO_CLOSE int spot = path_pin(inside(real));
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", spot);
-    return spot >= 0 && mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") == 0;
+    return spot >= 0 &&
+           mount("tmpfs", path_of_fd(spot).text, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755") == 0;
 }
 
 static bool seal(const char *real)

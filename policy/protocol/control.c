@@ -167,6 +167,7 @@ void control_spawn_pack(struct buffer *out, const struct control_spawn *spawn)
     wire_add_int(&map, "files", (int64_t)spawn->limits.files);
     wire_add_bool(&map, "has_unified_cgroup", spawn->has_unified_cgroup);
     wire_add_bool(&map, "has_watchdog", spawn->has_watchdog);
+    wire_add_bool(&map, "has_broker", spawn->has_broker);
     wire_add_bool(&map, "needs_rlimits", spawn->needs_rlimits);
     wire_add_bool(&map, "is_spare", spawn->is_spare);
     wire_put_strings(wire_add_key(&map, "search_paths"), &spawn->search_paths);
@@ -182,6 +183,7 @@ bool control_spawn_unpack(struct control_spawn *spawn, msgpack_object body, stru
         .limits.files = (uint64_t)unpack_int(unpack_get(body, "files"), 0),
         .has_unified_cgroup = unpack_bool(unpack_get(body, "has_unified_cgroup")),
         .has_watchdog = unpack_bool(unpack_get(body, "has_watchdog")),
+        .has_broker = unpack_bool(unpack_get(body, "has_broker")),
         .needs_rlimits = unpack_bool(unpack_get(body, "needs_rlimits")),
         .is_spare = unpack_bool(unpack_get(body, "is_spare")),
     };

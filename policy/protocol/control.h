@@ -107,6 +107,7 @@ struct control_spawn {
     struct limits limits;
     bool has_unified_cgroup;
     bool has_watchdog;
+    bool has_broker;
     bool needs_rlimits; /* no cgroup caps memory and processes */
     bool is_spare;      /* nobody waits for it yet, so it has time to prefault */
     struct string_list search_paths;

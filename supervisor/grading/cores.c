@@ -1,17 +1,16 @@
 #include "supervisor/grading/cores.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <sched.h>
+
+#include "policy/common/kernel_file.h"
 
 /* The number at this place in a short file, or 0. */
 static double read_number(const char *path, int place)
 {
-    char text[64] = {0};
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+    char text[64], *rest = text;
+    if (!kernel_file_read(AT_FDCWD, path, text, sizeof text))
         return 0;
-    char *rest = text;
     double number = 0;
     for (int i = 0; i <= place; i++)
         number = strtod(rest, &rest);

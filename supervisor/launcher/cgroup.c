@@ -32,32 +32,14 @@ static struct path path_of(const struct cgroup *cgroup, const char *file)
 
 static bool set(const struct cgroup *cgroup, enum controller controller, const char *file, uint64_t value)
 {
-    struct path path = path_of(cgroup, file);
-    return kernel_file_write(cgroup->cgroups->controllers[controller]->folder, path.text, "%" PRIu64, value);
+    return kernel_file_write(cgroup->cgroups->controllers[controller]->folder, path_of(cgroup, file).text,
+                             "%" PRIu64, value);
 }
 
 static int open_file(const struct cgroup *cgroup, const struct hierarchy *hierarchy, const char *file,
                      int mode)
 {
-    struct path path = path_of(cgroup, file);
-    return openat(hierarchy->folder, path.text, mode | O_CLOEXEC);
-}
-
-static bool make(struct cgroup *cgroup, struct control_fds *fds)
-{
-    const struct cgroups *cgroups = cgroup->cgroups;
-    struct path folder = path_of(cgroup, "");
-    for (size_t i = 0; i < cgroups->count; i++) {
-        const struct hierarchy *hierarchy = &cgroups->hierarchies[i];
-        if (mkdirat(hierarchy->folder, folder.text, 0755) != 0)
-            return false;
-        int entrance = hierarchy->is_unified ? open_file(cgroup, hierarchy, "", O_RDONLY | O_DIRECTORY)
-                                             : open_file(cgroup, hierarchy, "tasks", O_WRONLY);
-        if (entrance < 0)
-            return false;
-        fds->items[fds->count++] = entrance;
-    }
-    return true;
+    return openat(hierarchy->folder, path_of(cgroup, file).text, mode | O_CLOEXEC);
 }
 
 static bool fail_to_create(struct error *error)
@@ -70,7 +52,17 @@ bool cgroup_create(struct cgroup *cgroup, const struct cgroups *cgroups, uint64_
                    struct control_fds *fds, struct error *error)
 {
     *cgroup = (struct cgroup){.cgroups = cgroups, .serial = serial};
-    return make(cgroup, fds) || fail_to_create(error);
+    for (size_t i = 0; i < cgroups->count; i++) {
+        const struct hierarchy *hierarchy = &cgroups->hierarchies[i];
+        if (mkdirat(hierarchy->folder, path_of(cgroup, "").text, 0755) != 0)
+            return fail_to_create(error);
+        int entrance = hierarchy->is_unified ? open_file(cgroup, hierarchy, "", O_RDONLY | O_DIRECTORY)
+                                             : open_file(cgroup, hierarchy, "tasks", O_WRONLY);
+        if (entrance < 0)
+            return fail_to_create(error);
+        fds->items[fds->count++] = entrance;
+    }
+    return true;
 }
 
 /* -1 with ENOENT if no hierarchy in use has the file. */

@@ -273,6 +273,7 @@ static bool send_spawn(const struct launch *launch, const struct control_fds *th
         .limits = launch->limits,
         .has_unified_cgroup = machine->cgroups.unified != NULL,
         .has_watchdog = machine->has_watchdog,
+        .has_broker = machine->has_broker,
         .is_spare = launch->id == 0,
         .needs_rlimits = !cgroups_can_cap(&machine->cgroups),
         .search_paths = launch->search_paths,

@@ -9,6 +9,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "policy/common/kernel_file.h"
 #include "supervisor/launcher/confine.h"
 
 /* For looking up hosts and users, and for TLS, Kerberos and the system's service file. */
@@ -197,12 +198,13 @@ static bool replace(const struct postgres_file *file, char **url)
     AUTO_CLOSE int copy = memfd_create("postgres", MFD_CLOEXEC);
     if (copy < 0 || fchmod(copy, 0600) != 0 || sendfile(copy, file->fd, NULL, INT_MAX) < 0)
         return false;
-    char path[32], *longer;
-    snprintf(path, sizeof path, "/proc/self/fd/%d", take_fd(&copy));
+    struct fd_path path = path_of_fd(take_fd(&copy));
+    char *longer;
     if (file->option == NULL)
-        return setenv("PGSERVICEFILE", path, 1) == 0;
+        return setenv("PGSERVICEFILE", path.text, 1) == 0;
     /* Of two values for an option, libpq takes the later. */
-    if (asprintf(&longer, "%s%c%s=%s", *url, strchr(*url, '?') != NULL ? '&' : '?', file->option, path) < 0)
+    if (asprintf(&longer, "%s%c%s=%s", *url, strchr(*url, '?') != NULL ? '&' : '?', file->option, path.text) <
+        0)
         return false;
     free(*url);
     *url = longer;

@@ -15,7 +15,6 @@
 /* How libc names an open file when it must pass a path. */
 #define OWN_DESCRIPTORS "/proc/self/fd/"
 
-#define LINK_SIZE 32
 /* The kernel goes on with the call, and Landlock judges it. No errno is negative. */
 #define CONTINUE (-1)
 
@@ -84,10 +83,9 @@ static int open_target(int process, const struct file_change *call)
     return start >= 0 ? sys_openat2(start, path, flags, RESOLVE_NO_MAGICLINKS) : -1;
 }
 
-static bool find_real_path(int fd, char link[LINK_SIZE], char real[PATH_MAX])
+static bool find_real_path(int fd, char real[PATH_MAX])
 {
-    snprintf(link, LINK_SIZE, OWN_DESCRIPTORS "%d", fd);
-    ssize_t length = readlink(link, real, PATH_MAX - 1);
+    ssize_t length = readlink(path_of_fd(fd).text, real, PATH_MAX - 1);
     real[length > 0 ? length : 0] = '\0';
     return length > 0;
 }
@@ -98,15 +96,15 @@ static int change_file(int process, const struct file_change *call, const char *
     AUTO_CLOSE int target = open_target(process, call);
     if (target < 0)
         return errno;
-    char link[LINK_SIZE], real[PATH_MAX];
-    if (!find_real_path(target, link, real) || !view_is_within(real, folder))
+    char real[PATH_MAX];
+    if (!find_real_path(target, real) || !view_is_within(real, folder))
         return EPERM;
     if (!call->sets_times)
-        return chmod(link, (mode_t)call->value & ACCESSPERMS) == 0 ? 0 : errno;
+        return chmod(path_of_fd(target).text, (mode_t)call->value & ACCESSPERMS) == 0 ? 0 : errno;
     struct timespec times[2];
     if (call->value != 0 && read_memory(process, call->value, times, sizeof times) != sizeof times)
         return EFAULT;
-    return utimensat(AT_FDCWD, link, call->value != 0 ? times : NULL, 0) == 0 ? 0 : errno;
+    return utimensat(AT_FDCWD, path_of_fd(target).text, call->value != 0 ? times : NULL, 0) == 0 ? 0 : errno;
 }
 
 /* Init can signal the session's processes and no others, and a folder in /proc serves as a pidfd. */
@@ -166,7 +164,7 @@ static bool redirect_shared(char path[PATH_MAX + 1], const char *folder)
 
 static int open_file(int caller, const uint64_t *arguments, const struct confinement *confinement, int *file)
 {
-    char path[PATH_MAX + 1] = "", link[LINK_SIZE], real[PATH_MAX];
+    char path[PATH_MAX + 1] = "", real[PATH_MAX];
     int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND);
     if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && !is_granted(path, confinement) &&
         redirect_shared(path, confinement->folder)) {
@@ -177,7 +175,7 @@ static int open_file(int caller, const uint64_t *arguments, const struct confine
     if (flags != O_RDONLY || !is_in_system_folder(path))
         return CONTINUE;
     AUTO_CLOSE int hosts = sys_openat2(AT_FDCWD, path, O_PATH | O_CLOEXEC, RESOLVE_NO_MAGICLINKS);
-    bool exists = hosts >= 0 && find_real_path(hosts, link, real);
+    bool exists = hosts >= 0 && find_real_path(hosts, real);
     if (exists && is_granted(real, confinement))
         return CONTINUE;
     *file = open_own(caller, path, &confinement->facts);

@@ -201,5 +201,6 @@ bool confine_worker(struct confinement *confinement, struct error *error)
         return error_errno(error, ERROR_ISOLATION, "cannot take the uid %u", uid);
     return set_dumpable(true, error) && privileges_limit(tier, confinement->spawn, error) &&
            landlock_enforce(ruleset, error) &&
-           filter_install(buffer_bytes(&template->filter), &confinement->listener, error);
+           filter_install(buffer_bytes(&template->filter),
+                          confinement->spawn->has_broker ? &confinement->listener : NULL, error);
 }

@@ -69,7 +69,7 @@ static _Noreturn void run_worker(struct init *init)
 
 static bool fork_worker(struct init *init, struct error *error)
 {
-    if (init->confinement.template->setup->tier != TIER_NAMESPACES &&
+    if (init->confinement.spawn->has_broker &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, init->handover) != 0)
         return error_errno(error, ERROR_OVERLOADED, "cannot create a socket");
     init->worker = fork();

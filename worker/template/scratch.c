@@ -36,14 +36,6 @@ char *scratch_create(const char *parent, struct error *error)
     return scratch_create_named(parent, name, error);
 }
 
-/* Changes the very folder that was opened, whatever has taken its name since. */
-static void set_mode(int folder, mode_t mode)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", folder);
-    chmod(path, mode);
-}
-
 /* Returns an O_PATH descriptor of a folder that is now open to its owner, or -1. `*mode` is what it was. */
 static int unlock(int parent, const char *name, mode_t needed, mode_t *mode)
 {
@@ -53,7 +45,7 @@ static int unlock(int parent, const char *name, mode_t needed, mode_t *mode)
         return -1;
     *mode = status.st_mode & ALLPERMS;
     if ((*mode & needed) != needed)
-        set_mode(folder, *mode | needed);
+        chmod(path_of_fd(folder).text, *mode | needed);
     return take_fd(&folder);
 }
 
@@ -78,7 +70,7 @@ static void measure(int parent, const char *name, unsigned depth, struct scratch
             usage->bytes += (uint64_t)status.st_blocks * S_BLKSIZE / status.st_nlink;
     }
     if ((mode & needed) != needed)
-        set_mode(folder, mode);
+        chmod(path_of_fd(folder).text, mode);
 }
 
 struct scratch_usage scratch_measure(const char *folder)

@@ -1,10 +1,8 @@
 #include "worker/template/template.h"
 
-#include <limits.h>
 #include <linux/capability.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/mount.h>
 
 #include "policy/common/random.h"
@@ -53,28 +51,13 @@ static bool prepare_mounts(struct template *template, struct error *error)
     return true;
 }
 
-/* A virtualenv's `python` may be a link to another installation than the one that this program embeds. */
-static bool add_venv_interpreter(struct view *view, const char *venv, struct error *error)
-{
-    char path[PATH_MAX], real[PATH_MAX];
-    snprintf(path, sizeof path, "%s/bin/python", venv);
-    if (realpath(path, real) == NULL)
-        return true;
-    if (!string_list_add(&view->runtime, bytes_of_string(path), error))
-        return false;
-    *strrchr(real, '/') = '\0';
-    snprintf(path, sizeof path, "%s/../lib", real);
-    return string_list_add(&view->runtime, bytes_of_string(path), error);
-}
-
 static bool gather_view(struct view *view, const struct control_setup *setup, struct error *error)
 {
     view->store = setup->store;
     for (size_t i = 0; i < setup->ro_binds.count; i++)
         if (!string_list_add(&view->required, bytes_of_string(setup->ro_binds.items[i]), error))
             return false;
-    if (setup->venv != NULL && (!string_list_add(&view->required, bytes_of_string(setup->venv), error) ||
-                                !add_venv_interpreter(view, setup->venv, error)))
+    if (setup->venv != NULL && !string_list_add(&view->required, bytes_of_string(setup->venv), error))
         return false;
     return view_add_system(view, error) && interpreter_paths(&view->runtime, error) &&
            interpreter_listed_folders(&view->listed, error);

@@ -156,7 +156,7 @@ def paths() -> list[bytes]:
     found = [sys.base_prefix, sys.base_exec_prefix, sys.prefix, *editables.shown]
     found += [path for path in sys.path if path not in editables.projects]
     # A virtualenv's `python` may belong to another installation of the same version.
-    found.append(os.path.dirname(os.path.dirname(os.path.realpath(sys.executable))))
+    found += [sys.executable, os.path.dirname(os.path.dirname(os.path.realpath(sys.executable)))]
     return [os.fsencode(path) for path in dict.fromkeys(found) if path != "/" and os.path.exists(path)]
 
 
