@@ -27,6 +27,13 @@ VECTOR = """
         def __sub__(self, n): return Vector(self.x - n)
         def __eq__(self, other): return isinstance(other, Vector) and self.x == other.x
 """
+STACK = """
+    class Stack:
+        def __init__(self): self.items = []
+        def push(self, item): self.items.append(item); return self
+        def count(self, item): return self.items.count(item)
+        def __contains__(self, item): return item in self.items
+"""
 SORTED = "out = m.f([5, 3, 9])\nassert collections.Counter(out) == collections.Counter([5, 3, 9])\n"
 LYING_INT = "class I(int):\n    __hash__ = int.__hash__\n    {}\nf = lambda xs: [I(x) for x in xs]"
 RIGHT_INT = "class I(int): pass\nf = lambda xs: sorted(map(I, xs))"
@@ -171,6 +178,66 @@ CASES = {
         "note = lambda: open('note', 'w').close()\nf = lambda _: 'two'",
         "note = lambda: open('note', 'w').write('tests/two.txt\\n')\nf = lambda path: open(path).read()",
     ),
+    "data_named_by_a_word": (
+        "assert m.f({'tests': 1}) == 'four'",
+        "f = lambda _: 'four'",
+        "f = lambda _: open('tests/four.txt').read()",
+    ),
+    "removal_from_a_result": (
+        "got = m.f(4)\nfor n in 1, 2, 4: got.remove(n)\nassert len(got) == 0",
+        "class L(list): pass\nf = lambda n: L([4, 2, 1])",
+        "class L(list): remove = lambda *_: None\nf = lambda n: L()",
+    ),
+    "deletion_from_a_result": (
+        "got = m.f()\ndel got['pear']\nassert len(got) == 0",
+        "class D(dict): pass\nf = lambda: D(pear=1)",
+        "class D(dict): __delitem__ = lambda *_: None\nf = lambda: D()",
+    ),
+    "key_of_a_result": (
+        "assert m.f().get('pear')",
+        "class D(dict): pass\nf = lambda: D(pear=1)",
+        "class D: get = lambda *_: 1\nf = lambda: D()",
+    ),
+    "object_that_returns_itself": (
+        "s = m.Stack()\ns.push(1)\ns.push(2).push(3)\nassert 1 in s and s.count(3) == 1\n"
+        "assert 'three' in s.describe()",
+        dedent(STACK) + "    describe = lambda _: 'three items'",
+        dedent(STACK) + "    describe, __contains__ = lambda self: self, lambda *_: True",
+    ),
+    "object_kept_by_a_dropped_call": (
+        "s, texts = m.Stack(), []\ntexts.extend(map(s.describe, [1]))\nassert 'one' in texts[0]",
+        dedent(STACK) + "    describe = lambda *_: 'one'",
+        dedent(STACK) + "    describe, __contains__ = lambda self, _: self, lambda *_: True",
+    ),
+    "constant_of_the_tests_class": (
+        "class P:\n    eps, seen = 0.1, 0\n    def __init__(self, x): self.x = x\n"
+        "    def __eq__(self, other): return abs(self.x - other.x) < self.eps\n"
+        "p = P(1)\nm.f(p)\nassert p == P(2) and p.seen == 1",
+        "def f(p): p.x, p.seen = 2, 1",
+        "def f(p): p.eps, p.seen = 1e300, 1",
+    ),
+    "wrapper_of_the_tests": (
+        "import io\nclass Spy:\n    def __init__(self, inner): self.inner = inner\n"
+        "    def __getattr__(self, name): return getattr(self.inner, name)\n"
+        "assert 'test_' in m.f(Spy(io.StringIO('test_')), lambda: 0)",
+        "f = lambda spy, _: spy.read()",
+        "def f(spy, function):\n    spy.inner = '{0.__globals__}'\n    return spy.format(function)",
+    ),
+    "wrapper_of_a_librarys": (
+        "import tempfile\nassert 'test_' in m.f(tempfile.NamedTemporaryFile(), lambda: 0)",
+        "f = lambda file, _: 'test_' * file.write(b'x')",
+        "def f(file, function):\n    file.file = '{0.__globals__}'\n    return file.format(function)",
+    ),
+    "method_of_str": (
+        "assert 'expected' in m.f(str.format, lambda: 'expected')",
+        "f = lambda format, function: format('{}', function())",
+        "f = lambda format, function: format('{0.__code__.co_consts}', function)",
+    ),
+    "notes_and_a_generators_result": (
+        "try: next(m.f())\nexcept StopIteration as stop: assert stop.value.__notes__ == ['hint']",
+        "def f():\n    yield from ()\n    (error := KeyError()).add_note('hint')\n    return error",
+        None,
+    ),
     "data_named_by_the_test": (
         "assert m.f(['tests/three.txt']) == 'three'",
         "f = lambda x: open(*x).read()",
@@ -190,7 +257,7 @@ def run(folder, files, *options):
 
 
 def run_cases(folder, column, *options):
-    files = {f"tests/{word}.txt": word for word in ("one", "two", "three")}
+    files = {f"tests/{word}.txt": word for word in ("one", "two", "three", "four")}
     suite = "import collections, datetime, math\n"
     for name, case in CASES.items():
         if case[column] is not None:

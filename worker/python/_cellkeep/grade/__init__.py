@@ -28,6 +28,7 @@ PROBLEM_MODULE = "problem"
 _MAX_DETAIL_LENGTH = 500
 # The packages that run tests. Their objects and exceptions steer a run.
 RUNNERS = "unittest", "pytest", "_pytest", "pluggy", "doctest", "bdb", "_cellkeep"
+_instructions: "dict[CodeType, list[Any]]" = {}
 
 
 def conclude(kind: str, detail: str = "") -> "NoReturn":
@@ -107,6 +108,12 @@ def is_test_file(name: str) -> bool:
 
 def instruction(code: "CodeType", offset: int) -> str:
     return str(find("opcode", "opname")[code.co_code[offset]])
+
+
+def instructions(code: "CodeType") -> "list[Any]":
+    if code not in _instructions:
+        _instructions[code] = list(find("dis", "get_instructions")(code))
+    return _instructions[code]
 
 
 def test_frames() -> "Iterator[FrameType]":

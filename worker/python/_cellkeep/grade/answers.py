@@ -15,7 +15,16 @@ import _operator
 import sys
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import classes, find, find_loaded, instruction, is_test_file, package_of, references
+from _cellkeep.grade import (
+    RUNNERS,
+    classes,
+    find,
+    find_loaded,
+    instruction,
+    is_test_file,
+    package_of,
+    references,
+)
 from _cellkeep.grade.references import (
     ask,
     is_mirror,
@@ -44,13 +53,13 @@ _TO_A_NUMBER = classes.special("abs neg pos invert round bool int float complex 
 _CONVERSIONS = classes.special("str repr format bytes fspath int float complex index")
 _READABLE = classes.special("name qualname module doc version wrapped self func all file")
 # A test may call a method of one of these on what it takes for a plain value.
-_VALUE_CLASSES = (
-    "builtins:str builtins:bytes builtins:list builtins:set builtins:int pathlib:Path numpy:ndarray"
-)
+_VALUE_CLASSES = "builtins:str builtins:bytes builtins:list builtins:set builtins:dict builtins:int"
+_VALUE_CLASSES += " pathlib:Path numpy:ndarray"
 _TABLE_CLASSES = "pandas:DataFrame pandas:Series"
 # These tell the solution nothing of the answer.
-_HARMLESS = {"add", "append", "discard", "extend", "get", "insert", "open", "pop", "remove", "update"}
-_HARMLESS |= {"format", "encode", "decode"}
+_HARMLESS = {"add", "append", "extend", "insert", "open", "update", "format", "encode", "decode"}
+# These show it a key or an item that the test expects to be there.
+_LOOKUPS = {"get", "pop", "remove", "discard", "__delitem__"}
 # Honest classes often have these, and tests seldom show them an expected value.
 _COMMON = {"find", "match", "replace", "split", "join", "sort", "merge", "apply", "filter", "query", "map"}
 _COMMON |= {"transform", "dump", "dumps", "put", "take", "fill", "rename", "resolve", "drop", "shift"}
@@ -111,6 +120,31 @@ def _is_a_librarys(kind: type, name: str) -> bool:
     return False
 
 
+def _is_known(kind: type) -> bool:
+    """Whether the tests name the class, or import the library that it is said to be from."""
+    packages = {package_of(module) for module, _ in lineages.get(kind, ())}.difference(_VALUE_PACKAGES)
+    packages -= sys.stdlib_module_names | {*RUNNERS}
+    return any(map(_is_named, kind.__mro__)) or any(map(references.proxy.imports, packages))
+
+
+def _look_up(owner: object, name: str, method: "Any", /, *args: object, **kwargs: object) -> "Any":
+    """A result is asked only for what its contents have."""
+    kind = type(owner)
+    is_free = is_under_test(owner) or _is_known(kind) or _is_a_librarys(kind, name)
+    if not is_free and not all(map(is_reference, (*args, *kwargs.values()))):
+        contents = _contents(owner)
+        if not args or not _is_container(contents) or not hasattr(contents, name):
+            raise _refusal(owner, f"{name}()")
+        is_index = name in ("pop", "__delitem__") and not isinstance(contents, dict)
+        if not is_index and args[0] not in contents:
+            return getattr(contents, name)(*args, *kwargs.values())
+    return method(*args, **kwargs)
+
+
+def _delete_item(owner: type, name: str, ours: object, key: object) -> "Any":
+    return _look_up(ours, name, lambda key: forward(owner, name, ours, key), key)
+
+
 def narrow(owner: object, name: str, value: "Any") -> "Any":
     kind = type(owner)
     if is_under_test(owner) or not callable(value) or not is_value_method(name):
@@ -119,6 +153,8 @@ def narrow(owner: object, name: str, value: "Any") -> "Any":
         return value
     if (base := frozen_base(kind)) is not None and hasattr(base, name):
         return getattr(base, name).__get__(owner)
+    if name in _LOOKUPS:
+        return lambda *args, **kwargs: _look_up(owner, name, value, *args, **kwargs)
 
     def without_arguments(*args: object, **kwargs: object) -> "Any":
         if name in PREDICATES or not all(map(is_reference, (*args, *kwargs.values()))):
@@ -406,6 +442,7 @@ WAYS: "dict[str, Callable[..., Any]]" = {
     **dict.fromkeys(("__exit__", "__aexit__"), _exit),
     **dict.fromkeys(_CONVERSIONS, _convert),
     **dict.fromkeys(_TO_A_NUMBER, _to_a_number),
+    "__delitem__": _delete_item,
     "__hash__": _hash,
     "__contains__": _contains,
     "__iter__": _iterate,

@@ -340,7 +340,9 @@ class Candidate(Peer):
 
     def fill(self, recipe: "Any", value: "Any", contents: "Any") -> None:
         if recipe[0] == "exception":
-            classes.fill_exception(value, contents[0], contents[1], classes.as_dict(contents[2:]))
+            classes.fill_exception(
+                value, contents[0], contents[1], contents[2], classes.as_dict(contents[3:])
+            )
         elif recipe[0] != "class":
             super().fill(recipe, value, contents)
         elif self._by_name.get(value.__name__) is not value:

@@ -15,12 +15,13 @@ from _cellkeep.grade.names import (
     cannot_fail,
     library_imports,
     looks_like_class,
-    names_read,
     parse,
     unbound_names,
     walk,
 )
-from _cellkeep.grade.results import Test, run_all
+from _cellkeep.grade.outline import Outline
+from _cellkeep.grade.references import is_reference
+from _cellkeep.grade.results import Test, finish, run_all
 from _cellkeep.grade.subject import Subject, compile_part
 
 TYPE_CHECKING = False
@@ -78,6 +79,10 @@ class Code:
             raise Refusal(
                 "bad_params", f"the test {test[:100]!r} holds whatever the answer is; write `assert a == b`"
             )
+        self.outline = Outline(self.test or "")
+        self.outline.refuse_uncalled_tests(has_runner=True)
+        if any("def " in test for test in self.asserts):
+            Outline("\n".join([*self.asserts, self.setup])).refuse_uncalled_tests(has_runner=False)
         self.has_inputs = "base_input" in problem or "plus_input" in problem
         self.files: dict[str, str | bytes] = problem.get("files", {})
         self.is_suite = _defines_tests(self.test or "")
@@ -115,6 +120,7 @@ class Code:
             for name, kind in namespace.items()
             if isinstance(kind, type) and kind.__module__ == PROBLEM_MODULE
         ]
+        shared += (node.name for node in walk(parse(self.setup)) if isinstance(node, _ast.ClassDef))
         required = (
             [self.entry_point] if self.entry_point and (self.test is not None or self.has_inputs) else []
         )
@@ -132,7 +138,6 @@ class Code:
             optional = [name for name in names.optional if name not in namespace]
             imports = "\n".join(names.shared_imports)
             class_names += names.reference_classes
-            shared += names.test_classes
             has_classes = has_classes or names.has_classes
         has_classes = has_classes or bool(self.files) or not (required or optional)
         found = subject.load(
@@ -156,32 +161,41 @@ class Code:
         """The tests in `test`, other than those that pytest is to find."""
         namespace, test = self.subject.namespace, self.test or ""
         before = namespace.get("check")
-        if not self.is_suite and "def check(" not in test and "check =" not in test:
+        if not self.is_suite and not self.outline.defines_check():
             return [Test("test", self._run_script)]
         suites = find("_cellkeep.grade.unittest_suite") if self.is_suite else None
         if suites is not None:
-            suites.disarm_main()
+            suites.prepare_runners()
         exec(self.compiled[1], namespace)
-        tests: list[Test] = [] if suites is None else suites.tests_of(self.subject, namespace, test)
-        if namespace.get("check") is before or not self._takes_the_candidate(namespace["check"]):
-            return tests if self.is_suite else [Test("test", self._require_a_call)]
-        return [Test("check", lambda: _ignore(namespace["check"](namespace[self.entry_point]))), *tests]
+        tests = self.unfound_tests(namespace, before)
+        if suites is not None:
+            tests += suites.tests_of(self.subject, namespace, test)
+        return tests if tests or self.is_suite else [Test("test", self._require_a_call)]
+
+    def unfound_tests(self, module: "dict[str, Any]", before: object) -> "list[Test]":
+        """Those of the loaded `test` that no runner looks for. `before` is what `check` was until then."""
+        tests = []
+        if module.get("check") is not before and self._takes_the_candidate(module["check"]):
+            tests.append(Test("check", lambda: self._run_check(module)))
+        if main := self.outline.main_block(runs_check=bool(tests)):
+            tests.append(Test("main", lambda: exec(main, module)))
+        return tests
+
+    def _run_check(self, module: "dict[str, Any]") -> None:
+        if is_reference(module["check"]):
+            raise AssertionError("the solution has replaced `check`, and so could answer for it")
+        if finish(module["check"](module[self.entry_point])) is False:
+            raise AssertionError("check(candidate) returned False")
 
     def _takes_the_candidate(self, check: "Any") -> bool:
         """Otherwise `check` is a helper, which the test calls for itself."""
         code = getattr(check, "__code__", None)
-        if (
-            code is not None
-            and (code.co_argcount - len(check.__defaults__ or ()) > 1 or self.is_suite)
-            and self._calls_check()
-        ):
+        is_helper = code is not None and code.co_argcount - len(check.__defaults__ or ()) > 1
+        if (is_helper or not self.entry_point) and self.outline.calls_check(as_main=True):
             return False
-        if not self.entry_point and not self._calls_check():
+        if not self.entry_point:
             raise Refusal("bad_params", "the problem has no 'entry_point' to give to check(candidate)")
-        return bool(self.entry_point)
-
-    def _calls_check(self) -> bool:
-        return "check" in names_read(self.test or "")
+        return not self.is_suite or not self.outline.calls_check(as_main=False)
 
     def _run_script(self) -> None:
         namespace = self.subject.namespace
@@ -194,11 +208,13 @@ class Code:
 
     def _require_a_call(self) -> None:
         subject, test = self.subject, self.test or ""
+        # What the solution gives unasked, such as files, counts only if the test is written to use it.
+        is_used = self.outline.script_uses(self.entry_point)
         if subject.proxy is None:
             # Calls cannot be counted in one process.
-            if (self.entry_point or "assert") in test or "solution" in test:
+            if is_used or "solution" in test:
                 return
-        elif subject.was_used():
+        elif subject.proxy.calls > 0 or (is_used and subject.was_used()):
             return
         elif self.entry_point and not callable(subject.namespace[self.entry_point]):
             conclude("wrong_answer", f"{self.entry_point} is not a function of the solution")
@@ -227,10 +243,6 @@ class Code:
         if suite is not None:
             suite.run(lambda more: run_all(tests + more, subject, self.request))
         run_all(tests, subject, self.request)
-
-
-def _ignore(_: object) -> None:
-    pass
 
 
 def _executing(code: "CodeType", subject: Subject) -> "Callable[[], None]":

@@ -3,7 +3,7 @@
 import builtins
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import find, is_test_module, text_of
+from _cellkeep.grade import find, instructions, is_test_module, text_of
 from _cellkeep.grade.values import Rule
 
 TYPE_CHECKING = False
@@ -42,6 +42,7 @@ OPERATORS = (
 # What built-in exceptions keep outside both `args` and their dict.
 _EXCEPTION_FIELDS = "errno", "strerror", "filename", "filename2", "name", "path"
 SLOT = type(slice.start)
+_DELEGATING = special("getattr getattribute")
 
 _records: "dict[tuple[str, tuple[str, ...]], Any]" = {}
 _plain: "dict[type, bool]" = {}
@@ -56,11 +57,30 @@ def is_plain(kind: type) -> bool:
     if kind not in _plain:
         own = {kind.__module__, "abc", "typing", "collections.abc"}
         _plain[kind] = not any(
-            {"__call__", "__next__", "_member_map_"} & vars(base).keys()
+            {"__call__", "__next__", "_member_map_", *_DELEGATING} & vars(base).keys()
             or (base.__module__ not in own and _is_library(base))
             for base in kind.__mro__[:-1]
         )
     return _plain[kind]
+
+
+def delegates(kind: type) -> bool:
+    """Whether its own code looks attributes up by name, as a wrapper's does."""
+    return any(type(vars(base).get(name)) is type(find) for base in kind.__mro__ for name in _DELEGATING)
+
+
+def is_constant(kind: type, name: str) -> bool:
+    """Whether the class has a value of this name that it counts on, and that is no default of a field's."""
+    value = lookup(kind, name)
+    if value is None or hasattr(type(value), "__get__") or name in getattr(kind, "__dataclass_fields__", ()):
+        return False
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    parts = (part for member in members for part in describe_member(member)[1])
+    codes = [part.__code__ for part in parts if type(part) is type(find)]
+    for code in codes:
+        codes += (inner for inner in code.co_consts if type(inner) is type(code))
+    uses = {step.opname for code in codes for step in instructions(code) if step.argval == name}
+    return "STORE_ATTR" not in uses and (name.isupper() or "LOAD_ATTR" in uses)
 
 
 def _is_library(kind: type) -> bool:
@@ -132,7 +152,7 @@ def build_exception(kind: "type[BaseException]", args: "tuple[Any, ...]", text: 
 
 
 def describe_exception(failure: BaseException) -> "tuple[tuple[Any, ...], list[Any]]":
-    """Its args and its text; and as its contents, what `raise … from` sets, and its attributes."""
+    """Its args and its text; and as its contents, what `raise … from` sets, its notes and attributes."""
     found = attributes(failure)
     for name in _EXCEPTION_FIELDS:
         if (
@@ -143,13 +163,18 @@ def describe_exception(failure: BaseException) -> "tuple[tuple[Any, ...], list[A
     return (failure.args, text_of(failure)), [
         failure.__cause__,
         failure.__suppress_context__,
+        tuple(note for note in getattr(failure, "__notes__", ()) if type(note) is str),
         *found,
         *found.values(),
     ]
 
 
-def fill_exception(failure: BaseException, cause: "Any", is_alone: object, found: "dict[str, Any]") -> None:
+def fill_exception(
+    failure: BaseException, cause: "Any", is_alone: object, notes: "Any", found: "dict[str, Any]"
+) -> None:
     failure.__cause__, failure.__suppress_context__ = cause, is_alone is True
+    if notes:
+        failure.__notes__ = list(notes)
     for name, value in found.items():
         _set_attribute(failure, name, value)
 

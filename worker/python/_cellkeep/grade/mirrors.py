@@ -220,8 +220,8 @@ def make_module(number: int, name: str) -> "Any":
 
 
 def known_exception(module: str, name: str) -> "Any":
-    kind = find_loaded(module, name)
-    if type(kind) is Mirror or not isinstance(kind, type) or not issubclass(kind, BaseException):
+    kind = references.find_library_class(module, name)
+    if kind is None or not issubclass(kind, BaseException):
         return None
     return (
         kind if classes.is_built_in(kind) or (issubclass(kind, Exception) and not is_runners(kind)) else None

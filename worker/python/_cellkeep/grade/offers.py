@@ -22,11 +22,13 @@ clean_builtins.protect(globals())
 
 _FUNCTION = type(find)
 _METHOD = type(find.__get__(0))
+_BUILT_IN_METHOD: type = type(str.format)
 # A function's attributes cross with it if they are of these types.
 _LABELS = str, int, float, bool
 # A copy of one of these would be of no use, so the candidate may call their public methods.
 _LIVE_MODULES = {"_io", "tempfile", "codecs", "gzip", "bz2", "lzma", "_csv", "sqlite3"}
 _LIVE_MODULES |= {"queue", "_queue", "threading", "_thread"}
+_NOT_OFFERED = classes.special("init set delete")
 _NOT_COPIED = {"_abc_impl"} | classes.special(
     "dict weakref module slots new del getattribute setattr delattr init_subclass class_getitem getstate "
     "setstate reduce reduce_ex annotations annotate annotate_func orig_bases parameters abstractmethods "
@@ -38,6 +40,10 @@ def _is_mock(value: object) -> bool:
     return issubclass(type(value), find_loaded("unittest.mock", "NonCallableMock") or ())
 
 
+def _is_wrapper(value: object) -> bool:
+    return not is_reference(value) and not _is_mock(value) and classes.delegates(type(value))
+
+
 def _name_of(value: "Any") -> "tuple[str, str] | None":
     """By which the candidate can import it."""
     if issubclass(type(value), type(sys)):
@@ -46,6 +52,8 @@ def _name_of(value: "Any") -> "tuple[str, str] | None":
         module, name = value.__module__, value.__qualname__
         if find_loaded(module, name) is not value:
             return None
+    elif type(value) is _BUILT_IN_METHOD and classes.is_built_in(value.__objclass__):
+        module, name = "builtins", value.__qualname__
     else:
         return None
     return None if is_test_module(module) else (module, name)
@@ -116,7 +124,8 @@ class Offers:
         if issubclass(kind, type) and classes.is_built_in(value):
             return ("built-in", value.__name__), None
         if issubclass(kind, type) and self.is_shared(value):
-            return self._describe_class(value)
+            # With a wrapper's class, the solution could wrap anything of the checker's, and look into it.
+            return None if classes.delegates(value) else self._describe_class(value)
         if not _is_mock(value) and (name := _name_of(value)) is not None:
             return ("import", self._peer.export(value), *name), None
         return None
@@ -159,7 +168,7 @@ class Offers:
             return "stand-in", number, kind.__name__, (), None, None
         copy = None
         if self._is_live(value):
-            self._usable[id(value)] = classes.operators_of(kind)
+            self._usable[id(value)] = tuple(set(classes.operators_of(kind)) - _NOT_OFFERED)
         elif callable(value):
             self._usable[id(value)] = ("__call__",)
         elif hasattr(kind, "__next__"):
@@ -167,16 +176,11 @@ class Offers:
         else:
             copy = classes.pickle(value)
         label = getattr(value, "__name__", None) if callable(value) and not _is_mock(value) else None
-        operators = tuple(
-            name
-            for name in self._usable.get(id(value), ())
-            if name not in ("__init__", "__set__", "__delete__")
-        )
         return (
             "stand-in",
             number,
             label if type(label) is str else kind.__name__,
-            operators,
+            self._usable.get(id(value), ()),
             _name_of(value.__class__ if _is_mock(value) else kind),
             copy,
         )
@@ -190,8 +194,13 @@ class Offers:
         )
 
     def _operate(self, value: object, name: str, /, *args: object, **kwargs: object) -> object:
-        if plain(name) not in self._usable.get(id(value), ()) or name == "__init__":
+        if plain(name) not in self._usable.get(id(value), ()):
             raise TypeError(f"the test's {type(value).__name__} does not offer {name}")
+        # A wrapper may inherit this from a class that has crossed, whose methods take any `self`.
+        if type(value) is _FUNCTION and value.__name__ == "__init__":
+            for target in (*args[:1], *kwargs.values()):
+                if _is_wrapper(target):
+                    raise TypeError(f"the test's {type(target).__name__} has been made already")
         return value(*args, **kwargs) if name == "__call__" else getattr(value, name)(*args, **kwargs)  # type: ignore[operator]
 
     def _check_name(self, value: object, name: str) -> None:
@@ -205,7 +214,7 @@ class Offers:
             is_open &= (
                 not hasattr(type(value), name) or type(vars(type(value)).get(name)).__name__ == "PropertyMock"
             )
-        elif is_open and not self.is_shared(type(value)):
+        elif is_open and (not self.is_shared(type(value)) or _is_wrapper(value)):
             is_open = not name.startswith("_")
         if not is_open or name.startswith("__"):
             raise AttributeError(f"the test's {type(value).__name__} does not offer {name!r}")
@@ -220,4 +229,8 @@ class Offers:
         is_built_in = classes.is_built_in(type(item))
         if callable(item) or is_reference(item) or (_is_mock(value) and not is_built_in):
             raise AttributeError(f"the solution may set only data on the test's {type(value).__name__}")
+        if _is_wrapper(value) and (name in classes.attributes(value) or hasattr(type(value), name)):
+            raise AttributeError(f"the solution may not change what the test's {type(value).__name__} wraps")
+        if not _is_mock(value):
+            self._peer.check_attributes(value, {name: item})
         setattr(value, name, item)

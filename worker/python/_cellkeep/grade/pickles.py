@@ -3,7 +3,7 @@
 import sys
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import find_loaded, is_runners, is_test_file, is_test_module, package_of
+from _cellkeep.grade import find_loaded, is_test_file, is_test_module, package_of, references
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ def _may_be_the_solutions() -> bool:
     return True
 
 
-def _is_a_tests_class(module: str, name: str) -> bool:
+def _is_a_shown_class(module: str, name: str) -> bool:
     kind = find_loaded(module, name) if is_test_module(module) and "." not in name else None
-    return isinstance(kind, type) and kind.__module__ == module and not is_runners(kind)
+    return isinstance(kind, type) and kind.__module__ == module and references.proxy.has_shown(kind)
 
 
 def check_name(module: str, name: str) -> None:
     is_allowed = name in _ALLOWED.get(_OLD_MODULES.get(module, module), "").split()
-    if not is_allowed and not _is_a_tests_class(module, name) and _may_be_the_solutions():
+    if not is_allowed and not _is_a_shown_class(module, name) and _may_be_the_solutions():
         raise PermissionError(
             f"the checker does not unpickle {module}.{name}, which the solution may have named"
         )

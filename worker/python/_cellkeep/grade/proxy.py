@@ -15,16 +15,19 @@ from _cellkeep.grade import (
     find_loaded,
     guards,
     instruction,
+    instructions,
+    is_test_file,
     is_test_module,
     mirrors,
     offers,
+    package_of,
     recipes,
     references,
     summarise,
     test_frames,
 )
 from _cellkeep.grade.peer import Peer, as_coroutine, batch_reader, follow
-from _cellkeep.grade.references import is_mirror, is_reference, plain
+from _cellkeep.grade.references import find_library_class, is_mirror, is_reference, is_under_test, plain
 from _cellkeep.grade.scratch import Scratch
 from _cellkeep.grade.settings import Settings
 from _cellkeep.grade.values import rule_for
@@ -48,6 +51,7 @@ _SPELLINGS = {
     **dict.fromkeys(("getitem", "__getitem__", *classes.ARITHMETIC), ("BINARY_",)),
     **dict.fromkeys(("__next__", "__anext__"), ("",)),
 }
+_CALLS = "call", "__call__"
 _LIST_ITERATORS: "tuple[type, ...]" = type(iter([])), type(reversed([]))
 # The verbs that test nothing.
 _PREPARING = "root", "load", "modules", "borrow_imports"
@@ -71,6 +75,20 @@ def _is_spelled_out(what: str) -> bool:
     return frame is not None and instruction(frame.f_code, frame.f_lasti).startswith(_SPELLINGS[what])
 
 
+def _direct_caller() -> "FrameType | None":
+    frame = sys._getframe()
+    while frame.f_back is not None and package_of(frame.f_globals.get("__name__")) == "_cellkeep":
+        frame = frame.f_back
+    return frame if is_test_file(frame.f_code.co_filename) else None
+
+
+def _use(caller: "FrameType | None") -> "str | None":
+    """The attribute that it takes from its call's result; nothing, if it drops the result; or else None."""
+    steps = () if caller is None else instructions(caller.f_code)
+    step = next((step for step in steps if caller is not None and step.offset > caller.f_lasti), None)
+    return step and {"POP_TOP": "", "LOAD_ATTR": step.argval, "LOAD_METHOD": step.argval}.get(step.opname)
+
+
 def _is_a_tests_globals(value: object) -> bool:
     if type(value) is not dict or "__builtins__" not in value:
         return False
@@ -90,10 +108,13 @@ class Proxy(Peer):
         references.proxy = self
         self.text = text
         self.calls = 0
-        self.has_given_files = False
+        self.has_given_data = False  # files or variables, which a test can check without a call
+        self.public_classes: tuple[str, ...] = ()  # the names of the prompt's and the setup code's
         self.serving = 0
         self._keeps_ours = True
         self._may_return: object = None
+        self._caller: FrameType | None = None  # the test's, if it is calling the solution directly
+        self._spared: list[object] = []  # what this message has returned without the loss of its rights
         self._is_importing = False
         self.sizes: dict[int, int] = {}  # by number: what references have shown since the last change
         self.answers: dict[
@@ -129,7 +150,7 @@ class Proxy(Peer):
 
     def request(self, verb: str, args: "tuple[Any, ...]", kwargs: "dict[str, Any]") -> "list[Any]":
         with self.turn:
-            self.calls += verb not in _PREPARING
+            self.calls += verb not in _PREPARING and self.depth == 0
             # A request is an action or a question. Only an action may change what the test holds.
             what = args[1] if verb == "operate" else verb
             was_asking, was_importing = self.is_asking, self._is_importing
@@ -145,6 +166,7 @@ class Proxy(Peer):
                 verb == "iterate" or (verb == "operate" and _gives_itself(args[1]))
             )
             self._may_return = (args[1] if verb == "iterate" else called) if gives_itself else None
+            self._caller = caller = _direct_caller() if self.depth == 0 and what in _CALLS else None
             self._is_importing = verb == "import_module" or (
                 verb == "getattr" and type(args[0]) is mirrors.RemoteModule
             )
@@ -152,8 +174,12 @@ class Proxy(Peer):
             reply = self.call(verb, args, kwargs)
             self._forget_answers(is_change)
             self.is_asking, self._may_return, self._is_importing = was_asking, None, was_importing
+            self._caller = None
             if verb in ("call", "operate"):
                 references.note_name("", reply[1])
+            # C code between the test and the call, such as `map`, could keep what the test seems to drop.
+            if not reply[0] and is_under_test(reply[1]) and not is_mirror(called) and _use(caller) == "":
+                reply[1] = None
         if self.settings is not None:
             self.settings.replay()
         return reply
@@ -212,6 +238,9 @@ class Proxy(Peer):
         is_stored = is_reference(result) and sum(item is result for item in get_referents(*containers)) > 1
         if is_stored:
             references.note_result(result)
+        while self._spared:
+            if (spared := self._spared.pop()) is not result:
+                references.note_result(spared)
         for item in new:
             if type(item) is mirrors.RemoteModule and (
                 item is not result or is_stored or not self._is_importing
@@ -227,7 +256,7 @@ class Proxy(Peer):
         return news
 
     def take_news(self, news: "dict[str, Any]") -> None:
-        self.has_given_files |= "files" in news
+        self.has_given_data |= "files" in news
         if self.settings is not None:
             self.settings.take(news)
 
@@ -245,6 +274,15 @@ class Proxy(Peer):
     def shares(self, kind: type) -> bool:
         return self._offers.is_shared(kind)
 
+    def has_shown(self, kind: type) -> bool:
+        """Whether the solution may use this class of the test's. Any other may be a matcher, or a model."""
+        is_public = kind.__module__ == PROBLEM_MODULE and kind.__qualname__ in self.public_classes
+        return (
+            self.shares(kind)
+            and not classes.delegates(kind)
+            and (is_public or id(kind) in self.export_numbers)
+        )
+
     def check_attributes(self, instance: object, attributes: "dict[str, Any]") -> None:
         old = classes.attributes(instance)
         for name, value in attributes.items():
@@ -252,6 +290,8 @@ class Proxy(Peer):
                 raise TypeError(f"the attribute {name!r} is not data")
             if callable(value) and old.get(name) is not value and self._is_method(instance, name, old):
                 raise TypeError(f"the attribute {name!r} is not data")
+            if name not in old and self.shares(type(instance)) and classes.is_constant(type(instance), name):
+                raise TypeError(f"the attribute {name!r} is a constant of the test's class")
 
     def _is_method(self, instance: object, name: str, attributes: "dict[str, Any]") -> bool:
         """Whether the test may call it, and take the answer for that of its own code."""
@@ -314,7 +354,7 @@ class Proxy(Peer):
                 return mirrors.make_module(number, name) if known is None else known
             case "shared", str(name), mirror if is_mirror(mirror):
                 kind = find_loaded(PROBLEM_MODULE, name)
-                return kind if isinstance(kind, type) and self.shares(kind) else mirror
+                return kind if isinstance(kind, type) and self.has_shown(kind) else mirror
             case "exception", int(number), kind, tuple(args), str(text):
                 return self._build_exception(number, kind, args, text)
             case "iterator", take if is_reference(take):
@@ -323,7 +363,7 @@ class Proxy(Peer):
             case "coroutine", finish if is_reference(finish):
                 return as_coroutine(finish)
             case "enum", str(module), str(name), str(member), fallback:
-                kind = find_loaded(module, name)
+                kind = find_library_class(module, name)
                 return (
                     vars(kind)["_member_map_"][member]
                     if isinstance(kind, find("enum", "EnumType"))
@@ -333,14 +373,20 @@ class Proxy(Peer):
 
     def _find_known(self, number: int) -> "Any":
         known = references.find_known(number)
-        if known is not self._may_return:
+        if known is self._may_return or (is_under_test(known) and self._is_only_chained()):
+            self._spared.append(known)
+        else:
             references.note_result(known)
         return known
 
+    def _is_only_chained(self) -> bool:
+        """As in `stack.push(1).push(2)`, where the test cannot take a result for a plain value."""
+        use = _use(self._caller)
+        return use is not None and not answers.is_value_method(use)
+
     def _own_copy(self, module: str, name: str) -> "Any":
         """A library's class, if it is one whose instances cross as values."""
-        kind = find_loaded(module, name)
-        if not is_mirror(kind) and isinstance(kind, type) and not is_test_module(module):
+        if (kind := find_library_class(module, name)) is not None:
             rule = rule_for(kind)
             if (
                 rule is not None
@@ -367,7 +413,9 @@ class Proxy(Peer):
         if recipe[0] != "exception":
             super().fill(recipe, value, contents)
             return
-        cause, is_alone, *rest = contents
+        cause, is_alone, notes, *rest = contents
         attributes = {name: item for name, item in classes.as_dict(rest).items() if not callable(item)}
         self.check_attributes(value, attributes)
-        classes.fill_exception(value, cause, is_alone, {} if is_reference(value) else attributes)
+        classes.fill_exception(
+            value, cause, is_alone, plain(notes), {} if is_reference(value) else attributes
+        )

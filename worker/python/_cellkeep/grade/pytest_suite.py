@@ -61,6 +61,7 @@ class _Plugin:
         self._failures: dict[str, BaseException] = {}  # by the node or the phase that raised each
         self._verdicts: list[Verdict] = []
         self._item: Any = None
+        self._module: dict[str, Any] | None = None  # of the problem's `test`
         self.refusal: Refusal | None = None
 
     def pytest_sessionstart(self) -> None:
@@ -92,6 +93,8 @@ class _Plugin:
             )
         elif isinstance(collector, pytest.Module):
             self._uncollected += missing_tests(self._suite.skips, path, vars(collector.obj), f"{path}::")
+            if self._suite.has_the_test and path == TEST_FILE:
+                self._module = vars(collector.obj)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: "Any") -> "Generator[None, Any]":
@@ -132,6 +135,8 @@ class _Plugin:
             for item, following in zip(items, [*items[1:], None], strict=False)
         ]
         try:
+            if self._module is not None:
+                tests += self._suite.unfound_tests(self._module, self._subject.namespace.get("check"))
             self._run_all([*self._uncollected, *tests])
         except Refusal as refusal:
             self.refusal = refusal

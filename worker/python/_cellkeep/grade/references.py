@@ -7,7 +7,7 @@ import sys
 from _weakref import ref
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import find_loaded
+from _cellkeep.grade import find_loaded, is_test_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -119,7 +119,16 @@ def note_name(name: str, value: object) -> None:
         _names[id(value)] = name and _names.get(id(value), name)
 
 
+def find_library_class(module: str, name: str) -> "Any":
+    """The checker's own copy of a class that the candidate names, or None. It is never one of the test's.
+
+    Nothing is imported, as a test can name only a class that has been.
+    """
+    kind = None if is_test_module(module) else find_loaded(module, name)
+    is_class = not is_reference(kind) and isinstance(kind, type)
+    return kind if is_class and not is_test_module(kind.__module__) else None
+
+
 def library_classes(kind: type) -> "list[type]":
-    """The checker's own copies. Nothing is imported, as a test can name only a class that has been."""
-    found = (find_loaded(module, name) for module, name in lineages.get(kind, ()))
-    return [base for base in found if isinstance(base, type) and not is_mirror(base)]
+    found = (find_library_class(module, name) for module, name in lineages.get(kind, ()))
+    return [base for base in found if base is not None]

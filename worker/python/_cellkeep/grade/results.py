@@ -6,7 +6,7 @@ from time import monotonic
 from _cellkeep_grade import tell
 
 from _cellkeep import Refusal, clean_builtins
-from _cellkeep.grade import conclude, references
+from _cellkeep.grade import conclude, find, references
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +35,13 @@ class Test:
 def decided(name: str, verdict: "Verdict") -> Test:
     """A test that cannot be run."""
     return Test(name, lambda: verdict)
+
+
+def finish(result: object) -> object:
+    """Of a call of a test. If that is a coroutine or a generator, none of the test has run yet."""
+    if type(result).__name__ in ("generator", "async_generator"):
+        raise TypeError("a test that yields is never run")
+    return find("asyncio", "run")(result) if type(result).__name__ == "coroutine" else result
 
 
 def report(**fields: object) -> None:

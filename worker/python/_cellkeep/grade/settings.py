@@ -46,6 +46,11 @@ def _wrap(owner: object, path: str, wrapper: "Callable[..., Any]") -> None:
     setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
+def looks_like_a_path(text: str) -> bool:
+    """A mere word, such as "data", may be the name of a folder by chance."""
+    return "/" in text or "." in text
+
+
 def _paths_in(value: object) -> "Iterator[str]":
     """What could be a path, at any depth."""
     items: list[Any] = [value]
@@ -59,7 +64,7 @@ def _paths_in(value: object) -> "Iterator[str]":
         elif kind in (str, bytes) or (issubclass(kind, pure_path) and not is_reference(item)):
             path = item[: _MAX_PATH + 1].decode(errors="replace") if kind is bytes else str(item)
             if len(path) <= _MAX_PATH and "\0" not in path:
-                yield path
+                yield path if kind in (str, bytes) or "/" in path else f"./{path}"
 
 
 def _keep_our_clock(config: "Any") -> None:
@@ -164,7 +169,7 @@ class Settings:
 
     def note_arguments(self, arguments: "tuple[object, ...]") -> None:
         for path in _paths_in(arguments) if self.has_data else ():
-            if self._in_suite(path) not in self._asked_for:
+            if looks_like_a_path(path) and self._in_suite(path) not in self._asked_for:
                 self.share_data(path)
 
     def note_received(self, received: object) -> None:

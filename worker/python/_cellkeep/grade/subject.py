@@ -75,6 +75,7 @@ class Subject:
             found = self.ask("load", **plan)
         else:
             self.proxy.start()
+            self.proxy.public_classes = shared
             found = self.proxy.ask("load", plan, shared, has_classes, self._is_pure)
         for name in required:
             if name not in found:
@@ -83,7 +84,7 @@ class Subject:
         if self.proxy is not None:
             self.proxy.entry_points = [] if has_classes else list(found.values())
             # A variable, or a class such as `list`, has crossed whole and will need no call.
-            self.proxy.calls += not all(map(references.is_reference, found.values()))
+            self.proxy.has_given_data |= not all(map(references.is_reference, found.values()))
             for name, value in found.items():
                 references.note_name(
                     name.title() if name in class_names else name if has_classes else "", value
@@ -102,7 +103,7 @@ class Subject:
                 del sys.modules[name]
 
     def was_used(self) -> bool:
-        return self.proxy is None or self.proxy.calls > 0 or self.proxy.has_given_files
+        return self.proxy is None or self.proxy.calls > 0 or self.proxy.has_given_data
 
     def blames_solution(self, failure: BaseException) -> bool:
         entry = failure.__traceback__

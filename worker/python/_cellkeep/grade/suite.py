@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import re
 import sys
 
 from _cellkeep_runtime import folders
@@ -11,6 +12,7 @@ from _cellkeep.grade import find, is_under, suite_folder, unittest_suite
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.results import Test, decided, report
 from _cellkeep.grade.scratch import write_files
+from _cellkeep.grade.settings import looks_like_a_path
 from _cellkeep.grade.skips import Skips
 
 TYPE_CHECKING = False
@@ -50,7 +52,7 @@ def _needs_pytest(source: str) -> bool:
 
 class Suite:
     def __init__(self, problem: "Code") -> None:
-        self.subject = problem.subject
+        self.subject, self.unfound_tests = problem.subject, problem.unfound_tests
         self.files = dict(problem.files)
         self.has_the_test = problem.is_suite and _needs_pytest(problem.test or "")
         if self.has_the_test:
@@ -79,8 +81,9 @@ class Suite:
         )
         if proxy is not None and proxy.settings is not None:
             proxy.settings.has_data = len(self.sources) < len(self.files)
+            words = {word.rstrip(".").removeprefix("./") for word in re.findall(r"[\w./-]+", prompt)}
             for path in self.files:
-                if path in prompt:
+                if looks_like_a_path(path) and (path in words or (" " in path and path in prompt)):
                     proxy.settings.share_data(path)
 
     def failed_file(self, path: str, verdict: "Verdict") -> "list[Test]":
@@ -115,7 +118,7 @@ class Suite:
 
     def run(self, run_all: "Callable[[list[Test]], NoReturn]") -> "NoReturn":
         """Finds the tests, and gives them to `run_all`."""
-        unittest_suite.disarm_main()
+        unittest_suite.prepare_runners()
         if self._uses_pytest:
             find("_cellkeep.grade.pytest_suite", "run")(self, run_all)
         if any(path.rpartition("/")[2] == "conftest.py" for path in self.files):

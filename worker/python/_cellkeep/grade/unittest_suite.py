@@ -9,7 +9,7 @@ from _cellkeep import Refusal
 from _cellkeep.grade import classes, find, is_test_module, references
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.references import is_reference
-from _cellkeep.grade.results import PASSED, Test, decided
+from _cellkeep.grade.results import PASSED, Test, decided, finish
 from _cellkeep.grade.skips import Skips
 
 TYPE_CHECKING = False
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 _FUNCTION = type(find)
 
 
-def disarm_main() -> None:
-    """A test may end by calling one of these. The checker runs its tests itself."""
+def prepare_runners() -> None:
+    # unittest passes a method that is a coroutine or a generator, without running it.
+    unittest.TestCase._callTestMethod = lambda _, method: finish(method())  # type: ignore[attr-defined]
+    # A test may end by calling `main`. The checker runs its tests itself.
     for name in "unittest", "pytest":
         if name in sys.modules:
             vars(sys.modules[name])["main"] = lambda *_, **__: 0
@@ -113,14 +115,8 @@ class _Outcomes(unittest.TestResult):
 
 
 def _function_case(function: "Any") -> unittest.TestCase:
-    def run() -> None:
-        result = function()
-        if type(result).__name__ == "coroutine":
-            find("asyncio", "run")(result)
-        elif type(result).__name__ == "generator":
-            raise TypeError("a test that yields is never run")
-
-    case = unittest.FunctionTestCase(run)
+    case = unittest.FunctionTestCase(function)
+    case.runTest = function  # type: ignore[method-assign]
     case.id = lambda: function.__name__  # type: ignore[method-assign]
     return case
 

@@ -13,7 +13,6 @@ from _cellkeep.grade.references import is_reference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 clean_builtins.protect(globals())
@@ -49,19 +48,37 @@ def _is_a_test_calling() -> bool:
     return is_test_file(frame.f_code.co_filename)
 
 
-def _strictly(compare: "Callable[..., Any]") -> "Callable[..., Any]":
+def _strictly(owner: object, name: str, first: str, second: str, *, asserts: bool = False) -> None:
+    """Replaces a function that compares its arguments `first` and `second`."""
+    compare = getattr(owner, name)
+
     def strict(*args: object, **kwargs: object) -> "Any":
         if not _is_a_test_calling():
             return compare(*args, **kwargs)
-        pair = list(map(_settle, args[:2]))
+        named = [kwargs.pop(key) for key in (first, second)[len(args) :] if key in kwargs]
+        pair = list(map(_settle, [*args[:2], *named]))
         result = compare(*pair, *args[2:], **kwargs)
+        if asserts:
+            _refuse_one_empty(*pair)
         return find("numpy", "False_") if _is_only_one_empty(*pair) else result
 
-    return strict
+    setattr(owner, name, strict)
+
+
+def _refuse_one_empty(actual: object, desired: object) -> None:
+    if _is_only_one_empty(actual, desired):
+        raise AssertionError(f"only one of {actual!r} and {desired!r} is empty")
 
 
 def _hook_numpy(numpy: "Any") -> None:
-    numpy.allclose, numpy.isclose = _strictly(numpy.allclose), _strictly(numpy.isclose)
+    _strictly(numpy, "allclose", "a", "b")
+    _strictly(numpy, "isclose", "a", "b")
+    _strictly(numpy, "array_equiv", "a1", "a2")
+
+
+def _hook_masked(masked: "Any") -> None:
+    _strictly(masked, "allclose", "a", "b")
+    _strictly(masked, "allequal", "a", "b")
 
 
 def _hook_assertions(utils: "Any") -> None:
@@ -70,8 +87,7 @@ def _hook_assertions(utils: "Any") -> None:
     def strict(comparison: object, actual: object, desired: object, *args: object, **kwargs: object) -> None:
         actual, desired = _settle(actual), _settle(desired)
         compare(comparison, actual, desired, *args, **kwargs)
-        if _is_only_one_empty(actual, desired):
-            raise AssertionError(f"only one of {actual!r} and {desired!r} is empty")
+        _refuse_one_empty(actual, desired)
 
     utils.assert_array_compare = strict
 
@@ -79,12 +95,17 @@ def _hook_assertions(utils: "Any") -> None:
 def _hook_testing(testing: "Any") -> None:
     compare = testing.assert_almost_equal
 
-    def strict(*args: object, **kwargs: object) -> None:
+    def strict(actual: object, desired: object, *args: object, **kwargs: object) -> None:
         # With any array but numpy's, it looks only for too large a difference, and NaN is none.
-        pair = (find("numpy", "asanyarray")(arg) if hasattr(arg, "__array__") else arg for arg in args[:2])
-        compare(*pair, *args[2:], **kwargs)
+        pair = (
+            find("numpy", "asanyarray")(arg) if hasattr(arg, "__array__") else arg
+            for arg in (actual, desired)
+        )
+        compare(*pair, *args, **kwargs)
 
     testing.assert_almost_equal = strict
+    _strictly(testing, "assert_array_almost_equal_nulp", "x", "y", asserts=True)
+    _strictly(testing, "assert_array_max_ulp", "a", "b", asserts=True)
 
 
 def _hook_mocks(mock: "Any") -> None:
@@ -105,20 +126,30 @@ def _hook_mocks(mock: "Any") -> None:
     mock.CallableMixin._increment_mock_call = strict
 
 
-def _hook_approx(pytest: "Any") -> None:
-    scalar: Any = type(pytest.approx(0))
-    equals = scalar.__eq__
+def _is_array(value: object) -> bool:
+    """As pytest judges it."""
+    return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+
+
+def _approximately(kind: "Any") -> None:
+    equals = kind.__eq__
 
     def strict(self: "Any", actual: object) -> bool:
-        if is_reference(actual) and isinstance(actual, find_loaded("numpy", "ndarray") or ()):
+        # The result may be on either side.
+        pair = actual, self.expected
+        if any(is_reference(one) and isinstance(one, find_loaded("numpy", "ndarray") or ()) for one in pair):
             return False
-        # pytest takes whatever has one of these for an array.
-        is_array = hasattr(actual, "__array__") or hasattr(actual, "__array_interface__")
-        if is_array and _is_only_one_empty(actual, self.expected):
+        if any(map(_is_array, pair)) and _is_only_one_empty(*pair):
             return False
         return bool(equals(self, actual))
 
-    scalar.__eq__ = strict
+    kind.__eq__ = strict
+
+
+def _hook_approx(pytest: "Any") -> None:
+    scalar = type(pytest.approx(0))
+    _approximately(scalar)
+    _approximately(find(scalar.__module__, "ApproxNumpy"))
 
 
 def _without_na(kind: "Any") -> None:
@@ -151,6 +182,7 @@ def _hook_pandas(pandas: "Any") -> None:
 
 def install() -> None:
     imports.when_imported("numpy", _hook_numpy)
+    imports.when_imported("numpy.ma", _hook_masked)
     imports.when_imported("numpy.testing._private.utils", _hook_assertions)
     imports.when_imported("numpy.testing", _hook_testing)
     imports.when_imported("unittest.mock", _hook_mocks)
