@@ -52,7 +52,12 @@ class TwoNodes:
     def revive(self):
         import ray
 
-        self.second = self.second or self.cluster.add_node(num_cpus=1, resources={"second": 1, "TPU": 0})
+        self.second = self.second or self.cluster.add_node(
+            num_cpus=1, resources={"second": 1, "TPU": 0}, node_ip_address="127.0.0.2"
+        )
+        # A driver cannot outlive its own node. Ray 2.41 gives it any node that has the address in this file.
+        for file in Path(self.second.get_session_dir_path()).glob("node_ip_address.json"):
+            file.write_text(file.read_text().replace("127.0.0.2", "127.0.0.1"))
         # Ray may have yet to notice the node that the last test killed.
         wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 2)
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import time
@@ -89,11 +90,11 @@ def test_a_node_killed_midway_changes_nothing(cluster, tmp_path):
 
 @pytest.mark.parametrize(
     ("option", "text"),
-    [("--preload=missing", "on the node 127.0.0.1: cannot preload"), ("--resource=none", "no node")],
+    [("--preload=missing", r"on the node 127\.0\.0\.[12]: cannot preload"), ("--resource=none", "no node")],
 )
 def test_a_cluster_that_cannot_grade_says_why(cluster, tmp_path, option, text):
     process = start(ON_RAY, tmp_path, samples(1), f"--address={cluster.address}", option)
-    assert text in json.loads(process.communicate()[0])["error"]["message"]
+    assert re.search(text, json.loads(process.communicate()[0])["error"]["message"])
     assert process.returncode == 125
 
 
