@@ -12,6 +12,7 @@
 #include "policy/confine/filter_table.h"
 
 #define BINARY_TREE 2
+#define API_WITH_NOTIFICATIONS 6
 
 /* Like libseccomp itself, these return 0 or a negated errno. */
 
@@ -129,6 +130,8 @@ static int export_program(scmp_filter_ctx filter, struct buffer *program)
 bool filter_compile_rules(const struct filter_rule *rules, size_t count, unsigned context,
                           uint32_t architecture, struct buffer *program, struct error *error)
 {
+    /* Otherwise libseccomp asks the kernel, and fails without saying why. Installing the filter will tell. */
+    seccomp_api_set(API_WITH_NOTIFICATIONS);
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
     if (filter == NULL)
         return error_no_memory(error);
@@ -155,17 +158,12 @@ static int install(struct bytes program, unsigned long flags)
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &described);
 }
 
-static bool is_listener_refused(void)
-{
-    return errno == EBUSY || errno == EINVAL;
-}
-
 static void *try_listening(void *is_refused)
 {
     static const struct sock_filter allow_all = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     (void)!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     AUTO_CLOSE int listener = install(bytes_of(&allow_all, sizeof allow_all), WITH_LISTENER);
-    *(bool *)is_refused = listener < 0 && is_listener_refused();
+    *(bool *)is_refused = listener < 0 && (errno == EBUSY || errno == EINVAL);
     return NULL;
 }
 
@@ -181,9 +179,8 @@ bool filter_can_broker(void)
 
 bool filter_install(struct bytes program, int *listener, struct error *error)
 {
-    if (listener != NULL && (*listener = install(program, WITH_LISTENER)) >= 0)
-        return true;
-    if ((listener != NULL && !is_listener_refused()) || install(program, 0) != 0)
-        return error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
-    return true;
+    int result = install(program, listener != NULL ? WITH_LISTENER : 0);
+    if (listener != NULL)
+        *listener = result;
+    return result >= 0 || error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
 }

@@ -32,32 +32,14 @@ static struct path path_of(const struct cgroup *cgroup, const char *file)
 
 static bool set(const struct cgroup *cgroup, enum controller controller, const char *file, uint64_t value)
 {
-    struct path path = path_of(cgroup, file);
-    return kernel_file_write(cgroup->cgroups->controllers[controller]->folder, path.text, "%" PRIu64, value);
+    return kernel_file_write(cgroup->cgroups->controllers[controller]->folder, path_of(cgroup, file).text,
+                             "%" PRIu64, value);
 }
 
 static int open_file(const struct cgroup *cgroup, const struct hierarchy *hierarchy, const char *file,
                      int mode)
 {
-    struct path path = path_of(cgroup, file);
-    return openat(hierarchy->folder, path.text, mode | O_CLOEXEC);
-}
-
-static bool make(struct cgroup *cgroup, struct control_fds *fds)
-{
-    const struct cgroups *cgroups = cgroup->cgroups;
-    struct path folder = path_of(cgroup, "");
-    for (size_t i = 0; i < cgroups->count; i++) {
-        const struct hierarchy *hierarchy = &cgroups->hierarchies[i];
-        if (mkdirat(hierarchy->folder, folder.text, 0755) != 0)
-            return false;
-        int entrance = hierarchy->is_unified ? open_file(cgroup, hierarchy, "", O_RDONLY | O_DIRECTORY)
-                                             : open_file(cgroup, hierarchy, "tasks", O_WRONLY);
-        if (entrance < 0)
-            return false;
-        fds->items[fds->count++] = entrance;
-    }
-    return true;
+    return openat(hierarchy->folder, path_of(cgroup, file).text, mode | O_CLOEXEC);
 }
 
 static bool fail_to_create(struct error *error)
@@ -70,7 +52,17 @@ bool cgroup_create(struct cgroup *cgroup, const struct cgroups *cgroups, uint64_
                    struct control_fds *fds, struct error *error)
 {
     *cgroup = (struct cgroup){.cgroups = cgroups, .serial = serial};
-    return make(cgroup, fds) || fail_to_create(error);
+    for (size_t i = 0; i < cgroups->count; i++) {
+        const struct hierarchy *hierarchy = &cgroups->hierarchies[i];
+        if (mkdirat(hierarchy->folder, path_of(cgroup, "").text, 0755) != 0)
+            return fail_to_create(error);
+        int entrance = hierarchy->is_unified ? open_file(cgroup, hierarchy, "", O_RDONLY | O_DIRECTORY)
+                                             : open_file(cgroup, hierarchy, "tasks", O_WRONLY);
+        if (entrance < 0)
+            return fail_to_create(error);
+        fds->items[fds->count++] = entrance;
+    }
+    return true;
 }
 
 /* -1 with ENOENT if no hierarchy in use has the file. */
@@ -125,15 +117,14 @@ static bool limit_legacy_memory(const struct cgroup *cgroup, uint64_t bytes)
            set_if_offered(cgroup, "memory.kmem.tcp.limit_in_bytes", bytes / 4);
 }
 
-bool cgroup_limit(const struct cgroup *cgroup, const struct limits *limits, struct error *error)
+bool cgroup_limit(const struct cgroup *cgroup, uint64_t memory, uint64_t tasks, struct error *error)
 {
     if (!cgroups_can_cap(cgroup->cgroups))
         return true;
     bool is_unified = cgroup->cgroups->controllers[CONTROLLER_MEMORY]->is_unified;
-    if (!(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, limits->memory))
+    if (!(is_unified ? limit_unified_memory : limit_legacy_memory)(cgroup, memory))
         return error_errno(error, ERROR_ISOLATION, "cannot set a session's memory limit");
-    /* Init is one more. */
-    return set(cgroup, CONTROLLER_PIDS, "pids.max", limits->processes + 1) ||
+    return set(cgroup, CONTROLLER_PIDS, "pids.max", tasks) ||
            error_errno(error, ERROR_ISOLATION, "cannot set a session's process limit");
 }
 

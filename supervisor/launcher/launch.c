@@ -273,6 +273,7 @@ static bool send_spawn(const struct launch *launch, const struct control_fds *th
         .limits = launch->limits,
         .has_unified_cgroup = machine->cgroups.unified != NULL,
         .has_watchdog = machine->has_watchdog,
+        .has_broker = machine->has_broker,
         .is_spare = launch->id == 0,
         .needs_rlimits = !cgroups_can_cap(&machine->cgroups),
         .search_paths = launch->search_paths,
@@ -297,8 +298,10 @@ static bool spawn(struct launch *launch, struct error *error)
     launch->template->users++;
 
     AUTO_CONTROL_FDS struct control_fds theirs = {.count = 0};
+    /* Init and its broker come on top of the session's own tasks. */
     if (!gather_descriptors(launch, &theirs, error) ||
-        !cgroup_limit(&cleanup->cgroup, &launch->limits, error))
+        !cgroup_limit(&cleanup->cgroup, launch->limits.memory,
+                      launch->limits.processes + (machine->has_broker ? 2 : 1), error))
         return false;
     if (machine->uids.count > 0 && !uids_take(&machine->uids, &cleanup->uid, error))
         return false;

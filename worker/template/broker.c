@@ -1,6 +1,8 @@
 #include "worker/template/broker.h"
 
 #include <limits.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -13,7 +15,6 @@
 /* How libc names an open file when it must pass a path. */
 #define OWN_DESCRIPTORS "/proc/self/fd/"
 
-#define LINK_SIZE 32
 /* The kernel goes on with the call, and Landlock judges it. No errno is negative. */
 #define CONTINUE (-1)
 
@@ -82,10 +83,9 @@ static int open_target(int process, const struct file_change *call)
     return start >= 0 ? sys_openat2(start, path, flags, RESOLVE_NO_MAGICLINKS) : -1;
 }
 
-static bool find_real_path(int fd, char link[LINK_SIZE], char real[PATH_MAX])
+static bool find_real_path(int fd, char real[PATH_MAX])
 {
-    snprintf(link, LINK_SIZE, OWN_DESCRIPTORS "%d", fd);
-    ssize_t length = readlink(link, real, PATH_MAX - 1);
+    ssize_t length = readlink(path_of_fd(fd).text, real, PATH_MAX - 1);
     real[length > 0 ? length : 0] = '\0';
     return length > 0;
 }
@@ -96,15 +96,15 @@ static int change_file(int process, const struct file_change *call, const char *
     AUTO_CLOSE int target = open_target(process, call);
     if (target < 0)
         return errno;
-    char link[LINK_SIZE], real[PATH_MAX];
-    if (!find_real_path(target, link, real) || !view_is_within(real, folder))
+    char real[PATH_MAX];
+    if (!find_real_path(target, real) || !view_is_within(real, folder))
         return EPERM;
     if (!call->sets_times)
-        return chmod(link, (mode_t)call->value & ACCESSPERMS) == 0 ? 0 : errno;
+        return chmod(path_of_fd(target).text, (mode_t)call->value & ACCESSPERMS) == 0 ? 0 : errno;
     struct timespec times[2];
     if (call->value != 0 && read_memory(process, call->value, times, sizeof times) != sizeof times)
         return EFAULT;
-    return utimensat(AT_FDCWD, link, call->value != 0 ? times : NULL, 0) == 0 ? 0 : errno;
+    return utimensat(AT_FDCWD, path_of_fd(target).text, call->value != 0 ? times : NULL, 0) == 0 ? 0 : errno;
 }
 
 /* Init can signal the session's processes and no others, and a folder in /proc serves as a pidfd. */
@@ -164,9 +164,10 @@ static bool redirect_shared(char path[PATH_MAX + 1], const char *folder)
 
 static int open_file(int caller, const uint64_t *arguments, const struct confinement *confinement, int *file)
 {
-    char path[PATH_MAX + 1] = "", link[LINK_SIZE], real[PATH_MAX];
-    int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC);
-    if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && redirect_shared(path, confinement->folder)) {
+    char path[PATH_MAX + 1] = "", real[PATH_MAX];
+    int flags = (int)arguments[2] & (O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND);
+    if (read_memory(caller, arguments[1], path, PATH_MAX) > 0 && !is_granted(path, confinement) &&
+        redirect_shared(path, confinement->folder)) {
         /* The session may have put a link or a pipe there. */
         *file = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, (mode_t)arguments[3] & ACCESSPERMS);
         return *file >= 0 ? 0 : errno;
@@ -174,7 +175,7 @@ static int open_file(int caller, const uint64_t *arguments, const struct confine
     if (flags != O_RDONLY || !is_in_system_folder(path))
         return CONTINUE;
     AUTO_CLOSE int hosts = sys_openat2(AT_FDCWD, path, O_PATH | O_CLOEXEC, RESOLVE_NO_MAGICLINKS);
-    bool exists = hosts >= 0 && find_real_path(hosts, link, real);
+    bool exists = hosts >= 0 && find_real_path(hosts, real);
     if (exists && is_granted(real, confinement))
         return CONTINUE;
     *file = open_own(caller, path, &confinement->facts);
@@ -210,11 +211,8 @@ static int perform(int caller, const struct sys_seccomp_data *call, const struct
     return change_file(caller, &change, confinement->folder);
 }
 
-void broker_answer(int listener, const struct confinement *confinement)
+static void answer(int listener, struct sys_seccomp_notif request, const struct confinement *confinement)
 {
-    struct sys_seccomp_notif request = {0};
-    if (ioctl(listener, SYS_SECCOMP_NOTIF_RECV, &request) != 0)
-        return;
     char path[32];
     snprintf(path, sizeof path, "/proc/%u", request.pid);
     AUTO_CLOSE int caller = open(path, O_PATH | O_CLOEXEC);
@@ -232,4 +230,27 @@ void broker_answer(int listener, const struct confinement *confinement)
     if (outcome == CONTINUE)
         response = (struct sys_seccomp_notif_resp){request.id, .flags = SYS_SECCOMP_RESP_CONTINUE};
     ioctl(listener, SYS_SECCOMP_NOTIF_SEND, &response);
+}
+
+/* Receiving fails with ENOENT if the caller has just been killed, and hangs up once every process has been.
+ */
+static void *serve(void *argument)
+{
+    const struct confinement *confinement = argument;
+    struct pollfd calls = {.fd = confinement->listener, .events = POLLIN};
+    while (TEMP_FAILURE_RETRY(poll(&calls, 1, -1)) > 0 && (calls.revents & POLLIN)) {
+        struct sys_seccomp_notif request = {0};
+        if (ioctl(calls.fd, SYS_SECCOMP_NOTIF_RECV, &request) == 0)
+            answer(calls.fd, request, confinement);
+    }
+    return NULL;
+}
+
+bool broker_start(struct confinement *confinement, struct error *error)
+{
+    /* From Linux 6.6, the broker can take over the waiting caller's core, which is several times faster. */
+    ioctl(confinement->listener, SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, serve, confinement);
+    return errno == 0 || error_errno(error, ERROR_OVERLOADED, "cannot start a session's broker");
 }
