@@ -39,6 +39,8 @@ bool filter_confine_supervisor(unsigned context, struct error *error)
          .unless = FILTER_TRUNCATION_JUDGED,
          .when = OPENS_PLAINLY(2),
          .and_when = MASKED(3, S_ISUID | S_ISGID, 0)},
+        /* glibc makes the first of these calls before 2.33, and the second from then on. */
+        {.calls = "mknod", .when = MASKED(1, S_IFMT | S_ISUID | S_ISGID, S_IFREG)},
         {.calls = "mknodat", .when = MASKED(2, S_IFMT | S_ISUID | S_ISGID, S_IFREG)},
 
         /* Its own memory, threads, signals and clocks. wait4 is for the launcher's exit. */
@@ -48,6 +50,7 @@ bool filter_confine_supervisor(unsigned context, struct error *error)
              "sched_yield sched_getaffinity restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn "
              "clock_gettime clock_getres clock_nanosleep gettimeofday time getrandom getrusage getpid gettid "
              "getuid geteuid getgid getegid uname sysinfo"},
+        {.calls = "nanosleep"}, /* how glibc sleeps before 2.31 */
         {.calls = "tgkill", .when = ONE_OF(0, (uint64_t)getpid())},
         {.calls = "prlimit64", .when = ONE_OF(0, 0)},
 #ifndef __SANITIZE_ADDRESS__
