@@ -47,7 +47,8 @@ struct sqlite_db {
     sqlite3 *connection;
     struct checkpointer checkpointer;
     sqlite3_stmt *statements[SQL_STATEMENT_COUNT], *controls[CONTROL_COUNT];
-    sqlite3_stmt *current; /* the one that may have rows left */
+    sqlite3_stmt *changes[SQL_STATEMENT_COUNT], *due_change; /* see statements_write_change */
+    sqlite3_stmt *current;                                   /* the one that may have rows left */
     enum db_mode mode;
     bool durable, syncing;
     double busy_since;
@@ -158,20 +159,42 @@ static int bind_value(sqlite3_stmt *statement, int index, const struct db_value 
     return sqlite3_bind_blob64(statement, index, data, value->bytes.size, SQLITE_STATIC);
 }
 
+/* Makes the statement current, with as many of the values as it takes. */
+static bool prepare_call(struct sqlite_db *self, sqlite3_stmt **statement, const struct buffer *text,
+                         struct db_call call)
+{
+    if (text->failed)
+        db_fail_no_memory(&self->db);
+    if (self->db.failed || !prepare(self, statement, (const char *)text->data))
+        return false;
+    for (int i = 0; (size_t)i < call.count && i < sqlite3_bind_parameter_count(*statement); i++)
+        if (!check(self, bind_value(*statement, i + 1, &call.values[i])))
+            return false;
+    return true;
+}
+
+/* The caller has finished with a query's rows once it makes another query, or commits. */
+static void make_due_change(struct sqlite_db *self)
+{
+    finish_current(self);
+    self->current = take_pointer(&self->due_change);
+    if (self->current != NULL)
+        next(&self->db);
+}
+
 static bool query(struct db *db, struct db_call call)
 {
     struct sqlite_db *self = sqlite_of(db);
+    sqlite3_stmt **statement = &self->statements[call.statement], **change = &self->changes[call.statement];
+    make_due_change(self);
     AUTO_BUFFER struct buffer text = {0};
-    if (self->statements[call.statement] == NULL)
+    AUTO_BUFFER struct buffer change_text = {0};
+    if ((*change != NULL || statements_write_change(&change_text, call.statement)) &&
+        prepare_call(self, change, &change_text, call))
+        self->due_change = *change;
+    if (*statement == NULL)
         statements_write(&text, call.statement, DIALECT_SQLITE);
-    if (text.failed)
-        db_fail_no_memory(db);
-    if (db->failed || !prepare(self, &self->statements[call.statement], (const char *)text.data))
-        return false;
-    for (size_t i = 0; i < call.count; i++)
-        if (!check(self, bind_value(self->current, (int)i + 1, &call.values[i])))
-            return false;
-    return next(db);
+    return prepare_call(self, statement, &text, call) && next(db);
 }
 
 static void run(struct db *db, struct db_call call)
@@ -281,6 +304,9 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
 static void commit(struct db *db)
 {
     struct sqlite_db *self = sqlite_of(db);
+    make_due_change(self);
+    if (db->failed)
+        return;
     control(self, CONTROL_COMMIT);
     if (self->mode == DB_DURABLE)
         store_files_check(&self->files, db);
@@ -290,6 +316,7 @@ static void rollback(struct db *db)
 {
     struct sqlite_db *self = sqlite_of(db);
     finish_current(self);
+    self->due_change = NULL;
     /* After some failures SQLite has rolled back already. */
     if (!sqlite3_get_autocommit(self->connection))
         control(self, CONTROL_ROLLBACK);
@@ -328,8 +355,10 @@ static void close_db(struct db *db)
 {
     struct sqlite_db *self = sqlite_of(db);
     checkpointer_close(&self->checkpointer);
-    for (size_t i = 0; i < COUNT_OF(self->statements); i++)
+    for (size_t i = 0; i < COUNT_OF(self->statements); i++) {
         sqlite3_finalize(self->statements[i]);
+        sqlite3_finalize(self->changes[i]);
+    }
     for (size_t i = 0; i < COUNT_OF(self->controls); i++)
         sqlite3_finalize(self->controls[i]);
     /* Folding rescues the commits of a log that was removed, but would also delete one that is not ours. */
@@ -415,9 +444,10 @@ static void open_connection(struct sqlite_db *self)
         return;
     }
     errno = 0;
-    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
     if (!check(self, sqlite3_open_v2(self->path, &self->connection, flags, NULL)))
         return;
+    sqlite3_extended_result_codes(self->connection, true);
     self->checkpointer.path = self->path;
     sqlite3_busy_handler(self->connection, on_busy, self);
     sqlite3_wal_hook(self->connection, on_commit, &self->checkpointer);
@@ -444,7 +474,7 @@ static void check_format(struct sqlite_db *self)
     int64_t application = read_number(self, "PRAGMA application_id");
     if (application == APPLICATION_ID)
         db_check_version(&self->db, read_number(self, "PRAGMA user_version"));
-    else if (application == 0 && read_number(self, "SELECT count(*) FROM sqlite_schema") == 0)
+    else if (application == 0 && read_number(self, "SELECT count(*) FROM sqlite_master") == 0)
         create_tables(self);
     else
         db_fail(&self->db, ERROR_STORE_DAMAGED,

@@ -81,7 +81,14 @@ static const char *const schemas[] = {
 #define FIND(...) FIND_AND("", __VA_ARGS__)
 #define FIND_LOCKING(...) FIND_AND(" FOR UPDATE", __VA_ARGS__)
 #define FIND_UNLOCKED(...) FIND_AND(" FOR UPDATE SKIP LOCKED", __VA_ARGS__, " LIMIT 1")
-#define REMOVE(table, condition) "DELETE FROM " table " WHERE " condition " RETURNING " condition
+/* SQLite has RETURNING only from 3.35, and RHEL 9 has 3.34. So there a query goes first, and the change follows. */
+#define REMOVE(query, columns, table, condition)                                                             \
+    {query, "DELETE FROM " table " WHERE " condition " RETURNING " columns, true,                            \
+     "DELETE FROM " table " WHERE " condition}
+#define REMOVE_BY_ID(columns, table, condition)                                                              \
+    REMOVE("SELECT " columns " FROM " table " WHERE " condition, columns, table, condition)
+#define REMOVE_BY_INDEX(table, condition)                                                                    \
+    REMOVE("SELECT " condition " FROM " JOINED(table, condition, ""), condition, table, condition)
 
 /*
  * An entry whose key is damaged hides its row, and can lead a search astray. Such a search ends next to that
@@ -129,10 +136,12 @@ static const struct {
     const char *text;
     const char *postgres; /* where it differs */
     bool is_checked;
+    const char *change; /* what SQLite runs next */
 } statements[SQL_STATEMENT_COUNT] = {
     /* A crash of the server must not hand out a block again while a supervisor remembers ids from it. */
-    [SQL_RESERVE_IDS] = {"UPDATE blocks SET last = last + 1 RETURNING last",
-                         "SELECT nextval('blocks'), set_config('synchronous_commit', 'on', true)"},
+    [SQL_RESERVE_IDS] = {"SELECT last + 1 FROM blocks",
+                         "SELECT nextval('blocks'), set_config('synchronous_commit', 'on', true)",
+                         .change = "UPDATE blocks SET last = last + 1"},
     [SQL_LOCK] = {"SELECT $1", "SELECT pg_advisory_xact_lock($1)"},
     /* Fails, by dividing by zero, if the tables were made anew. An answer would cost a round trip. */
     [SQL_SAME_STORE] = {"SELECT $1", "SELECT 1 / count(*) FROM format WHERE tableoid::bigint = $1"},
@@ -189,7 +198,7 @@ static const struct {
     [SQL_SESSION_SHOW] = {"UPDATE sessions SET seen = " IF_ROW("id = $1", "1") ", holder = $2 WHERE id = $1"},
     [SQL_SESSION_MARK_DELETED] = {"UPDATE sessions SET holder = " IF_ROW("id = $1", "-1") ", seen = 0,"
                                   " name = NULL WHERE id = $1"},
-    [SQL_SESSION_REMOVE] = CHECKED(REMOVE("sessions", "id = $1") ", length(settings)"),
+    [SQL_SESSION_REMOVE] = REMOVE_BY_ID("id = $1, length(settings)", "sessions", "id = $1"),
 
     /* The LIMIT keeps the subquery from being repeated wherever `newest` is named. */
     [SQL_GENERATION_NEWEST] = CHECKED("SELECT " IS_NEWEST("$1") ", number, oldest, size, chunks"
@@ -206,15 +215,15 @@ static const struct {
     [SQL_GENERATION_ADD] = {"INSERT INTO generations VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"},
     [SQL_GENERATION_SET_OLDEST] = {"UPDATE generations SET oldest = " IF_ROW("session = $1", "$2")
                                    " WHERE rowid = " NEWEST("$1")},
-    [SQL_GENERATION_REMOVE] = CHECKED(REMOVE("generations", "session = $1 AND number BETWEEN $2 AND $3")),
+    [SQL_GENERATION_REMOVE] = REMOVE_BY_INDEX("generations", "session = $1 AND number BETWEEN $2 AND $3"),
 
     [SQL_CHUNK_READ] = CHECKED(DIRECT("data", "chunks", "id = $2")
                                " AND family = (SELECT " IF_ROW("id = $1", "family") " FROM sessions WHERE id = $1)"),
     [SQL_CHUNK_ADD] = {"INSERT INTO chunks VALUES ($1, $2, $3, $4)"},
     [SQL_CHUNK_UNSHARED_BYTES] = CHECKED("SELECT " ALL_ROWS(IN_RANGE) ", " SUM("bytes") " FROM chunks"
                                          " WHERE " IN_RANGE " AND " UNSHARED),
-    [SQL_CHUNK_REMOVE_UNSHARED] = CHECKED("DELETE FROM chunks WHERE " IN_RANGE " AND " UNSHARED
-                                          " RETURNING " IN_RANGE " AND family = $3, bytes"),
+    [SQL_CHUNK_REMOVE_UNSHARED] = REMOVE_BY_ID(IN_RANGE " AND family = $3, bytes", "chunks",
+                                               IN_RANGE " AND " UNSHARED),
     [SQL_SHARE_ADD] = {"WITH RECURSIVE ids (id) AS (SELECT $1 UNION ALL SELECT id + 1 FROM ids WHERE id < $2)"
                        " INSERT INTO shares SELECT id, 1 FROM ids WHERE true ON CONFLICT (id) DO UPDATE"
                        " SET holds = " IF_ROW("shares.id = excluded.id", "shares.holds + 1")},
@@ -229,7 +238,7 @@ static const struct {
                                                      " LIMIT 1"),
     [SQL_UNREFERENCED_ADD] = {"INSERT INTO loose VALUES ($1, $2, $3, $4, $5)"},
     [SQL_UNREFERENCED_SHORTEN] = {"UPDATE loose SET chunks = " IF_ROW("id = $1", "$2") " WHERE id = $1"},
-    [SQL_UNREFERENCED_REMOVE] = CHECKED(REMOVE("loose", "id = $1")),
+    [SQL_UNREFERENCED_REMOVE] = REMOVE_BY_ID("id = $1", "loose", "id = $1"),
     /* Each of these two follows SQL_UNREFERENCED_OF_SESSION, which has checked the same entries. */
     [SQL_UNREFERENCED_ABANDON] = {"UPDATE loose SET session = 0 WHERE session = $1"},
     [SQL_UNREFERENCED_REMOVE_OF_SESSION] = {"DELETE FROM loose WHERE session = $1"},
@@ -241,10 +250,9 @@ const char *statements_schema(enum dialect dialect)
     return schemas[dialect];
 }
 
-void statements_write(struct buffer *out, enum statement statement, enum dialect dialect)
+static void translate(struct buffer *out, const char *text, enum dialect dialect)
 {
-    const char *special = dialect == DIALECT_POSTGRES ? statements[statement].postgres : NULL;
-    buffer_printf(out, "%s", special != NULL ? special : statements[statement].text);
+    buffer_printf(out, "%s", text);
     if (buffer_string(out) == NULL)
         return;
     /* To SQLite $2 is a name, and ?2 the second parameter. */
@@ -252,6 +260,19 @@ void statements_write(struct buffer *out, enum statement statement, enum dialect
                *to = dialect == DIALECT_SQLITE ? "?" : "ctid ";
     for (char *at = (char *)out->data; (at = strstr(at, from)) != NULL;)
         at = mempcpy(at, to, strlen(to));
+}
+
+void statements_write(struct buffer *out, enum statement statement, enum dialect dialect)
+{
+    const char *special = dialect == DIALECT_POSTGRES ? statements[statement].postgres : NULL;
+    translate(out, special != NULL ? special : statements[statement].text, dialect);
+}
+
+bool statements_write_change(struct buffer *out, enum statement statement)
+{
+    if (statements[statement].change != NULL)
+        translate(out, statements[statement].change, DIALECT_SQLITE);
+    return statements[statement].change != NULL;
 }
 
 bool statements_is_checked(enum statement statement)

@@ -81,6 +81,8 @@ enum statement {
 const char *statements_schema(enum dialect dialect);
 /* Writes the statement's text, as a string, to the empty buffer `out`. */
 void statements_write(struct buffer *out, enum statement statement, enum dialect dialect);
+/* Likewise for the change that SQLite must make after the statement's rows are read. False if it has none. */
+bool statements_write_change(struct buffer *out, enum statement statement);
 /* Whether its first column tells if the row is the one that was sought. */
 bool statements_is_checked(enum statement statement);
 

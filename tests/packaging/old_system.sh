@@ -23,8 +23,7 @@ if [ "${4-}" = inside ]; then
     }
     example
     make -s -j"$(nproc)" -C source PYTHON="$shared/python/bin/python" all
-    # Its SQLite is too old for a store, so the example is not for this build.
-    source/build/cellkeep run -c '6 * 7' </dev/null | grep -x 42
+    example CELLKEEP="$shared/source/build/cellkeep"
     exit
 fi
 

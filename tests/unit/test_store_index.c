@@ -129,7 +129,7 @@ START_TEST(a_damaged_entry_gives_the_right_answer_or_an_error)
 {
     fill_store();
     char query[128];
-    snprintf(query, sizeof query, "SELECT rootpage FROM sqlite_schema WHERE name = '%s'", indexes[_i]);
+    snprintf(query, sizeof query, "SELECT rootpage FROM sqlite_master WHERE name = '%s'", indexes[_i]);
     size_t page = (size_t)(sql(query) - 1) * PAGE_SIZE;
     int64_t digest = digest_of_others();
     static uint8_t data[32 * PAGE_SIZE];
