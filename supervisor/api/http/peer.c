@@ -77,6 +77,15 @@ void http_peer_add_header(struct http_peer *peer, const char *name, const char *
     buffer_printf(&peer->headers, "%s: %s\r\n", name, value);
 }
 
+/* http_status_str, which http-parser has only from 2.9. */
+static const char *reason_of(int status)
+{
+#define REASON(number, name, text) [number] = #text,
+    static const char *const reasons[] = {HTTP_STATUS_MAP(REASON)};
+#undef REASON
+    return (size_t)status < COUNT_OF(reasons) && reasons[status] != NULL ? reasons[status] : "<unknown>";
+}
+
 static void write_head(struct http_peer *peer, struct buffer *out, int status, const char *type)
 {
     const struct http_request *request = &peer->reader.request;
@@ -88,8 +97,7 @@ static void write_head(struct http_peer *peer, struct buffer *out, int status, c
     /* Without nosniff, a browser could take a tenant's file for a page. */
     buffer_printf(
         out, "HTTP/1.1 %d %s\r\nDate: %s\r\nContent-Type: %s\r\nX-Content-Type-Options: nosniff\r\n%.*s\r\n",
-        status, http_status_str((enum http_status)status), date, type,
-        BYTES_FORMAT(buffer_bytes(&peer->headers)));
+        status, reason_of(status), date, type, BYTES_FORMAT(buffer_bytes(&peer->headers)));
     out->failed |= peer->headers.failed;
     buffer_free(&peer->headers);
 }
