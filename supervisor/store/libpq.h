@@ -7,6 +7,13 @@
 
 #include "policy/common/error.h"
 
+/* The headers of libpq 13, which RHEL 9 has, lack these. libpq_load refuses a library that does. */
+#ifndef LIBPQ_HAS_PIPELINING
+#define PGRES_PIPELINE_SYNC 10
+int PQenterPipelineMode(PGconn *connection);
+int PQpipelineSync(PGconn *connection);
+#endif
+
 /* clang-format off */
 #define LIBPQ_FUNCTIONS(X)                                                                                   \
     X(backendPID) X(clear) X(connectdbParams) X(conninfoFree) X(conninfoParse) X(consumeInput)               \
