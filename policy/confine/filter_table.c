@@ -86,6 +86,8 @@ const struct filter_rule filter_rules[] = {
     {.calls = "truncate", .unless = FILTER_TRUNCATION_JUDGED, .refusal = EPERM},
     /* Landlock does not judge these, so only ownership stands between them and the host's files. */
     {.calls = MODE_CALLS " " OWNER_CALLS, .needs = FILTER_OWN_UID},
+    /* An older glibc makes these calls where a newer one makes utimensat. */
+    {.calls = "utime utimes futimesat", .needs = FILTER_OWN_UID},
     {.calls = MODE_CALLS, .needs = FILTER_BROKER, .unless = FILTER_OWN_UID, .is_brokered = true},
     {.calls = OWNER_CALLS, .unless = FILTER_OWN_UID, .refusal = EPERM},
     /* Nor these, which would read and mark any file that the session's uid could. */
