@@ -56,7 +56,7 @@ found = []
 for name in names:
     with contextlib.suppress(OSError):
         path = "/proc/" + name
-        if os.listdir(path) if os.path.isdir(path) else os.read(os.open(path, os.O_RDONLY | os.O_NONBLOCK), 1):
+        if os.listdir(path) if os.path.isdir(path) else os.read(os.open(path, os.O_NONBLOCK), 1):
             found.append(name)
 """
     # Reading kmsg would take messages from the host's log.

@@ -43,7 +43,8 @@ first.unlink()
     "names": """
 import grp, os, pwd, socket
 assert socket.getaddrinfo("localhost", 80, socket.AF_INET)[0][4] == ("127.0.0.1", 80)
-assert (pwd.getpwuid(os.getuid()).pw_dir, grp.getgrgid(os.getgid()).gr_name) == (os.environ["HOME"], "sandbox")
+assert pwd.getpwuid(os.getuid()).pw_dir == os.environ["HOME"]
+assert grp.getgrgid(os.getgid()).gr_name == "sandbox"
 """,
     "git": """
 import subprocess

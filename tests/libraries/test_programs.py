@@ -1,4 +1,4 @@
-"""Common libraries and programs work in each tier, also on a host with more cores than a session has processes.
+"""Common libraries and programs work in each tier, also on a host with very many cores.
 
 docs/isolation.md lists what the lower tiers cannot run.
 """
@@ -41,7 +41,8 @@ import duckdb
 query = "select current_setting('threads'), current_setting('memory_limit'), sum(range) from range(1000)"
 [(threads, limit, total)] = duckdb.sql(query).fetchall()
 assert (threads, total) == (cores, 499500)
-assert limit == "1.5 GiB" or not any(map(os.path.exists, ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory"]))
+if os.path.exists("/sys/fs/cgroup/memory.max") or os.path.exists("/sys/fs/cgroup/memory"):
+    assert limit == "1.5 GiB"
 """,
     "scikit-learn": """
 from sklearn.cluster import KMeans
@@ -75,14 +76,16 @@ assert os.cpu_count() == cores
 """,
     "in-a-child": """
 code = "import duckdb, psutil, threadpoolctl; threadpoolctl.threadpool_info(); psutil.Process().memory_info()"
-subprocess.run([sys.executable, "-c", code + "; assert duckdb.sql('select 42').fetchall() == [(42,)]"], check=True)
+code += "; assert duckdb.sql('select 42').fetchall() == [(42,)]"
+subprocess.run([sys.executable, "-c", code], check=True)
 """,
     "git": """
 shell("git init -q a && cd a && echo x >b && git add b && git -c user.email=a@example.com commit -qm one")
 assert shell("git clone -q a c && git -C c gc -q && git -C c log --format=%s") == "one\\n"
 """,
     "gcc": """
-open("a.c", "w").write('#include <omp.h>\\n#include <stdio.h>\\nint main() { printf("%d", omp_get_num_procs()); }')
+source = '#include <omp.h>\\n#include <stdio.h>\\nint main() { printf("%d", omp_get_num_procs()); }'
+open("a.c", "w").write(source)
 assert shell("gcc -O2 -fopenmp a.c && ./a.out") == str(cores)
 """,
     "node": """
@@ -142,7 +145,7 @@ class Showing:
         self.host.enter()
 
 
-# The cgroups are left in sight, as in a real container: duckdb and joblib look for those files before they open them.
+# The cgroups are left in sight, as in a container: duckdb and joblib look for a file before they open it.
 UID, LANDLOCK = (dataclasses.replace(host, without_cgroups=False) for host in (hosts.UID, hosts.LANDLOCK))
 PLACES = {
     "namespaces": (hosts.NATIVE, False),
