@@ -186,7 +186,7 @@ CASES = {
     "removal_from_a_result": (
         "got = m.f(4)\nfor n in 1, 2, 4: got.remove(n)\nassert len(got) == 0",
         "class L(list): pass\nf = lambda n: L([4, 2, 1])",
-        "class L(list): remove = lambda *_: None\nf = lambda n: L()",
+        "class L(list): remove = lambda self, n: n == 4 and self.clear()\nf = lambda n: L(range(9))",
     ),
     "deletion_from_a_result": (
         "got = m.f()\ndel got['pear']\nassert len(got) == 0",

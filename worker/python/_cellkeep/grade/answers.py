@@ -22,6 +22,7 @@ from _cellkeep.grade import (
     find_loaded,
     instruction,
     is_test_file,
+    is_test_module,
     package_of,
     references,
 )
@@ -121,24 +122,36 @@ def _is_a_librarys(kind: type, name: str) -> bool:
 
 
 def _is_known(kind: type) -> bool:
-    """Whether the tests name the class, or import the library that it is said to be from."""
-    packages = {package_of(module) for module, _ in lineages.get(kind, ())}.difference(_VALUE_PACKAGES)
-    packages -= sys.stdlib_module_names | {*RUNNERS}
-    return any(map(_is_named, kind.__mro__)) or any(map(references.proxy.imports, packages))
+    """Whether the tests name the class, or import the installed library that it is said to be from."""
+    packages = {package_of(module) for module, _ in lineages.get(kind, ())}
+    packages -= {*sys.stdlib_module_names, *RUNNERS, *_VALUE_PACKAGES}
+    return any(map(_is_named, kind.__mro__)) or any(
+        type(sys.modules.get(name)) is type(sys)
+        and not is_test_module(name)
+        and references.proxy.imports(name)
+        for name in packages
+    )
 
 
 def _look_up(owner: object, name: str, method: "Any", /, *args: object, **kwargs: object) -> "Any":
-    """A result is asked only for what its contents have."""
+    """A result is asked only for what its contents have, and may lose no more than that."""
     kind = type(owner)
     is_free = is_under_test(owner) or _is_known(kind) or _is_a_librarys(kind, name)
-    if not is_free and not all(map(is_reference, (*args, *kwargs.values()))):
-        contents = _contents(owner)
-        if not args or not _is_container(contents) or not hasattr(contents, name):
+    if is_free or all(map(is_reference, (*args, *kwargs.values()))):
+        return method(*args, **kwargs)
+    contents = _contents(owner)
+    if not args or not _is_container(contents) or not hasattr(contents, name):
+        raise _refusal(owner, f"{name}()")
+    is_index = name in ("pop", "__delitem__") and not isinstance(contents, dict)
+    if not is_index and args[0] not in contents:
+        return getattr(contents, name)(*args, *kwargs.values())
+    size = len(contents) - (name != "get")
+    answer = method(*args, **kwargs)
+    if not is_index:
+        if len(_contents(owner)) != size:
             raise _refusal(owner, f"{name}()")
-        is_index = name in ("pop", "__delitem__") and not isinstance(contents, dict)
-        if not is_index and args[0] not in contents:
-            return getattr(contents, name)(*args, *kwargs.values())
-    return method(*args, **kwargs)
+        _check_size(owner, size)
+    return answer
 
 
 def _delete_item(owner: type, name: str, ours: object, key: object) -> "Any":
