@@ -198,6 +198,11 @@ CASES = {
         "class D(dict): pass\nf = lambda: D(pear=1)",
         "class D: get = lambda *_: 1\nf = lambda: D()",
     ),
+    "function_named_as_a_method": (
+        "from function_named_as_a_method import get\nassert get(1) == {1: 2}.get(1)",
+        "get = lambda n: n + 1",
+        None,
+    ),
     "object_that_returns_itself": (
         "s = m.Stack()\ns.push(1)\ns.push(2).push(3)\nassert 1 in s and s.count(3) == 1\n"
         "assert 'three' in s.describe()",

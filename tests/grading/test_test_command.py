@@ -235,7 +235,7 @@ def test_the_solution_cannot_drop_a_file(project):
 
 
 def test_the_solution_cannot_ask_for_the_suites_data(project):
-    code = "import os\nwhere = lambda: 'tests'\nholds = lambda top: os.path.exists(top + '/answers.txt')"
+    code = "import os\nwhere = lambda: 'tests/'\nholds = lambda top: os.path.exists(top + '/answers.txt')"
     tests = """
         import calc, pathlib
         def test_1_by_its_own_word(): assert calc.holds(calc.where())
@@ -243,7 +243,7 @@ def test_the_solution_cannot_ask_for_the_suites_data(project):
     """
     project.write({"calc.py": code, "tests/test_calc.py": tests, "tests/answers.txt": "3"})
     assert list(project.kinds(status=1).values()) == ["wrong_answer", "passed"]
-    project.write({"tests/test_calc.py": tests.replace("calc.where()", "'tests'")})
+    project.write({"tests/test_calc.py": tests.replace("calc.where()", "'tests/'")})
     project.run(status=0)
 
 

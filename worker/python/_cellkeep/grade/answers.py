@@ -89,9 +89,14 @@ def _is_meant(owner: object, name: str) -> bool:
     """Whether the tests ask a class or a module for this. The solution may also give one as a result."""
     if not (label := name_of(owner)):
         return False
-    # A module's names are also imported.
-    is_imported = not is_mirror(owner) and not find("re", "search")(rf"\.{name}\b", references.proxy.text)
-    return is_imported or _is_taken_from(label, name)
+    return (not is_mirror(owner) and _is_imported(label, name)) or _is_taken_from(label, name)
+
+
+def _is_imported(module: str, name: str) -> bool:
+    """By name; or with `*`, if the tests never have it as an attribute."""
+    text, search = references.proxy.text, find("re", "search")
+    statement = rf"\b{module} import (\([^)]*|.*)\b{name}\b"
+    return not search(rf"\.{name}\b", text) or bool(search(statement, text))
 
 
 def _is_named(kind: type) -> bool:

@@ -22,7 +22,7 @@ clean_builtins.protect(globals())
 
 _FUNCTION = type(find)
 _METHOD = type(find.__get__(0))
-_BUILT_IN_METHOD: type = type(str.format)
+_BUILT_IN_METHOD: "Any" = type(str.format)
 # A function's attributes cross with it if they are of these types.
 _LABELS = str, int, float, bool
 # A copy of one of these would be of no use, so the candidate may call their public methods.
