@@ -10,11 +10,11 @@ RUN make -j"$(nproc)" BUILD=/build DESTDIR=/staged install
 FROM debian:12-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends python3 python3-venv tzdata libevent-core-2.1-7 libhttp-parser2.9 \
-        libmd0 libpq5 libseccomp2 libsqlite3-0 libxxhash0 libzstd1 \
+        libmd0 libmsgpackc2 libpq5 libseccomp2 libsqlite3-0 libxxhash0 libzstd1 \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /staged /
 # For the settings "socket = /run/cellkeep/socket" and "user = cellkeep".
-RUN mkdir /run/cellkeep && useradd --system cellkeep
+RUN mkdir /run/cellkeep && useradd --system cellkeep && cellkeep --version
 VOLUME /var/lib/cellkeep
 EXPOSE 8080
 # A stock container can make neither namespaces nor cgroups, so both are given up here by name.

@@ -28,7 +28,7 @@
 #define ATTRIBUTE_CALLS                                                                                      \
     "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr removexattr " \
     "lremovexattr fremovexattr"
-#define SCHEDULING_CALLS "sched_setaffinity sched_setparam sched_setattr"
+#define SCHEDULING_CALLS "sched_setparam sched_setattr"
 #define SYSTEM_V_CALLS "shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl"
 
 const struct filter_rule filter_rules[] = {
@@ -141,6 +141,9 @@ const struct filter_rule filter_rules[] = {
      .unless = FILTER_UNWATCHED,
      .when = ONE_OF(0, 0),
      .and_when = ONE_OF(1, SCHED_BATCH, SCHED_IDLE)},
+    /* Libraries pin their threads by id. Init still gets its share of whichever core it is put on. */
+    {.calls = "sched_setaffinity", .needs = FILTER_OWN_UID},
+    {.calls = "sched_setaffinity", .unless = FILTER_OWN_UID, .when = ONE_OF(0, 0)},
     /* libzmq restates the usual policy for each of its threads, by id, and aborts if it may not. */
     {.calls = "sched_setscheduler",
      .unless = FILTER_UNWATCHED,

@@ -131,6 +131,7 @@ void control_setup_pack(struct buffer *out, const struct control_setup *setup)
     wire_put_strings(wire_add_key(&map, "ro_binds"), &setup->ro_binds);
     wire_put_strings(wire_add_key(&map, "environment"), &setup->environment);
     wire_add_int(&map, "hash_seed", setup->hash_seed);
+    wire_add_int(&map, "cores", setup->cores);
     wire_add_int(&map, "landlock_abi", setup->landlock_abi);
     wire_add_bool(&map, "warm", setup->warm);
     wire_add_bool(&map, "has_uids", setup->has_uids);
@@ -145,6 +146,7 @@ bool control_setup_unpack(struct control_setup *setup, msgpack_object body, stru
     *setup = (struct control_setup){
         .tier = (enum tier)unpack_int(unpack_get(body, "tier"), TIER_NAMESPACES),
         .hash_seed = (uint32_t)unpack_int(unpack_get(body, "hash_seed"), 0),
+        .cores = (unsigned)unpack_int(unpack_get(body, "cores"), 1),
         .landlock_abi = (int)unpack_int(unpack_get(body, "landlock_abi"), 0),
         .warm = unpack_bool(unpack_get(body, "warm")),
         .has_uids = unpack_bool(unpack_get(body, "has_uids")),

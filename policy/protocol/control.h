@@ -38,6 +38,14 @@ enum control_kind {
     CONTROL_CONTINUE
 };
 
+/* When the watchdog ends a session, this is in the bits of ENDED's status that would hold an exit code. */
+enum watchdog_verdict {
+    WATCHDOG_WITHIN_LIMITS,
+    WATCHDOG_OVER_MEMORY,
+    WATCHDOG_OVER_PROCESSES,
+    WATCHDOG_OVER_DISK
+};
+
 enum spawn_fd {
     SPAWN_LINK, /* init's socket */
     SPAWN_CHANNEL,
@@ -93,9 +101,10 @@ struct control_setup {
     char *temporary; /* a real path, for the folders of sessions that have no mount namespace */
     struct string_list preloads, rules, ro_binds, environment;
     uint32_t hash_seed;
+    unsigned cores;   /* the most that a session with the profile's limits has */
     int landlock_abi; /* that the filter was compiled for */
-    bool warm;
-    bool has_uids; /* each session gets a host uid of its own */
+    bool warm;        /* many workers will be forked: import now what each would import later */
+    bool has_uids;    /* each session gets a host uid of its own */
 };
 
 void control_setup_pack(struct buffer *out, const struct control_setup *setup);

@@ -22,6 +22,14 @@ extern const struct limits limits_default;
 /* Both streams go in one message, and mending text that is not UTF-8 can triple it. */
 #define LIMITS_MAX_OUTPUT (8 * MIB)
 
+/*
+ * Libraries start threads for each core that they may run on: polars three and nine besides, pyarrow one and
+ * eight besides, duckdb one. This leaves room for all of those at once, and for a pool of processes.
+ */
+#define TASKS_PER_CORE 16
+#define LIMITS_CORES(limits) \
+    ((limits)->processes > TASKS_PER_CORE ? (unsigned)(limits)->processes / TASKS_PER_CORE : 1)
+
 /* What a discovery worker may use, whatever the profile says. */
 #define DISCOVERY_MEMORY (256 * MIB)
 

@@ -68,6 +68,7 @@ static bool send_setup(const struct template *template, struct error *error)
         .ro_binds = profile->ro_binds,
         .environment = profile->environment,
         .hash_seed = pool->hash_seed,
+        .cores = LIMITS_CORES(&profile->limits),
         .landlock_abi = landlock_abi(),
         .warm = !machine->config->one_shot,
         .has_uids = machine->uids.count > 0,

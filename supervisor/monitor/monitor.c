@@ -238,6 +238,8 @@ static void on_ended(void *context, const struct sandbox_end *end)
     } else if (end->cause == SANDBOX_SIGNALLED) {
         error_set(&cause, ERROR_WORKER_FAILED, "the worker was ended by signal %d (%s)", end->number,
                   strsignal(end->number));
+        if (end->limit != NULL)
+            error_prefix(&cause, "the session passed its limit on %s", end->limit);
         outcome->signal = end->number;
         monitor_note_end(monitor, OUTCOME_CRASHED, &cause);
     } else {

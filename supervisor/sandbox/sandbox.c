@@ -304,6 +304,13 @@ static void handle_early_end(struct sandbox *sandbox, struct bytes event, int st
     refuse(sandbox, &error);
 }
 
+static const char *limit_passed(int status)
+{
+    if (WEXITSTATUS(status) == WATCHDOG_OVER_PROCESSES)
+        return "processes";
+    return WEXITSTATUS(status) == WATCHDOG_OVER_DISK ? "disk or files" : NULL;
+}
+
 static void handle_end(struct sandbox *sandbox, struct bytes event)
 {
     int status = (int)wire_int(wire_get(event, "status"), 0);
@@ -314,7 +321,9 @@ static void handle_end(struct sandbox *sandbox, struct bytes event)
     else if (wire_bool(wire_get(event, "out_of_memory"), false))
         end(sandbox, (struct sandbox_end){.cause = SANDBOX_OUT_OF_MEMORY, .number = SIGKILL});
     else if (WIFSIGNALED(status))
-        end(sandbox, (struct sandbox_end){.cause = SANDBOX_SIGNALLED, .number = WTERMSIG(status)});
+        end(sandbox, (struct sandbox_end){.cause = SANDBOX_SIGNALLED,
+                                          .number = WTERMSIG(status),
+                                          .limit = limit_passed(status)});
     else
         end(sandbox, (struct sandbox_end){.cause = SANDBOX_EXITED, .number = WEXITSTATUS(status)});
 }

@@ -50,6 +50,7 @@ enum sandbox_cause {
 struct sandbox_end {
     enum sandbox_cause cause;
     int number;
+    const char *limit; /* the one for which the watchdog sent the signal; or NULL */
     struct error error;
 };
 

@@ -78,6 +78,7 @@ started
     result = open_session(processes=5).run(code)
     if site.tier == "landlock" and "cgroups" not in layers:
         assert result["status"] == "crashed"
+        assert "limit on processes" in result["error"]["message"]
     else:
         assert result["value"] == 4
 

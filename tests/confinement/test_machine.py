@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -169,7 +170,7 @@ def test_folders_beside_the_workspace_count_as_files(site):
     if site.tier == "namespaces":
         pytest.skip("nothing can be made there in this tier")
     code = "import os, time; [os.mkdir(f'../{n}') for n in range(30)]; time.sleep(30)"
-    assert "size limit" in site.cellkeep("run", "-c", code, "--limit", "files=20").stderr
+    assert "limit on disk or files" in site.cellkeep("run", "-c", code, "--limit", "files=20").stderr
 
 
 def test_shown_folders_use_up_none_of_the_files(site):
@@ -177,3 +178,15 @@ def test_shown_folders_use_up_none_of_the_files(site):
     code = "import time; [open(str(n), 'w').close() for n in range({})]; time.sleep(0.1)"
     assert site.cellkeep("run", "-c", code.format(20), *options).returncode == 0
     assert site.cellkeep("run", "-c", code.format(21), *options).returncode != 0
+
+
+def test_a_preload_counts_a_sessions_cores(site):
+    venv = site.new_folder()
+    (venv / "pyvenv.cfg").touch()
+    packages = venv / "lib/python{}.{}/site-packages".format(*sys.version_info)
+    packages.mkdir(parents=True)
+    (packages / "counting.py").write_text("import os; cores = len(os.sched_getaffinity(0))")
+    with site.serve("--venv", venv, "--preload", "counting", "--limit", "processes=16") as server:
+        session = server.open(temporary=True, limits={"processes": 32})
+        found = session.value("import counting, os; [counting.cores, os.cpu_count()]")
+        assert found == [1, min(len(os.sched_getaffinity(0)), 2)]

@@ -142,3 +142,14 @@ pyplot.savefig("plot.png")
 [float(frame.sum().sum()), os.listdir()]
 """
     assert session.value(code) == [6.0, ["plot.png"]]
+
+
+def test_a_spawned_child_finds_the_functions_of_its_file(session):
+    code = """
+import multiprocessing
+def double(n): return 2 * n
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(double, [21]))
+"""
+    assert session.run(code, filename="program.py")["stdout"] == "[42]\n"

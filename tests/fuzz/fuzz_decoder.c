@@ -81,7 +81,8 @@ static void start_python(void)
     PyMem_SetAllocator(PYMEM_DOMAIN_MEM, &allocator);
     PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &allocator);
     struct error error;
-    REQUIRE(interpreter_start(&(struct interpreter_config){.hash_seed = 1, .warm = true}, &error));
+    struct control_setup setup = {.hash_seed = 1, .warm = true};
+    REQUIRE(interpreter_start(&(struct interpreter_config){.setup = &setup}, &error));
     PyObject *names = PyDict_New();
     AUTO_DECREF PyObject *done = PyRun_String(samples_source, Py_file_input, names, names);
     REQUIRE(done != NULL);

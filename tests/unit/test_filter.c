@@ -108,6 +108,8 @@ static const struct expectation {
     {WATCHED, FAIL(ENOSYS), "sched_setscheduler", {1, SCHED_IDLE}},
     {WATCHED, ALLOW, "sched_setscheduler", {0, SCHED_IDLE}},
     {WATCHED, FAIL(0), "sched_setscheduler", {1, SCHED_OTHER}},
+    {WATCHED, ALLOW, "sched_setaffinity", {1}},
+    {0, FAIL(ENOSYS), "sched_setaffinity", {1}},
     {WATCHED, ALLOW, "setpriority", {PRIO_PROCESS, 0}},
     {WATCHED, FAIL(ENOSYS), "setpriority", {PRIO_USER, 0}},
     {FILTER_OWN_UID, ALLOW, "fchmodat", {0}},

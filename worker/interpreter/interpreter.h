@@ -4,13 +4,10 @@
 
 #include "policy/common/string_list.h"
 #include "policy/protocol/channel.h"
+#include "policy/protocol/control.h"
 
 struct interpreter_config {
-    const char *venv; /* or NULL */
-    struct string_list preloads;
-    struct string_list rules;
-    uint32_t hash_seed;
-    bool warm; /* many workers will be forked: import now what each would import later */
+    const struct control_setup *setup;
     /* Called after each preload, and before the first with "" for what has run until then. */
     void (*after_import)(void *context, const char *module);
     void *context;

@@ -73,11 +73,12 @@ static bool succeeded(PyObject *result, struct error *error)
 
 static bool preload(const struct interpreter_config *config, struct error *error)
 {
-    const struct string_list *modules = &config->preloads;
+    const struct string_list *modules = &config->setup->preloads;
     if (modules->count > 0)
         config->after_import(config->context, "");
     for (size_t i = 0; i < modules->count; i++) {
-        if (!succeeded(embed_call(STARTUP, "preload", "(y)", modules->items[i]), error))
+        if (!succeeded(embed_call(STARTUP, "preload", "(yI)", modules->items[i], config->setup->cores),
+                       error))
             return false;
         config->after_import(config->context, modules->items[i]);
     }
@@ -86,22 +87,23 @@ static bool preload(const struct interpreter_config *config, struct error *error
 
 bool interpreter_start(const struct interpreter_config *config, struct error *error)
 {
+    const struct control_setup *setup = config->setup;
     if (!compatibility_check_build(error))
         return false;
     PyImport_FrozenModules = embed_frozen_modules;
     if (PyImport_AppendInittab("_cellkeep_runtime", module_create) < 0)
         return error_no_memory(error);
-    if (!snapshot_register(error) || !grade_register(error) || !initialise(config->hash_seed, error))
+    if (!snapshot_register(error) || !grade_register(error) || !initialise(setup->hash_seed, error))
         return false;
     /* Start-up makes next to no garbage. */
     PyGC_Disable();
     bool started = compatibility_check_layouts(error) && import_site_idle(error) && streams_start(error) &&
-                   run_start(error) && snapshot_prepare(config->hash_seed, error) &&
-                   succeeded(embed_call(STARTUP, "configure", "(yi)", config->venv, config->warm), error) &&
+                   run_start(error) && snapshot_prepare(setup->hash_seed, error) &&
+                   succeeded(embed_call(STARTUP, "configure", "(yi)", setup->venv, setup->warm), error) &&
                    preload(config, error) &&
-                   (!config->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
-                   succeeded(embed_call_clean(STARTUP, "after_preloads", "(i)", config->warm), error) &&
-                   snapshot_after_preloads(&config->rules, config->warm, error) &&
+                   (!setup->warm || source_warm() || embed_fail(error, ERROR_WORKER_FAILED)) &&
+                   succeeded(embed_call_clean(STARTUP, "after_preloads", "(i)", setup->warm), error) &&
+                   snapshot_after_preloads(&setup->rules, setup->warm, error) &&
                    streams_after_preloads(error) && succeeded(embed_call("gc", "freeze", "()"), error);
     PyGC_Enable();
     return started;

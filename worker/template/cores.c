@@ -2,11 +2,6 @@
 
 #include <sched.h>
 
-/*
- * Libraries start threads for each core that they may run on: polars three and nine besides, pyarrow one and
- * eight besides, duckdb one. This leaves room for all of those at once, and for a pool of processes.
- */
-#define TASKS_PER_CORE 16
 /* The most that a kernel can be built for. */
 #define MAX_CORES 8192
 
@@ -16,7 +11,7 @@ unsigned cores_take_share(const struct limits *limits, unsigned turn, struct err
     if (sched_getaffinity(0, sizeof set, set) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot count the host's cores");
     unsigned offered = (unsigned)CPU_COUNT_S(sizeof set, set);
-    unsigned wanted = limits->processes > TASKS_PER_CORE ? (unsigned)limits->processes / TASKS_PER_CORE : 1;
+    unsigned wanted = LIMITS_CORES(limits);
     if (offered <= wanted)
         return offered;
     unsigned place = turn % offered * wanted;

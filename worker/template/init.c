@@ -145,7 +145,7 @@ static bool check_limits(struct init *init)
 {
     enum watchdog_verdict verdict = watchdog_check_limits(&init->watchdog);
     if (verdict != WATCHDOG_WITHIN_LIMITS)
-        report_end(init, W_EXITCODE(0, verdict == WATCHDOG_OVER_DISK ? SIGXFSZ : SIGKILL),
+        report_end(init, W_EXITCODE((int)verdict, verdict == WATCHDOG_OVER_DISK ? SIGXFSZ : SIGKILL),
                    verdict == WATCHDOG_OVER_MEMORY);
     return verdict == WATCHDOG_WITHIN_LIMITS;
 }

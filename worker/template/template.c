@@ -89,13 +89,7 @@ static bool start_python(const struct template *template, const char *cache, str
 {
     const struct control_setup *setup = template->setup;
     struct leftovers leftovers = {.own_fd = template->host_mounts, .has_preloads = setup->preloads.count > 0};
-    struct interpreter_config config = {.venv = setup->venv,
-                                        .preloads = setup->preloads,
-                                        .rules = setup->rules,
-                                        .hash_seed = setup->hash_seed,
-                                        .warm = setup->warm,
-                                        .after_import = leftovers_note,
-                                        .context = &leftovers};
+    struct interpreter_config config = {setup, .after_import = leftovers_note, .context = &leftovers};
     /* Preloads and .pth files run with only the right to read in force, and can never regain the unneeded. */
     uint64_t needed = needed_capabilities(setup);
     if (!privileges_bound(needed, error) || !privileges_keep(needed, PRIVILEGE(CAP_DAC_OVERRIDE), error))

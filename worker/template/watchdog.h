@@ -23,13 +23,6 @@ struct watchdog {
     unsigned attempts; /* at the last of them */
 };
 
-enum watchdog_verdict {
-    WATCHDOG_WITHIN_LIMITS,
-    WATCHDOG_OVER_MEMORY,
-    WATCHDOG_OVER_PROCESSES,
-    WATCHDOG_OVER_DISK
-};
-
 void watchdog_stop(struct watchdog *watchdog);
 void watchdog_continue(struct watchdog *watchdog);
 /* Looks, if that is due, and sends USAGE. */

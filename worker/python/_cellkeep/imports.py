@@ -61,6 +61,7 @@ _AFTER_IMPORT: "dict[str, Callable[[ModuleType], object]]" = {
     "functools": _hook("hook_functools"),
     "jax._src.tree_util": _hook("hook_pytrees"),
     "sqlite3.dbapi2": _hook("hook_sqlite"),
+    "multiprocessing.spawn": _hook("hook_spawn", "_cellkeep.spawning"),
     "lxml.etree": _hook("hook_etree"),
     "lxml.objectify": _hook("hook_objectify"),
     "polars.functions.random": _hook("hook_polars_seed"),

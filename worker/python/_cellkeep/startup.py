@@ -129,16 +129,19 @@ def _open_random_device() -> int | None:
     return number if os.path.exists(f"/proc/self/fd/{number}") else None
 
 
-def preload(name: bytes) -> None:
+def preload(name: bytes, cores: int) -> None:
     device = _open_random_device()
+    # Libraries such as numba and dask count the cores once, and then start that many threads in a session.
+    offered = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(offered)[-cores:])
     try:
         _import_noting_generators(os.fsdecode(name))
     except (Exception, SystemExit) as failure:
-        advice = (
-            "; name a virtualenv that has it with --venv" if isinstance(failure, ModuleNotFoundError) else ""
-        )
+        is_missing = isinstance(failure, ModuleNotFoundError)
+        advice = "; name a virtualenv that has it with --venv, or in the profile" if is_missing else ""
         reason = f"{type(failure).__name__}: {failure}{advice}"
         raise Refusal("usage", f"cannot preload {os.fsdecode(name)}: {reason}") from None
+    os.sched_setaffinity(0, offered)
     if device is not None:
         os.close(device)
     if (threading := sys.modules.get("threading")) is not None:
