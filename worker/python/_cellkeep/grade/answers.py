@@ -54,7 +54,7 @@ _TO_A_NUMBER = classes.special("abs neg pos invert round bool int float complex 
 _CONVERSIONS = classes.special("str repr format bytes fspath int float complex index")
 _READABLE = classes.special("name qualname module doc version wrapped self func all file")
 # A test may call a method of one of these on what it takes for a plain value.
-_VALUE_CLASSES = "builtins:str builtins:bytes builtins:list builtins:set builtins:dict builtins:int"
+_VALUE_CLASSES = "builtins:str builtins:bytes builtins:list builtins:set builtins:int"
 _VALUE_CLASSES += " pathlib:Path numpy:ndarray"
 _TABLE_CLASSES = "pandas:DataFrame pandas:Series"
 # These tell the solution nothing of the answer.
@@ -74,8 +74,13 @@ def is_value_method(name: str) -> bool:
         return False
     kinds = _VALUE_CLASSES + f" {_TABLE_CLASSES}" * references.proxy.imports("pandas")
     return name in PREDICATES or (
-        name not in _HARMLESS and any(hasattr(find_loaded(*kind.split(":")), name) for kind in kinds.split())
+        name not in _HARMLESS | _LOOKUPS
+        and any(hasattr(find_loaded(*kind.split(":")), name) for kind in kinds.split())
     )
+
+
+def is_limited(name: str) -> bool:
+    return name in _LOOKUPS or is_value_method(name)
 
 
 def _is_taken_from(label: str, name: str) -> bool:
@@ -165,7 +170,7 @@ def _delete_item(owner: type, name: str, ours: object, key: object) -> "Any":
 
 def narrow(owner: object, name: str, value: "Any") -> "Any":
     kind = type(owner)
-    if is_under_test(owner) or not callable(value) or not is_value_method(name):
+    if is_under_test(owner) or not callable(value) or not is_limited(name):
         return value
     if _is_meant(owner, name) or _is_a_librarys(kind, name):
         return value

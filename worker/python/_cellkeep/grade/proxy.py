@@ -382,7 +382,7 @@ class Proxy(Peer):
     def _is_only_chained(self) -> bool:
         """As in `stack.push(1).push(2)`, where the test cannot take a result for a plain value."""
         use = _use(self._caller)
-        return use is not None and not answers.is_value_method(use)
+        return use is not None and not answers.is_limited(use)
 
     def _own_copy(self, module: str, name: str) -> "Any":
         """A library's class, if it is one whose instances cross as values."""
