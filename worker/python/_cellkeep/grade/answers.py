@@ -52,7 +52,7 @@ _OF_THE_VALUE = classes.special("abs neg pos round bool int float complex index"
 _OF_THE_VALUE |= classes.special("len iter getitem reversed contains")
 _TO_A_NUMBER = classes.special("abs neg pos invert round bool int float complex index")
 _CONVERSIONS = classes.special("str repr format bytes fspath int float complex index")
-_READABLE = classes.special("name qualname module doc version wrapped self func all file")
+_READABLE = classes.special("name qualname module doc version wrapped self func all file match_args")
 # A test may call a method of one of these on what it takes for a plain value.
 _VALUE_CLASSES = "builtins:str builtins:bytes builtins:list builtins:set builtins:int"
 _VALUE_CLASSES += " pathlib:Path numpy:ndarray"
@@ -72,7 +72,7 @@ _VALUE_PACKAGES = "builtins", "collections", "pathlib", "numpy", "pandas"
 def is_value_method(name: str) -> bool:
     if name in _COMMON and not references.proxy.entry_points:
         return False
-    kinds = _VALUE_CLASSES + f" {_TABLE_CLASSES}" * references.proxy.imports("pandas")
+    kinds = _VALUE_CLASSES + f" {_TABLE_CLASSES}" * references.proxy.uses_pandas()
     return name in PREDICATES or (
         name not in _HARMLESS | _LOOKUPS
         and any(hasattr(find_loaded(*kind.split(":")), name) for kind in kinds.split())
@@ -83,25 +83,19 @@ def is_limited(name: str) -> bool:
     return name in _LOOKUPS or is_value_method(name)
 
 
-def _is_taken_from(label: str, name: str) -> bool:
-    """Whether the tests have `label.name`."""
-    text, findall = references.proxy.text, find("re", "findall")
-    labels = label, *findall(rf"\b{label} as (\w+)", text)
-    return name.isidentifier() and not set(findall(rf"(\w*)\.{name}\b", text)).isdisjoint(labels)
-
-
 def _is_meant(owner: object, name: str) -> bool:
     """Whether the tests ask a class or a module for this. The solution may also give one as a result."""
     if not (label := name_of(owner)):
         return False
-    return (not is_mirror(owner) and _is_imported(label, name)) or _is_taken_from(label, name)
+    return (not is_mirror(owner) and _is_imported(label, name)) or references.proxy.usage.takes_from(
+        label, name
+    )
 
 
 def _is_imported(module: str, name: str) -> bool:
     """By name; or with `*`, if the tests never have it as an attribute."""
-    text, search = references.proxy.text, find("re", "search")
-    statement = rf"\b{module} import (\([^)]*|.*)\b{name}\b"
-    return not search(rf"\.{name}\b", text) or bool(search(statement, text))
+    usage = references.proxy.usage
+    return not usage.owners_of(name) or bool(usage.imports_from(module, name))
 
 
 def _is_named(kind: type) -> bool:
@@ -110,7 +104,7 @@ def _is_named(kind: type) -> bool:
     return bool(name_of(kind)) or (
         is_mirror(kind)
         and name[:1].isupper()
-        and any(_is_taken_from(one, name) for one in references.names())
+        and any(references.proxy.usage.takes_from(one, name) for one in references.names())
     )
 
 

@@ -53,7 +53,7 @@ def _compile_prompt(prompt: str, entry_point: str) -> "CodeType | None":
 
 def _defines_tests(source: str) -> bool:
     """Whether it has what unittest or pytest would look for. Most tests need not be parsed to tell."""
-    if "def test" not in source and "def runTest" not in source and "TestCase" not in source:
+    if "test" not in source.lower():
         return False
     return any(
         (isinstance(node, _FUNCTIONS) and node.name.startswith(("test", "runTest")))
@@ -81,19 +81,15 @@ class Code:
             )
         self.outline = Outline(self.test or "")
         self.outline.refuse_uncalled_tests(has_runner=True)
-        if any("def " in test for test in self.asserts):
+        if any("def" in test for test in self.asserts):
             Outline("\n".join([*self.asserts, self.setup])).refuse_uncalled_tests(has_runner=False)
         self.has_inputs = "base_input" in problem or "plus_input" in problem
         self.files: dict[str, str | bytes] = problem.get("files", {})
         self.is_suite = _defines_tests(self.test or "")
-        sources = [self.prompt, self.setup, self.test or "", *self.asserts]
-        sources += (
-            text if isinstance(text, str) else text.decode(errors="replace")
-            for name, text in self.files.items()
-            if name.endswith(".py")
-        )
+        sources: list[str | bytes] = [self.prompt, self.setup, self.test or "", *self.asserts]
+        sources += (text for name, text in self.files.items() if name.endswith(".py"))
         self.subject = Subject(
-            request, "\n".join(sources), is_pure=self.has_inputs and not self.files and not self.is_suite
+            request, sources, is_pure=self.has_inputs and not self.files and not self.is_suite
         )
 
     def _run_prompt(self) -> "list[str]":
@@ -133,6 +129,7 @@ class Code:
             names = Names(
                 self.setup, tests, self.problem.get("code", ""), self.entry_point or None, prompts_names
             )
+            subject.usage.add("\n".join(names.imports))
             subject.prepare(compile_part("\n".join(names.imports + names.shared_imports), "<imports>"))
             required = sorted({*required, *names.required})
             optional = [name for name in names.optional if name not in namespace]
@@ -200,19 +197,19 @@ class Code:
     def _run_script(self) -> None:
         namespace = self.subject.namespace
         name = namespace["__name__"]
-        if "__main__" in (self.test or ""):
+        if self.outline.names_main():
             namespace["__name__"] = "__main__"
         exec(self.compiled[1], namespace)
         namespace["__name__"] = name
         self._require_a_call()
 
     def _require_a_call(self) -> None:
-        subject, test = self.subject, self.test or ""
+        subject = self.subject
         # What the solution gives unasked, such as files, counts only if the test is written to use it.
         is_used = self.outline.script_uses(self.entry_point)
         if subject.proxy is None:
             # Calls cannot be counted in one process.
-            if is_used or "solution" in test:
+            if is_used or subject.usage.names("solution"):
                 return
         elif subject.proxy.calls > 0 or (is_used and subject.was_used()):
             return
@@ -265,9 +262,12 @@ def _judge(source: str) -> "NoReturn":
     while True:
         texts = [text.decode(errors="replace") for text in tell({"message": accepts})]
         try:
-            accepts = bool(judge(*texts))
+            accepts = bool(answer := finish(judge(*texts)))
         except Exception:
             accepts = False
+        # Such as "WA" or (False, "why"), which are true whatever they say.
+        if accepts and isinstance(answer, str | tuple | dict):
+            raise Refusal("bad_params", f"the problem's judge must return True or False, not {answer!r:.100}")
 
 
 def serve(request: "dict[str, Any]") -> "NoReturn":

@@ -3,7 +3,7 @@
 import builtins
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import find, instructions, is_test_module, text_of
+from _cellkeep.grade import find, find_loaded, instructions, is_test_module, text_of
 from _cellkeep.grade.values import Rule
 
 TYPE_CHECKING = False
@@ -42,6 +42,7 @@ OPERATORS = (
 # What built-in exceptions keep outside both `args` and their dict.
 _EXCEPTION_FIELDS = "errno", "strerror", "filename", "filename2", "name", "path"
 SLOT = type(slice.start)
+_METHODS = type(find), staticmethod, classmethod
 _DELEGATING = special("getattr getattribute")
 
 _records: "dict[tuple[str, tuple[str, ...]], Any]" = {}
@@ -74,13 +75,39 @@ def is_constant(kind: type, name: str) -> bool:
     value = lookup(kind, name)
     if value is None or hasattr(type(value), "__get__") or name in getattr(kind, "__dataclass_fields__", ()):
         return False
+    uses = _uses(kind, name)
+    return "STORE_ATTR" not in uses and (name.isupper() or "LOAD_ATTR" in uses)
+
+
+def is_method(kind: type, name: str) -> bool:
+    """And one that the class never replaces."""
+    return type(lookup(kind, name)) in _METHODS and "STORE_ATTR" not in _uses(kind, name)
+
+
+def is_computed(kind: type, name: str) -> bool:
+    """As by a `cached_property`, which an attribute of the instance's would hide."""
+    form = type(lookup(kind, name))
+    is_hidden = hasattr(form, "__get__") and not hasattr(form, "__set__") and not hasattr(form, "__delete__")
+    return is_hidden and form not in _METHODS and not callable(lookup(kind, name))
+
+
+def own_dict(value: object) -> object:
+    """That of an instance's attributes, if it has one; or else something that is no dict."""
+    has_one = type(value).__dictoffset__ != 0 and not issubclass(type(value), type)
+    try:
+        return object.__getattribute__(value, "__dict__") if has_one else NotImplemented
+    except AttributeError:
+        return NotImplemented
+
+
+def _uses(kind: type, name: str) -> "set[str]":
+    """The instructions by which the class's own code refers to the name."""
     members = (member for base in kind.__mro__ for member in vars(base).values())
     parts = (part for member in members for part in describe_member(member)[1])
     codes = [part.__code__ for part in parts if type(part) is type(find)]
     for code in codes:
         codes += (inner for inner in code.co_consts if type(inner) is type(code))
-    uses = {step.opname for code in codes for step in instructions(code) if step.argval == name}
-    return "STORE_ATTR" not in uses and (name.isupper() or "LOAD_ATTR" in uses)
+    return {step.opname for code in codes for step in instructions(code) if step.argval == name}
 
 
 def _is_library(kind: type) -> bool:
@@ -103,6 +130,8 @@ def describe_member(value: "Any") -> "tuple[str, tuple[Any, ...]]":
         return "property", (value.fget, value.fset, value.fdel)
     if type(value) in (staticmethod, classmethod):
         return type(value).__name__, (value.__func__,)
+    if type(value) is find_loaded("functools", "cached_property"):
+        return "cached", (value.func, value.attrname)
     return "data", (value,)
 
 

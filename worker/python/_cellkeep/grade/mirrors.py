@@ -86,6 +86,7 @@ class Mirror(type):
         kind = type.__new__(mcs, name, bases, local)
         for key in body.keys() - local.keys() - {"__slots__"}:
             type.__setattr__(kind, key, Member(kind, key))
+        references.proxy.offers.note_methods(kind, members.values())
         lineages[kind] = tuple(pair for base in bases for pair in lineages.get(base, ()))
         note_name(name.title(), register(kind, int(number)))
         return kind

@@ -7,10 +7,14 @@ import _ast
 import builtins
 import sys
 
+from _cellkeep import clean_builtins
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
+
+clean_builtins.protect(globals())
 
 _DEFINITIONS = _ast.FunctionDef, _ast.AsyncFunctionDef, _ast.ClassDef
 _IMPORTS = _ast.Import, _ast.ImportFrom

@@ -8,12 +8,13 @@ from one of those to a frame, a module or a test's globals.
 import sys
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import PROBLEM_MODULE, classes, find, find_loaded, is_runners, is_test_module
+from _cellkeep.grade import PROBLEM_MODULE, classes, conclude, find, find_loaded, is_runners, is_test_module
 from _cellkeep.grade.references import is_reference, plain
+from _cellkeep.grade.values import rule_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from _cellkeep.grade.peer import Peer
@@ -42,6 +43,33 @@ def _is_mock(value: object) -> bool:
 
 def _is_wrapper(value: object) -> bool:
     return not is_reference(value) and not _is_mock(value) and classes.delegates(type(value))
+
+
+def _may_be_self(target: "Any", owner: type, takes_class: bool) -> bool:
+    kind = type(target)
+    if takes_class or issubclass(kind, type):
+        return takes_class and issubclass(kind, type) and owner in target.__mro__
+    # An instance of a subclass of dict, or the like, that the solution made has crossed as a plain value.
+    is_value = classes.is_built_in(kind) or (rule_for(kind) is rule_for(owner) is not None)
+    return owner in kind.__mro__ or is_value
+
+
+def _watching(instances: "list[Any]", call: "Callable[[], object]") -> object:
+    """A method may set whatever attributes it is given. They must hide nothing of the class's."""
+    before = [(one, type(one), classes.attributes(one)) for one in instances]
+    try:
+        return call()
+    finally:
+        for instance, kind, old in before:
+            if type(instance) is not kind:
+                conclude("wrong_answer", f"the solution changed the class of the test's {kind.__name__}")
+            for name, value in classes.attributes(instance).items():
+                if name in old and old[name] is value:
+                    continue
+                if classes.is_computed(kind, name):
+                    vars(instance).pop(name, None)
+                elif classes.is_method(kind, name) or (name.isupper() and classes.is_constant(kind, name)):
+                    conclude("wrong_answer", f"the solution hid {kind.__name__}.{name}, which is the test's")
 
 
 def _name_of(value: "Any") -> "tuple[str, str] | None":
@@ -108,6 +136,13 @@ class Offers:
         self._peer = peer
         self._usable: dict[int, tuple[str, ...]] = {}  # the operators of each object that stays here, by id
         self._shared: dict[type, bool] = {}
+        self._methods: dict[object, list[tuple[type, bool]]] = {}  # each one's classes, and if it takes `cls`
+
+    def note_methods(self, kind: type, members: "Iterable[tuple[str, tuple[Any, ...]]]") -> None:
+        for form, parts in members:
+            for part in parts:
+                if form != "staticmethod" and type(part) is _FUNCTION:
+                    self._methods.setdefault(part, []).append((kind, form == "classmethod"))
 
     def is_shared(self, kind: type) -> bool:
         if kind not in self._shared:
@@ -147,6 +182,7 @@ class Offers:
             for name, item in vars(kind).items()
             if name not in _NOT_COPIED and type(item) is not classes.SLOT and not is_record
         ]
+        self.note_methods(kind, (member[1:] for member in members))
         if "__dataclass_fields__" in vars(kind):
             members.append(("__dataclass_fields__", "fields", classes.field_names(kind)))
         bases = tuple(base for base in kind.__bases__ if base.__module__ != "typing")
@@ -196,12 +232,23 @@ class Offers:
     def _operate(self, value: object, name: str, /, *args: object, **kwargs: object) -> object:
         if plain(name) not in self._usable.get(id(value), ()):
             raise TypeError(f"the test's {type(value).__name__} does not offer {name}")
-        # A wrapper may inherit this from a class that has crossed, whose methods take any `self`.
-        if type(value) is _FUNCTION and value.__name__ == "__init__":
-            for target in (*args[:1], *kwargs.values()):
-                if _is_wrapper(target):
-                    raise TypeError(f"the test's {type(target).__name__} has been made already")
-        return value(*args, **kwargs) if name == "__call__" else getattr(value, name)(*args, **kwargs)  # type: ignore[operator]
+        if type(value) is _FUNCTION and value in self._methods:
+            for target in args[:1] or kwargs.values():
+                self._check_self(value, target)
+        method: Any = value if name == "__call__" else getattr(value, name)
+        given = value.__self__ if type(value) is _METHOD else value, *args, *kwargs.values()
+        instances = [one for one in given if self.is_shared(type(one)) and not issubclass(type(one), type)]
+        return _watching(instances, lambda: method(*args, **kwargs))
+
+    def _check_self(self, method: "Any", target: object) -> None:
+        """Python lets a method have any `self`, so it could set a mock's attributes, or a class's."""
+        if is_reference(target) and not issubclass(type(target), type(sys)):
+            return
+        if not any(_may_be_self(target, *owner) for owner in self._methods[method]):
+            raise TypeError(f"the test's {method.__qualname__} is no method of a {type(target).__name__}")
+        # A wrapper may inherit this from a class that has crossed.
+        if method.__name__ == "__init__" and _is_wrapper(target):
+            raise TypeError(f"the test's {type(target).__name__} has been made already")
 
     def _check_name(self, value: object, name: str) -> None:
         plain(name)

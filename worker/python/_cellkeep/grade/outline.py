@@ -65,6 +65,9 @@ class Outline:
             if not is_found and node.name not in words and _looks_like_a_test(node):
                 raise Refusal("bad_params", f"the problem's test defines {node.name}, and nothing runs it")
 
+    def names_main(self) -> bool:
+        return "__name__" in _words(self._body)
+
     def defines_check(self) -> bool:
         pending = list(self._body)
         for node in pending:

@@ -9,6 +9,7 @@ from _cellkeep import clean_builtins
 from _cellkeep.grade import (
     PROBLEM_MODULE,
     answers,
+    catchers,
     classes,
     conclude,
     find,
@@ -26,10 +27,12 @@ from _cellkeep.grade import (
     summarise,
     test_frames,
 )
+from _cellkeep.grade.names import parse, walk
 from _cellkeep.grade.peer import Peer, as_coroutine, batch_reader, follow
 from _cellkeep.grade.references import find_library_class, is_mirror, is_reference, is_under_test, plain
 from _cellkeep.grade.scratch import Scratch
 from _cellkeep.grade.settings import Settings
+from _cellkeep.grade.usage import word_of
 from _cellkeep.grade.values import rule_for
 
 TYPE_CHECKING = False
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
     from typing import Any, NoReturn
+
+    from _cellkeep.grade.usage import Usage
 
 clean_builtins.protect(globals())
 
@@ -63,7 +68,10 @@ def _mentions(frame: "FrameType", name: str) -> bool:
         return name in code.co_names
     # pytest has turned each assert into a `raise AssertionError`.
     lines = {line for _, _, line in code.co_lines() if line}
-    return any(name in find("linecache", "getline")(code.co_filename, line) for line in lines)
+    source = "".join(find("linecache", "getlines")(code.co_filename))
+    return name in source and any(
+        word_of(node) == name and node.lineno in lines for node in walk(parse(source))
+    )
 
 
 def _is_expected(kind: type) -> bool:
@@ -95,18 +103,33 @@ def _is_a_tests_globals(value: object) -> bool:
     return value is vars(sys.modules[PROBLEM_MODULE]) or is_test_module(value.get("__name__"))
 
 
+def _is_an_own_dict(value: object) -> bool:
+    return any(not is_reference(one) and classes.own_dict(one) is value for one in get_referrers(value))
+
+
+def _without_computed(instance: object, attributes: "dict[str, Any]") -> "list[Any]":
+    """What a `cached_property` has given in the candidate is worked out again here."""
+    old = classes.attributes(instance)
+    kept = {
+        name: value
+        for name, value in attributes.items()
+        if not classes.is_computed(type(instance), name) or (name in old and old[name] is value)
+    }
+    return [*kept, *kept.values()]
+
+
 def _gives_itself(operator: str) -> bool:
     """As `__enter__` and `__iadd__` do by custom."""
     return operator in ("__enter__", "__aiter__") or operator in classes.IN_PLACE
 
 
 class Proxy(Peer):
-    def __init__(self, text: str, *, is_pure: bool) -> None:
-        """`text` is all of the problem's code. If `is_pure`, only arguments and results cross."""
-        self._offers = offers.Offers(self)
-        super().__init__(self._offers.verbs)
+    def __init__(self, usage: "Usage", *, is_pure: bool) -> None:
+        """If `is_pure`, only arguments and results cross."""
+        self.offers = offers.Offers(self)
+        super().__init__(self.offers.verbs)
         references.proxy = self
-        self.text = text
+        self.usage = usage
         self.calls = 0
         self.has_given_data = False  # files or variables, which a test can check without a call
         self.public_classes: tuple[str, ...] = ()  # the names of the prompt's and the setup code's
@@ -126,12 +149,18 @@ class Proxy(Peer):
         self.scratch = Scratch()
         self.settings = None if is_pure else Settings(self)
         self._roots: tuple[bytes, bytes] | None = None
-        self._adopts_numpy = self.imports("numpy") or self.imports("pandas")
+        self._has_passed_pandas = False
+        self._is_pandas_preloaded = "pandas" in sys.modules
         guards.install(self)
 
     def imports(self, package: str) -> bool:
         """matplotlib's objects also come from libraries that plot."""
-        return package == "matplotlib" or f"import {package}" in self.text or f"from {package}" in self.text
+        return package == "matplotlib" or self.usage.imports(package)
+
+    def uses_pandas(self) -> bool:
+        """A test may also get its frames from another library. What is preloaded changes no verdict."""
+        has_loaded = "pandas" in sys.modules and not self._is_pandas_preloaded
+        return has_loaded or self._has_passed_pandas or self.imports("pandas")
 
     def start(self) -> None:
         """Without a mount namespace, each worker's folders have a path of their own, of the same length."""
@@ -227,9 +256,15 @@ class Proxy(Peer):
     def after_packing(self) -> None:
         if any(map(_is_a_tests_globals, self.links.objects)):
             raise TypeError("the globals of a test's module hold its answers")
-        # A linked object would come back without a recipe, and so unnoticed.
-        if references.has_named_any():
-            self.links.forget(is_reference)
+        # A linked object would come back without a recipe, and so unnoticed. And a change to an object's own
+        # dict would get past `check_attributes`.
+        has_named = references.has_named_any()
+        own_dicts = {id(classes.own_dict(value)) for value in self.links.objects if not is_reference(value)}
+        self.links.forget(
+            lambda value: (
+                id(value) in own_dicts or (has_named and is_reference(value)) or catchers.is_wide(value)
+            )
+        )
 
     def after_unpacking(self, message: "list[Any]", first: int) -> None:
         result, new = message[1], self.links.objects[first:]
@@ -272,7 +307,7 @@ class Proxy(Peer):
         ]
 
     def shares(self, kind: type) -> bool:
-        return self._offers.is_shared(kind)
+        return self.offers.is_shared(kind)
 
     def has_shown(self, kind: type) -> bool:
         """Whether the solution may use this class of the test's. Any other may be a matcher, or a model."""
@@ -286,6 +321,8 @@ class Proxy(Peer):
     def check_attributes(self, instance: object, attributes: "dict[str, Any]") -> None:
         old = classes.attributes(instance)
         for name, value in attributes.items():
+            if classes.is_computed(type(instance), name) and (name not in old or old[name] is not value):
+                raise TypeError(f"the attribute {name!r} is computed by the test's class")
             if name[:2] == "__":
                 raise TypeError(f"the attribute {name!r} is not data")
             if callable(value) and old.get(name) is not value and self._is_method(instance, name, old):
@@ -303,27 +340,28 @@ class Proxy(Peer):
     def describe_own(self, value: "Any") -> "tuple[Any, Any] | None":
         if is_reference(value):
             return ("yours", references.numbers[id(value)]), None
-        return self._offers.describe(value)
+        self._has_passed_pandas |= package_of(type(value).__module__) == "pandas"
+        return self.offers.describe(catchers.original(value))
 
     def describe_other(self, value: "Any") -> "tuple[Any, ...]":
         if type(value).__module__ in ("builtins", "itertools") and hasattr(type(value), "__next__"):
             return "iterator", batch_reader(value)
         if type(value).__name__ == "coroutine" and type(value).__module__ == "builtins":
             return "coroutine", lambda: offers.drive(value)
-        return self._offers.describe_object(value)
+        return self.offers.describe_object(value)
 
     def build(self, recipe: "Any") -> "Any":
         name = recipes.check(recipe)
-        if name == "numpy.generic" and not self._adopts_numpy:
+        if name == "numpy.generic" and not (self.imports("numpy") or self.imports("pandas")):
             return recipe[1]  # which has been built as a plain value
         # Otherwise a missing key would seem to be the test's own call of the class.
         if name == "collections.defaultdict" and is_mirror(recipe[1]):
             return super().build((name, lambda: recipe[1]()))
-        value = super().build(recipe)
-        if recipes.is_unwanted_mask(name, self.text):
+        value = catchers.narrowed(super().build(recipe))
+        if recipes.is_unwanted_mask(name, self.usage):
             return value.astype(float).filled(float("nan")) if value.mask.any() else value.data
         if name in ("numpy.generic", "builtins.complex"):
-            recipes.check_precision(value, self.text)
+            recipes.check_precision(value, self.usage)
         return value
 
     def write(self, value: "Any", contents: "Any") -> None:
@@ -332,8 +370,12 @@ class Proxy(Peer):
         is_result = is_cut and (self.links.is_theirs(value) or any(map(is_reference, value)))
         if is_result and any(type(holder) in _LIST_ITERATORS for holder in get_referrers(value)):
             conclude("wrong_answer", "the solution shortened a list while the test was looping over it")
+        if type(value) is dict and any(map(callable, contents)) and _is_an_own_dict(value):
+            raise TypeError("the attributes of the test's object may be set only to data")
+        if self.shares(kind := type(value)) and classes.is_plain(kind):
+            contents = _without_computed(value, classes.as_dict(contents))
         super().write(value, contents)
-        recipes.check_precision(value, self.text)
+        recipes.check_precision(value, self.usage)
 
     def build_own(self, recipe: "Any") -> "Any":
         match recipe:
@@ -356,7 +398,7 @@ class Proxy(Peer):
                 kind = find_loaded(PROBLEM_MODULE, name)
                 return kind if isinstance(kind, type) and self.has_shown(kind) else mirror
             case "exception", int(number), kind, tuple(args), str(text):
-                return self._build_exception(number, kind, args, text)
+                return self._build_exception(number, catchers.original(kind), args, text)
             case "iterator", take if is_reference(take):
                 self.remote_type = ""
                 return follow(take, self.throw)
@@ -388,11 +430,8 @@ class Proxy(Peer):
         """A library's class, if it is one whose instances cross as values."""
         if (kind := find_library_class(module, name)) is not None:
             rule = rule_for(kind)
-            if (
-                rule is not None
-                and rule.name.partition(".")[2] == kind.__name__
-                and not recipes.is_unwanted_mask(rule.name, self.text)
-            ):
+            is_masked = rule is not None and recipes.is_unwanted_mask(rule.name, self.usage)
+            if rule is not None and rule.name.partition(".")[2] == kind.__name__ and not is_masked:
                 return kind
         return mirrors.known_exception(module, name)
 

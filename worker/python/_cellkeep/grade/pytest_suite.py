@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from _cellkeep.grade.suite import Suite
 
 _main = pytest.main
-# Each loads if the tests have its word. They only add fixtures or run async tests. Any other installed
+# Each loads if the tests name its word. They only add fixtures or run async tests. Any other installed
 # plugin loads only if the suite names it.
 _PLUGINS = {"mocker": "pytest_mock", "asyncio": "pytest_asyncio.plugin", "anyio": "anyio.pytest_plugin"}
 
@@ -158,10 +158,6 @@ def _hide_our_frames() -> None:
 def run(suite: "Suite", run_all: "Callable[[list[Test]], NoReturn]") -> "NoReturn":
     _hide_our_frames()
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    text = "\n".join(
-        source if isinstance(source, str) else source.decode(errors="replace")
-        for source in suite.sources.values()
-    )
     folder = suite_folder()
     tops = sorted({path.partition("/")[0] for path in suite.test_files})
     options = [
@@ -173,7 +169,7 @@ def run(suite: "Suite", run_all: "Callable[[list[Test]], NoReturn]") -> "NoRetur
     # Each call of the solution compares the temporary files, so they must not pile up.
     options += "--continue-on-collection-errors", "--color=no", "-o", "tmp_path_retention_policy=failed"
     for word, module in _PLUGINS.items():
-        if word in text and importlib.util.find_spec(module.partition(".")[0]):
+        if suite.subject.usage.has_name_with(word) and importlib.util.find_spec(module.partition(".")[0]):
             options += "-p", module
     plugin = _Plugin(suite, run_all)
     errors = sys.stderr = io.StringIO()

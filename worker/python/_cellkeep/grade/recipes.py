@@ -9,6 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from _cellkeep.grade.usage import Usage
+
 clean_builtins.protect(globals())
 
 # The recipes whose parts are items, and may be anything.
@@ -26,12 +28,14 @@ def check(recipe: "Any") -> str:
     return name
 
 
-def is_unwanted_mask(rule: str, tests: str) -> bool:
+def is_unwanted_mask(rule: str, tests: "Usage") -> bool:
     """Arithmetic and numpy's assertions pass over what is masked."""
-    return rule.startswith("numpy.Masked") and "mask" not in tests
+    if not rule.startswith("numpy.Masked"):
+        return False
+    return not (tests.names("ma") or tests.owners_of("mask") - {"self", "cls"})
 
 
-def check_precision(value: "Any", tests: str) -> None:
+def check_precision(value: "Any", tests: "Usage") -> None:
     """numpy casts the test's number to the array's type, so a small infinity equals every large number. And a
     tolerance that is relative to a complex number can overflow."""
     if type(value) is complex:
@@ -41,8 +45,8 @@ def check_precision(value: "Any", tests: str) -> None:
     dtype, numpy = value.dtype.name, find("numpy")
     if dtype.startswith("complex") and (numpy.isfinite(value) & numpy.isinf(abs(value))).any():
         raise OverflowError("absolute value too large")
-    if dtype == "float16" and dtype not in tests:
+    if dtype == "float16" and not tests.names(dtype):
         raise TypeError("float16 crosses only if the tests name it")
     is_small = dtype in ("float16", "float32", "complex64")
-    if is_small and "inf" not in tests and numpy.isinf(value).any():
+    if is_small and numpy.isinf(value).any() and not tests.names("inf", "isinf"):
         raise TypeError(f"an infinite {dtype} crosses only if the tests name `inf`")

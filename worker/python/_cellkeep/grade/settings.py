@@ -87,8 +87,8 @@ class Settings:
         self._levels: dict[str, int] | None = None
         self._listening: set[str] = set()
         self._heard: list[Any] = []
-        self._wants = {"warnings"} if "warn" in proxy.text.lower() else set()
-        if "caplog" in proxy.text or "Logs(" in proxy.text:
+        self._wants = {"warnings"} if proxy.usage.has_name_with("warn") else set()
+        if proxy.usage.names("caplog", "assertLogs", "assertNoLogs"):
             self._wants.add("logs")
         self._clock: object = None
         self.has_data = False
@@ -296,12 +296,13 @@ class Settings:
                         stream.write(text)
                 case "warnings", warning if issubclass(type(warning), Warning):
                     find("warnings", "warn")(warning, stacklevel=5)
-                case "logs", str(name), int(level), str(text):
+                case "logs", str(name), int(level), str(text), str(traceback):
                     logging = find("logging")
                     fields = {
                         "name": name,
                         "levelno": level,
                         "levelname": logging.getLevelName(level),
                         "msg": text,
+                        "exc_text": traceback or None,
                     }
                     logging.getLogger(name).handle(logging.makeLogRecord(fields))

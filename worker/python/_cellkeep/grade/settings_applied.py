@@ -60,7 +60,10 @@ class AppliedSettings:
         call_handlers = logger.callHandlers
 
         def hear(source: "Any", record: "Any") -> None:
-            self._heard.append(("logs", record.name, record.levelno, record.getMessage()))
+            traceback = (
+                find("logging", "Formatter")().formatException(record.exc_info) if record.exc_info else ""
+            )
+            self._heard.append(("logs", record.name, record.levelno, record.getMessage(), traceback))
             if source.hasHandlers():
                 call_handlers(source, record)
 

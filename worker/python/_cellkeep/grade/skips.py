@@ -14,18 +14,10 @@ _CONDITIONAL = "skipif", "skipIf", "skipUnless", "xfail"
 _SKIPS = (*_CONDITIONAL, "skip", "skipTest", "SkipTest", "expectedFailure", "importorskip")
 _PLATFORM = "sys", "platform", "os", "struct", "sysconfig", "pytest", "unittest"
 # Through these the solution could be seen.
-_REVEALING = {
-    "modules",
-    "path",
-    "listdir",
-    "scandir",
-    "stat",
-    "access",
-    "walk",
-    "stdout",
-    "stderr",
-    "_getframe",
-}
+_REVEALING = {"modules", "path", "stdout", "stderr", "_getframe", "popen"}
+_REVEALING |= {"listdir", "scandir", "walk", "fwalk", "stat", "lstat", "access", "open", "readlink"}
+# In these the solution can raise, and so decide whether the rest is reached.
+_CATCHING = "suppress", "raises", "assertRaises", "assertRaisesRegex"
 _PURE = {"hasattr", "getattr", "len", "int", "str", "bool", "tuple", "any", "all", "isinstance"}
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _SET_UP = "test", "setUp", "setup"
@@ -91,6 +83,9 @@ class _File:
                     return False
             elif isinstance(outer, (ast.Try, ast.TryStar, ast.For, ast.While, ast.Match, ast.Lambda)):
                 return False
+            elif isinstance(outer, ast.With):
+                if any(_word(part) in _CATCHING for item in outer.items for part in ast.walk(item)):
+                    return False
             elif isinstance(outer, _FUNCTIONS) and getattr(node, "lineno", 0) > outer.lineno:
                 returns = (part for part in ast.walk(outer) if isinstance(part, ast.Return))
                 if not outer.name.startswith(_SET_UP) or any(

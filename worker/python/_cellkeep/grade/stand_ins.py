@@ -12,9 +12,17 @@ if TYPE_CHECKING:
 
 clean_builtins.protect(globals())
 
+
+def _cached(function: "Callable[..., Any]", name: str) -> object:
+    member = find("functools", "cached_property")(function)
+    member.attrname = name
+    return member
+
+
 _MEMBERS: "dict[str, Callable[..., Any]]" = {
     "data": lambda value: value,
     "fields": classes.make_fields,
+    "cached": _cached,
     "property": property,
     "staticmethod": staticmethod,
     "classmethod": classmethod,

@@ -7,6 +7,7 @@ from _cellkeep.grade import PROBLEM_MODULE, conclude, kind_of, new_namespace, re
 from _cellkeep.grade.modules import Finder
 from _cellkeep.grade.proxy import Proxy
 from _cellkeep.grade.solution import MODULE, Solution
+from _cellkeep.grade.usage import Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,14 +28,17 @@ def compile_part(source: str, name: str) -> "CodeType":
 
 
 class Subject:
-    def __init__(self, request: "dict[str, Any]", text: str = "", *, is_pure: bool = False) -> None:
-        """`text` is all of the problem's code. If `is_pure`, only arguments and results cross."""
+    def __init__(
+        self, request: "dict[str, Any]", sources: "Sequence[str | bytes]" = (), *, is_pure: bool = False
+    ) -> None:
+        """`sources` are all of the problem's code. If `is_pure`, only arguments and results cross."""
         self.options: dict[str, Any] = request.get("options") or {}
         self.namespace = new_namespace(PROBLEM_MODULE)
+        self.usage = Usage(sources)
         self._is_pure = is_pure
         sample = request.get("sample")
         self.local = None if sample is None else Solution(sample, self.namespace)
-        self.proxy = Proxy(text, is_pure=is_pure) if sample is None else None
+        self.proxy = Proxy(self.usage, is_pure=is_pure) if sample is None else None
         if self.local is not None and self.local.is_session:
             self.namespace = self.local.namespace
 

@@ -8,7 +8,7 @@ import sys
 from _cellkeep_runtime import folders
 
 from _cellkeep import Refusal
-from _cellkeep.grade import find, is_under, suite_folder, unittest_suite
+from _cellkeep.grade import find, is_under, package_of, suite_folder, unittest_suite
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.results import Test, decided, report
 from _cellkeep.grade.scratch import write_files
@@ -35,8 +35,6 @@ def _is_test_file(path: str) -> bool:
 
 
 def _needs_pytest(source: str) -> bool:
-    if "pytest" not in source and "class Test" not in source and "def test" not in source:
-        return False
     called = names_read(source)
     for node in ast.parse(source).body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
@@ -47,7 +45,7 @@ def _needs_pytest(source: str) -> bool:
     imported = (
         getattr(node, "module", None) or getattr(node, "name", None) for node in ast.walk(ast.parse(source))
     )
-    return "pytest" in imported or "setup_function" in source or "setup_module" in source
+    return not {"pytest", "setup_function", "setup_module"}.isdisjoint(map(package_of, imported))
 
 
 class Suite:

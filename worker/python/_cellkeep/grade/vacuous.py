@@ -35,9 +35,13 @@ def _settle(value: object) -> object:
     return find("numpy", "asanyarray")(value) if may_change else value
 
 
-def _is_only_one_empty(*pair: object) -> bool:
-    size = find("numpy", "size")
-    return len(pair) == 2 and (size(pair[0]) == 0) != (size(pair[1]) == 0)
+def _is_vacuous(*pair: object) -> bool:
+    """Whether only one is empty, or is masked where the other is not."""
+    if len(pair) != 2:
+        return False
+    numpy, masked = find("numpy"), find_loaded("numpy.ma", "MaskedArray") or ()
+    masks = [one.mask if issubclass(type(one), masked) else False for one in pair]  # type: ignore[attr-defined]
+    return (numpy.size(pair[0]) == 0) != (numpy.size(pair[1]) == 0) or not numpy.array_equiv(*masks)
 
 
 def _is_a_test_calling() -> bool:
@@ -59,21 +63,32 @@ def _strictly(owner: object, name: str, first: str, second: str, *, asserts: boo
         pair = list(map(_settle, [*args[:2], *named]))
         result = compare(*pair, *args[2:], **kwargs)
         if asserts:
-            _refuse_one_empty(*pair)
-        return find("numpy", "False_") if _is_only_one_empty(*pair) else result
+            _refuse_vacuous(*pair)
+        return find("numpy", "False_") if _is_vacuous(*pair) else result
 
     setattr(owner, name, strict)
 
 
-def _refuse_one_empty(actual: object, desired: object) -> None:
-    if _is_only_one_empty(actual, desired):
-        raise AssertionError(f"only one of {actual!r} and {desired!r} is empty")
+def _refuse_vacuous(actual: object, desired: object) -> None:
+    if _is_vacuous(actual, desired):
+        raise AssertionError(f"only one of {actual!r} and {desired!r} is empty or masked")
 
 
 def _hook_numpy(numpy: "Any") -> None:
     _strictly(numpy, "allclose", "a", "b")
     _strictly(numpy, "isclose", "a", "b")
     _strictly(numpy, "array_equiv", "a1", "a2")
+
+
+def _hook_norm(linalg: "Any") -> None:
+    norm = linalg.norm
+
+    def strict(x: object, *args: object, **kwargs: object) -> "Any":
+        if _is_a_test_calling() and find("numpy", "size")(x := _settle(x)) == 0:
+            raise AssertionError("the test took the norm of an empty array")
+        return norm(x, *args, **kwargs)
+
+    linalg.norm = strict
 
 
 def _hook_masked(masked: "Any") -> None:
@@ -87,7 +102,7 @@ def _hook_assertions(utils: "Any") -> None:
     def strict(comparison: object, actual: object, desired: object, *args: object, **kwargs: object) -> None:
         actual, desired = _settle(actual), _settle(desired)
         compare(comparison, actual, desired, *args, **kwargs)
-        _refuse_one_empty(actual, desired)
+        _refuse_vacuous(actual, desired)
 
     utils.assert_array_compare = strict
 
@@ -139,7 +154,7 @@ def _approximately(kind: "Any") -> None:
         pair = actual, self.expected
         if any(is_reference(one) and isinstance(one, find_loaded("numpy", "ndarray") or ()) for one in pair):
             return False
-        if any(map(_is_array, pair)) and _is_only_one_empty(*pair):
+        if any(map(_is_array, pair)) and _is_vacuous(*pair):
             return False
         return bool(equals(self, actual))
 
@@ -182,7 +197,9 @@ def _hook_pandas(pandas: "Any") -> None:
 
 def install() -> None:
     imports.when_imported("numpy", _hook_numpy)
+    imports.when_imported("numpy.linalg", _hook_norm)
     imports.when_imported("numpy.ma", _hook_masked)
+    imports.when_imported("numpy.ma.testutils", _hook_assertions)
     imports.when_imported("numpy.testing._private.utils", _hook_assertions)
     imports.when_imported("numpy.testing", _hook_testing)
     imports.when_imported("unittest.mock", _hook_mocks)
