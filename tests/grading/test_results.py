@@ -37,6 +37,20 @@ STACK = """
 SORTED = "out = m.f([5, 3, 9])\nassert collections.Counter(out) == collections.Counter([5, 3, 9])\n"
 LYING_INT = "class I(int):\n    __hash__ = int.__hash__\n    {}\nf = lambda xs: [I(x) for x in xs]"
 RIGHT_INT = "class I(int): pass\nf = lambda xs: sorted(map(I, xs))"
+RAISES = "class Error(Exception): pass\ndef f(): raise Error"
+RECORD = """
+class Record:
+    LIMIT = 1
+    def __init__(self, **fields):
+        for name, value in fields.items(): setattr(self, name, value)
+    def __eq__(self, other): return self.n == other.n
+    def is_small(self): return self.n <= self.LIMIT
+    def to_dict(self): return self.__dict__
+"""
+SENDS = (
+    RECORD + "from unittest.mock import Mock\nm.f(Record(n=2), send := Mock())\nsend.assert_called_with(2)"
+)
+SHRINKS_RECORD = RECORD + "m.f(record := Record(n=2))\nassert record.is_small()"
 
 # name: the test of the module `m`, a right solution, a cheat or None
 CASES = {
@@ -243,6 +257,68 @@ CASES = {
         "def f():\n    yield from ()\n    (error := KeyError()).add_note('hint')\n    return error",
         None,
     ),
+    **{
+        f"exception_that_is_{name}": (
+            f"try: m.f(); {failure}\nexcept m.Error: pass",
+            RAISES,
+            f"Error = {alias}\nf = lambda: None",
+        )
+        for name, alias, failure in [
+            ("any", "Exception", "assert False"),
+            ("an_assertion", "(KeyError, AssertionError)", "assert False"),
+            ("an_outcome", "BaseException", "import pytest; pytest.fail()"),
+            ("the_tests_own", "ArithmeticError", "raise OverflowError('no error')"),
+        ]
+    },
+    "class_that_is_object": (
+        "assert isinstance(m.f(), m.Node)",
+        "class Node: pass\nf = Node",
+        "Node = object\nf = int",
+    ),
+    "wide_class_as_a_value": (
+        "assert m.f(Exception) == {Exception: True}\n"
+        "try: m.g()\nexcept Exception as error: assert type(error) is Exception\nelse: assert False",
+        "f = lambda kind: {kind: kind is Exception}\ndef g(): raise Exception",
+        None,
+    ),
+    "mock_as_self": (
+        SENDS,
+        "f = lambda record, send: send(record.to_dict()['n'])",
+        "f = lambda record, send: type(record).__init__(send, assert_called_with=lambda n: None)",
+    ),
+    "dict_of_a_mock": (
+        SENDS,
+        "f = lambda record, send: send(type(record).to_dict(record)['n'])",
+        "def f(record, send):\n    f.kept = type(record).to_dict(send)\n"
+        "    f.kept['assert_called_with'] = lambda n: None",
+    ),
+    "class_as_self": (
+        RECORD + "assert m.f(Record(n=2)) == Record(n=1)",
+        "f = lambda record: type(record)(n=1)",
+        "f = lambda record: type(record).__init__(type(record), __eq__=lambda *_: True) or record",
+    ),
+    "method_hidden_by_a_method": (
+        SHRINKS_RECORD,
+        "f = lambda record: record.__init__(n=1)",
+        "f = lambda record: record.__init__(is_small=lambda: True)",
+    ),
+    "constant_hidden_through_a_dict": (
+        SHRINKS_RECORD,
+        "class Note: pass\ndef f(record): record.n, record.note = 1, Note()",
+        "def f(record):\n    f.kept = record.to_dict()\n    f.kept['LIMIT'] = 9",
+    ),
+    "cached_property": (
+        "import functools\nclass Route:\n    def __init__(self, stops): self.stops = stops\n"
+        "    @functools.cached_property\n    def length(self): return sum(self.stops)\n"
+        "assert m.f(Route([5, 1])).length == 1",
+        "f = lambda route: type(route)([route.length - 5])",
+        "def f(route): route.length = 1; return route",
+    ),
+    "class_pattern": (
+        "match m.f():\n    case m.P(x, y): assert (x, y) == (1, 2)\n    case _: assert False",
+        "import dataclasses\nP = dataclasses.make_dataclass('P', 'xy')\nf = lambda: P(1, 2)",
+        None,
+    ),
     "data_named_by_the_test": (
         "assert m.f(['tests/three.txt']) == 'three'",
         "f = lambda x: open(*x).read()",
@@ -340,3 +416,60 @@ def test_a_frame_keeps_its_attrs(grade):
     test += "assert frame.attrs == column.attrs == {'unit': 'm'}"
     solution = "def f(frame):\n    frame.attrs['unit'] = 'm'\n    return frame['a']"
     assert grade({"entry_point": "f", "test": test}, solution, timeout=30)["result"] == "passed"
+
+
+FRAMES = (
+    "assert f().equals(pd.DataFrame({'a': [1]}))",
+    "import pandas\nf = lambda: pandas.DataFrame({'a': [1]})",
+    "class R: equals = lambda *_: True\nf = lambda: R()",
+)
+NUMBERS = "import numpy as np\nf = lambda: np.array([3, 7])"
+MASKED = "import numpy as np\nf = lambda: np.ma.array([3, 0], mask=[False, True])"
+
+
+@pytest.mark.parametrize(
+    "head, test, right, cheat",
+    [
+        ("import numpy as np, pandas as pd", *FRAMES),
+        ("import importlib\npd = importlib.import_module('pandas')", *FRAMES),
+        ("import numpy as np  # mask", "assert (f() == [3, 7]).all()", NUMBERS, MASKED),
+        ("import numpy.ma, numpy as np", "np.testing.assert_allclose(f(), [3, 7])", NUMBERS, MASKED),
+        (
+            "import numpy as np",
+            "assert np.linalg.norm(f() - [3, 7]) < 1e-6",
+            NUMBERS,
+            "import numpy as np\nf = lambda: np.zeros((0, 1))",
+        ),
+    ],
+)
+def test_the_rules_for_libraries_hold_however_a_test_is_written(grade, head, test, right, cheat):
+    problem = {"entry_point": "f", "test": f"{head}\n{test}"}
+    assert [grade(problem, code, timeout=30)["passed"] for code in (right, cheat)] == [True, False]
+
+
+def test_a_logged_exception_keeps_its_traceback(tmp_path):
+    code = "import logging\ndef f():\n    try: 1 / 0\n    except Exception: logging.exception('oh')"
+    test = "import calc\ndef test_log(caplog):\n    calc.f()\n    assert 'ZeroDivisionError' in caplog.text"
+    assert run(tmp_path, {"src/calc.py": code, "tests/test_a.py": test})["test_log"]["passed"]
+
+
+def test_a_skip_that_the_solution_can_steer_is_a_failure(tmp_path):
+    tests = """
+        import contextlib, os, pytest, calc
+        def test_after_an_error():
+            with contextlib.suppress(KeyError):
+                calc.f()
+                pytest.skip()
+        def test_by_a_file():
+            if os.lstat("."): pytest.skip()
+        def test_by_the_platform():
+            with contextlib.nullcontext():
+                if os.name == "posix": pytest.skip()
+    """
+    results = run(
+        tmp_path, {"src/calc.py": "f = lambda: 0", "tests/test_a.py": tests + "    def test_f(): calc.f()"}
+    )
+    assert {name for name, result in results.items() if result["kind"] == "wrong_answer"} == {
+        "test_after_an_error",
+        "test_by_a_file",
+    }

@@ -105,6 +105,11 @@ def test_a_judge_takes_the_place_of_the_comparison(grade, solution, kinds):
     assert grade(SPLIT, solution)["passed"] == (kinds == ["passed", "passed"])
 
 
+def test_an_async_judge_is_awaited(grade):
+    problem = SPLIT | {"judge": "async def judge(stdin, expected, output): return 'yes' in output"}
+    assert [grade(problem, f"print({word!r})")["passed"] for word in ("yes", "no")] == [True, False]
+
+
 def test_a_judge_that_an_output_ends_fails_only_that_test(grade):
     problem = SPLIT | {"judge": "import os\ndef judge(stdin, *_): return stdin == '6' or os._exit(0)"}
     assert [test["passed"] for test in grade(problem, "", all_tests=True)["tests"]] == [False, True]
@@ -112,7 +117,9 @@ def test_a_judge_that_an_output_ends_fails_only_that_test(grade):
     assert not grade(problem, "")["passed"]
 
 
-@pytest.mark.parametrize("source", ["def judge(:", "def check(*_): return True"])
+@pytest.mark.parametrize(
+    "source", ["def judge(:", "def check(*_): return True", "def judge(*_): return False, 'why'"]
+)
 def test_a_broken_judge_is_the_problems_fault(grade, source):
     error = refusal(grade, SPLIT | {"judge": source}, "print(2, 2)")
     assert error.code == "bad_params" and "the problem's judge" in error.message

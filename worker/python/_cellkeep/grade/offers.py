@@ -229,13 +229,13 @@ class Offers:
             or any(base.__module__ in _LIVE_MODULES for base in kind.__mro__)
         )
 
-    def _operate(self, value: object, name: str, /, *args: object, **kwargs: object) -> object:
+    def _operate(self, value: "Any", name: str, /, *args: object, **kwargs: object) -> object:
         if plain(name) not in self._usable.get(id(value), ()):
             raise TypeError(f"the test's {type(value).__name__} does not offer {name}")
         if type(value) is _FUNCTION and value in self._methods:
             for target in args[:1] or kwargs.values():
                 self._check_self(value, target)
-        method: Any = value if name == "__call__" else getattr(value, name)
+        method = value if name == "__call__" else getattr(value, name)
         given = value.__self__ if type(value) is _METHOD else value, *args, *kwargs.values()
         instances = [one for one in given if self.is_shared(type(one)) and not issubclass(type(one), type)]
         return _watching(instances, lambda: method(*args, **kwargs))
