@@ -374,6 +374,8 @@ def test_a_written_test_must_be_found(tmp_path):
         calc.keep(test_easy)
         @calc.drop
         def test_dropped(): assert 0
+        @calc.hold
+        def test_held(): assert 0
         @calc.swap
         def test_swapped(): assert 0
         if sys.platform == "win32":
@@ -387,9 +389,11 @@ def test_a_written_test_must_be_found(tmp_path):
         def test_expanded(): pass
     """
     code = "kept = []\nkeep, drop, swap = kept.append, lambda _: None, lambda _: kept[0]"
+    code += "\nfrom collections import defaultdict as hold"
     results = run(tmp_path, {"src/calc.py": code, "tests/test_a.py": tests})
     assert {name: result["passed"] for name, result in results.items()} == {
         "test_dropped": False,
+        "test_held": False,
         "test_swapped": False,
         "test_easy": True,
         "test_inherited": True,

@@ -56,6 +56,7 @@ _SPELLINGS = {
     **dict.fromkeys(("getitem", "__getitem__", *classes.ARITHMETIC), ("BINARY_",)),
     **dict.fromkeys(("__next__", "__anext__"), ("",)),
 }
+_CONTAINERS = tuple, list, dict, set, frozenset
 _CALLS = "call", "__call__"
 _LIST_ITERATORS: "tuple[type, ...]" = type(iter([])), type(reversed([]))
 # The verbs that test nothing.
@@ -259,16 +260,18 @@ class Proxy(Peer):
         # A linked object would come back without a recipe, and so unnoticed. And a change to an object's own
         # dict would get past `check_attributes`.
         has_named = references.has_named_any()
-        own_dicts = {id(classes.own_dict(value)) for value in self.links.objects if not is_reference(value)}
-        self.links.forget(
-            lambda value: (
-                id(value) in own_dicts or (has_named and is_reference(value)) or catchers.is_wide(value)
-            )
-        )
+        outdated = set()
+        for value in [value for value in self.links.objects if type(value) not in _CONTAINERS]:
+            if not is_reference(value):
+                outdated.add(id(value if catchers.is_wide(value) else classes.own_dict(value)))
+            elif has_named:
+                outdated.add(id(value))
+        if outdated:
+            self.links.forget(lambda value: id(value) in outdated)
 
     def after_unpacking(self, message: "list[Any]", first: int) -> None:
         result, new = message[1], self.links.objects[first:]
-        containers = [item for item in new if type(item) in (tuple, list, dict, set, frozenset)]
+        containers = [item for item in new if type(item) in _CONTAINERS]
         # From a container it could come out later as a result, and go unnoticed. The message holds it once.
         is_stored = is_reference(result) and sum(item is result for item in get_referents(*containers)) > 1
         if is_stored:

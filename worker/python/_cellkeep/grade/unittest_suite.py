@@ -6,7 +6,7 @@ import traceback
 import unittest
 
 from _cellkeep import Refusal
-from _cellkeep.grade import classes, find, is_test_module, references
+from _cellkeep.grade import find, is_test_module, references
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.references import is_reference
 from _cellkeep.grade.results import PASSED, Test, decided, finish
@@ -43,6 +43,11 @@ def _was_swapped(module: str, name: str, found: object) -> bool:
     return is_reference(found) or (bool(given) and all(one is not found for one in given))
 
 
+def _is_data(found: object) -> bool:
+    """A decorator of the solution's may be a class of values, such as defaultdict, which runs here."""
+    return not callable(found) and not hasattr(type(found), "__get__")
+
+
 def missing_tests(skips: Skips, path: str, namespace: "dict[str, Any]", prefix: str) -> "Iterator[Test]":
     """A failure for each test that is written and is not found, which may be the solution's doing."""
     written = skips.written_tests(path)
@@ -55,7 +60,7 @@ def missing_tests(skips: Skips, path: str, namespace: "dict[str, Any]", prefix: 
             found = scope.get(name)
             if _was_swapped(namespace["__name__"], ".".join(names[:depth]), found):
                 reason = "the solution has replaced this test, or has wrapped it, and so could answer for it"
-            elif classes.is_built_in(type(found)) and not (is_certain and is_excused):
+            elif _is_data(found) and not (is_certain and is_excused):
                 reason = "this test was not defined, which may be the solution's doing"
             if reason or not isinstance(found, type):
                 break
