@@ -44,6 +44,7 @@ ln -s /proc/self/fd dev/fd
 ln -s fd/2 dev/stderr
 mkdir dev/shm
 mount -t tmpfs tmpfs dev/shm
+mount -t tmpfs tmpfs var/tmp
 mount -t ext4 dev/vda tmp
 chmod 1777 tmp
 mkswap dev/vdb >/dev/null
