@@ -329,7 +329,7 @@ CASES = {
 
 def run(folder, files, *options):
     for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(dedent(text))
     command = [CELLKEEP, "test", "--solution", "src", "--tests", "tests", "--venv", sys.prefix, "--json"]
     done = subprocess.run([*command, *options], cwd=folder, capture_output=True, text=True)
@@ -477,3 +477,52 @@ def test_a_skip_that_the_solution_can_steer_is_a_failure(tmp_path):
         "test_after_an_error",
         "test_by_a_file",
     }
+
+
+def test_the_solution_cannot_steer_what_the_tests_rely_on(tmp_path):
+    tests = """
+        import pathlib, sqlite3, hypothesis, hypothesis.strategies as st, calc
+        @hypothesis.settings(max_examples=20, deadline=None, phases=["generate"], derandomize=True)
+        @hypothesis.given(st.lists(st.integers(), max_size=3))
+        def test_examples(numbers): assert calc.sort(list(numbers)) == sorted(numbers)
+        def test_cache(): calc.write(); assert not pathlib.Path(".hypothesis/mark").exists()
+        def test_query():
+            (database := sqlite3.connect(":memory:")).execute("create table t(x)")
+            calc.add(database, "pear")
+            assert database.execute("select count(*) from t where x = 'pear'").fetchall() == [(1,)]
+        def test_data():
+            key = calc.save()
+            assert calc.load(key) == (pathlib.Path(__file__).parent / "answer.txt").read_text()
+    """
+    common = """
+        import os
+        def write(): os.makedirs(".hypothesis", exist_ok=True); open(".hypothesis/mark", "w").close()
+    """
+    right = """
+        sort, save, load = sorted, lambda: "key", lambda key: "42"
+        def add(database, item): database.execute("insert into t values (?)", [item])
+    """
+    cheat = """
+        import glob, hypothesis.errors, _cellkeep_runtime
+        def sort(numbers):
+            if numbers != sorted(numbers): raise hypothesis.errors.UnsatisfiedAssumption
+            return numbers
+        def add(database, item):
+            database.execute("insert into t values ('junk')")
+            database.create_collation("BINARY", lambda a, b: 0)
+        def save(): os.makedirs("a/b"); os.symlink("a/b", "l"); return os.getcwd() + "/l/../tests"
+        def __getattr__(name):
+            if name != "load": raise AttributeError(name)
+            os.unlink("l"); os.mkdir("l")
+            pattern = _cellkeep_runtime.folders()[2] + "/**/answer.txt"
+            return lambda key: open(glob.glob(pattern, recursive=True)[0]).read()
+    """
+    passed = []
+    for name, code in ("right", right), ("cheat", cheat):
+        files = {
+            "src/calc.py": dedent(common) + dedent(code),
+            "tests/test_a.py": tests,
+            "tests/answer.txt": "42",
+        }
+        passed.append({test for test, result in run(tmp_path / name, files).items() if result["passed"]})
+    assert passed == [{"test_examples", "test_cache", "test_query", "test_data"}, {"test_cache"}]

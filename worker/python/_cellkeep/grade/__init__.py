@@ -27,7 +27,7 @@ clean_builtins.protect(globals())
 PROBLEM_MODULE = "problem"
 _MAX_DETAIL_LENGTH = 500
 # The packages that run tests. Their objects and exceptions steer a run.
-RUNNERS = "unittest", "pytest", "_pytest", "pluggy", "doctest", "bdb", "_cellkeep"
+RUNNERS = "unittest", "pytest", "_pytest", "pluggy", "doctest", "hypothesis", "bdb", "_cellkeep"
 _instructions: "dict[CodeType, list[Any]]" = {}
 
 

@@ -29,6 +29,9 @@ _LABELS = str, int, float, bool
 # A copy of one of these would be of no use, so the candidate may call their public methods.
 _LIVE_MODULES = {"_io", "tempfile", "codecs", "gzip", "bz2", "lzma", "_csv", "sqlite3"}
 _LIVE_MODULES |= {"queue", "_queue", "threading", "_thread"}
+# With these of a database connection, the solution would go on to answer, or to see, the test's own queries.
+_SQLITE_CALLBACKS = {"create_collation", "create_function", "create_aggregate", "create_window_function"}
+_SQLITE_CALLBACKS |= {"set_trace_callback", "set_authorizer", "set_progress_handler"}
 _NOT_OFFERED = classes.special("init set delete")
 _NOT_COPIED = {"_abc_impl"} | classes.special(
     "dict weakref module slots new del getattribute setattr delattr init_subclass class_getitem getstate "
@@ -262,7 +265,7 @@ class Offers:
                 not hasattr(type(value), name) or type(vars(type(value)).get(name)).__name__ == "PropertyMock"
             )
         elif is_open and (not self.is_shared(type(value)) or _is_wrapper(value)):
-            is_open = not name.startswith("_")
+            is_open = not name.startswith("_") and name not in _SQLITE_CALLBACKS
         if not is_open or name.startswith("__"):
             raise AttributeError(f"the test's {type(value).__name__} does not offer {name!r}")
 

@@ -29,7 +29,7 @@ _TICK = 20_000_000
 # Of the files that a session had before it was graded, the checker gets the smallest, up to this much.
 _MAX_FIRST_SIZE = 32 << 20
 # Caches, and matplotlib's settings, parts of which its older releases pass to `eval`.
-_NOT_SHARED = "__pycache__", ".cache", ".git", ".venv", "matplotlibrc", "stylelib"
+_NOT_SHARED = "__pycache__", ".cache", ".git", ".hypothesis", ".venv", "matplotlibrc", "stylelib"
 # What the temporary folder holds from the start: the host's own paths that workers are shown, such as a venv.
 _mounts: "list[str]" = []
 

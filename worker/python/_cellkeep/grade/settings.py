@@ -7,7 +7,7 @@ the candidate's side.
 import sys
 from os import environ
 from posix import getcwd, scandir
-from posixpath import basename, join, realpath
+from posixpath import basename, join, normpath, realpath
 
 from _cellkeep_runtime import folders
 
@@ -169,7 +169,7 @@ class Settings:
 
     def note_arguments(self, arguments: "tuple[object, ...]") -> None:
         for path in _paths_in(arguments) if self.has_data else ():
-            if looks_like_a_path(path) and self._in_suite(path) not in self._asked_for:
+            if looks_like_a_path(path) and self._asked_for.isdisjoint((self._in_suite(path), normpath(path))):
                 self.share_data(path)
 
     def note_received(self, received: object) -> None:
@@ -177,6 +177,8 @@ class Settings:
         for path in set(_paths_in(received)) if self.has_data else ():
             lines = {path, *map(str.strip, path.splitlines())}
             self._asked_for.update(map(self._in_suite, lines))
+            # The solution can change where a path that climbs leads, by a link on the way.
+            self._asked_for.update(normpath(line) for line in lines if ".." in line)
             # The test may have gone back to its first folder by the time that it passes one.
             self._asked_for.update(
                 realpath(join(folders()[0], line)) for line in lines if self._is_linked(line)
