@@ -44,7 +44,7 @@ def _is_under(path: str, tops: "Sequence[str]") -> bool:
 
 
 def is_writable(path: str) -> bool:
-    return _is_under(path, folders()) and not _is_under(path, (sys.prefix, *editables.shown))
+    return _is_under(path, folders()) and not _is_under(path, (sys.prefix, sys.base_prefix, *editables.shown))
 
 
 def _capture_figures(module: "ModuleType") -> None:
