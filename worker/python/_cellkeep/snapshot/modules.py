@@ -92,7 +92,7 @@ def restore_warnings(saved: list[tuple[str, str]], suspects: dict[str, None] | N
 
 def _is_session_entry(entry: object) -> bool:
     return not isinstance(entry, str) or (
-        entry not in startup.installed_path and (entry[:1] != "/" or entry.startswith(folders()))
+        entry not in startup.installed_path and (entry[:1] != "/" or imports.is_writable(entry))
     )
 
 
