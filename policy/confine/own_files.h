@@ -12,8 +12,7 @@
 
 struct machine_facts {
     char processor[4 * KIB]; /* the lines of /proc/cpuinfo that say what kind it is */
-    unsigned
-        possible_cores; /* the host's: programs index tables by the number of the core that they run on */
+    unsigned possible_cores; /* the host's: programs index tables by the core that they run on */
     /* The rest differ from session to session. */
     unsigned cores;
     uint64_t memory;

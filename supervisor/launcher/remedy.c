@@ -33,62 +33,60 @@ enum finding {
 
 #define OPEN_CONTAINER "--security-opt seccomp=unconfined --security-opt apparmor=unconfined"
 
-/* The first row that fits is the one that is given. */
-static const struct advice {
+/* In each table, the first row that fits is the one that is given. */
+struct advice {
     unsigned with, without;
     const char *text;
-} causes[] =
-    {
-        {LACKS_CALLS | LANDLOCK_MISSING, 0,
-         "no tier can work here: this is gVisor (as in GKE Sandbox, Cloud Run and Modal) or a Linux older "
-         "than 5.14, "
-         "which has neither Landlock nor the calls that build a root; use a virtual machine, or a container "
-         "on a newer "
-         "Linux"},
-        {WANTS_NAMESPACES | LACKS_CALLS, 0,
-         "a seccomp profile hides mount_setattr: update the container's runtime"},
-        {WANTS_NAMESPACES | IS_ROOT, MAY_MOUNT,
-         "give a container --cap-add SYS_ADMIN --cap-add NET_ADMIN " OPEN_CONTAINER},
-        {WANTS_NAMESPACES | MAY_MOUNT | CALLS_FILTERED, 0,
-         "a seccomp profile refuses pivot_root or unshare, as Docker's does even with SYS_ADMIN: give a "
-         "container "
-         "--cap-add NET_ADMIN " OPEN_CONTAINER},
-        {WANTS_NAMESPACES | CALLS_FILTERED, 0,
-         "a seccomp profile refuses unshare: give a container " OPEN_CONTAINER
-         " --security-opt systempaths=unconfined"},
-        {WANTS_NAMESPACES | USER_NAMESPACES_CAPPED, 0,
-         "user namespaces are turned off: allow them with `sysctl user.max_user_namespaces=16384`"},
-        {WANTS_NAMESPACES | USER_NAMESPACES_OFF, MAY_MOUNT,
-         "only root may make user namespaces: run as root, or allow them with `sysctl "
-         "kernel.unprivileged_userns_clone=1`"},
-        {WANTS_NAMESPACES | USER_NAMESPACES_RESTRICTED, MAY_MOUNT,
-         "AppArmor restricts user namespaces, as on Ubuntu 24.04 and GitHub's runners: run as root, or allow "
-         "them with "
-         "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"},
-        {WANTS_NAMESPACES | APPARMOR_CONFINED, 0,
-         "an AppArmor profile confines cellkeep, and may refuse mounts: give a container --security-opt "
-         "apparmor=unconfined"},
-        {WANTS_NAMESPACES | PROC_MASKED, MAY_MOUNT,
-         "parts of /proc are masked, so no other can be mounted: give a container --security-opt "
-         "systempaths=unconfined, or take ProtectKernelTunables out of a unit"},
-        {WANTS_NAMESPACES | MAY_MOUNT, 0,
-         "check that nothing refuses namespaces or mounts, and that root has CAP_NET_ADMIN, CAP_SYS_CHROOT, "
-         "CAP_CHOWN, CAP_SETUID and CAP_SETGID"},
-        {WANTS_NAMESPACES, 0, "allow this user to make namespaces and mounts, outside any chroot"},
-        {LANDLOCK_OFF, 0, "Landlock is turned off: add it to the lsm= list on the kernel's command line"},
-        {LANDLOCK_MISSING, 0,
-         "the kernel was built without Landlock, or a seccomp profile hides it, as Docker's did before "
-         "version 23"},
-        {WANTS_UID, IS_ROOT, "run as root"},
-        {WANTS_UID | OFFERS_UID, 0, "give a container Docker's default capabilities"},
-        {WANTS_UID, 0, "run on Linux 5.19 or later"},
-        {0, OFFERS_LANDLOCK, "run on Linux 6.12 or later, whose Landlock can keep signals within a session"},
-        {0, 0, "see `cellkeep doctor`"},
-},
-  alternatives[] = {
-      {OFFERS_UID, WANTS_UID, "; or choose another tier with --isolation uid"},
-      {OFFERS_LANDLOCK, WANTS_LANDLOCK, "; or choose another tier with --isolation landlock"},
-      {0, 0, ""},
+};
+
+static const struct advice causes[] = {
+    {LACKS_CALLS | LANDLOCK_MISSING, 0,
+     "no tier can work here: this is gVisor (as in GKE Sandbox, Cloud Run and Modal) or a Linux older than "
+     "5.14, which has neither Landlock nor the calls that build a root; use a virtual machine, or a "
+     "container on a newer Linux"},
+    {WANTS_NAMESPACES | LACKS_CALLS, 0,
+     "a seccomp profile hides mount_setattr: update the container's runtime"},
+    {WANTS_NAMESPACES | IS_ROOT, MAY_MOUNT,
+     "give a container --cap-add SYS_ADMIN --cap-add NET_ADMIN " OPEN_CONTAINER},
+    {WANTS_NAMESPACES | MAY_MOUNT | CALLS_FILTERED, 0,
+     "a seccomp profile refuses pivot_root or unshare, as Docker's does even with SYS_ADMIN: give a "
+     "container --cap-add NET_ADMIN " OPEN_CONTAINER},
+    {WANTS_NAMESPACES | CALLS_FILTERED, 0,
+     "a seccomp profile refuses unshare: give a container " OPEN_CONTAINER
+     " --security-opt systempaths=unconfined"},
+    {WANTS_NAMESPACES | USER_NAMESPACES_CAPPED, 0,
+     "user namespaces are turned off: allow them with `sysctl user.max_user_namespaces=16384`"},
+    {WANTS_NAMESPACES | USER_NAMESPACES_OFF, MAY_MOUNT,
+     "only root may make user namespaces: run as root, or allow them with `sysctl "
+     "kernel.unprivileged_userns_clone=1`"},
+    {WANTS_NAMESPACES | USER_NAMESPACES_RESTRICTED, MAY_MOUNT,
+     "AppArmor restricts user namespaces, as on Ubuntu 24.04 and GitHub's runners: run as root, or allow "
+     "them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"},
+    {WANTS_NAMESPACES | APPARMOR_CONFINED, 0,
+     "an AppArmor profile confines cellkeep, and may refuse mounts: give a container --security-opt "
+     "apparmor=unconfined"},
+    {WANTS_NAMESPACES | PROC_MASKED, MAY_MOUNT,
+     "parts of /proc are masked, so no other can be mounted: give a container --security-opt "
+     "systempaths=unconfined, or take ProtectKernelTunables out of a unit"},
+    {WANTS_NAMESPACES | MAY_MOUNT, 0,
+     "check that nothing refuses namespaces or mounts, and that root has CAP_NET_ADMIN, CAP_SYS_CHROOT, "
+     "CAP_CHOWN, CAP_SETUID and CAP_SETGID"},
+    {WANTS_NAMESPACES, 0, "allow this user to make namespaces and mounts, outside any chroot"},
+    {LANDLOCK_OFF, 0, "Landlock is turned off: add it to the lsm= list on the kernel's command line"},
+    {LANDLOCK_MISSING, 0,
+     "the kernel was built without Landlock, or a seccomp profile hides it, as Docker's did before version "
+     "23"},
+    {WANTS_UID, IS_ROOT, "run as root"},
+    {WANTS_UID | OFFERS_UID, 0, "give a container Docker's default capabilities"},
+    {WANTS_UID, 0, "run on Linux 5.19 or later"},
+    {0, OFFERS_LANDLOCK, "run on Linux 6.12 or later, whose Landlock can keep signals within a session"},
+    {0, 0, "see `cellkeep doctor`"},
+};
+
+static const struct advice alternatives[] = {
+    {OFFERS_UID, WANTS_UID, "; or choose another tier with --isolation uid"},
+    {OFFERS_LANDLOCK, WANTS_LANDLOCK, "; or choose another tier with --isolation landlock"},
+    {0, 0, ""},
 };
 
 static const struct {
@@ -99,7 +97,7 @@ static const struct {
     {"/proc/sys/kernel/unprivileged_userns_clone", "0\n", USER_NAMESPACES_OFF},
     {"/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n", USER_NAMESPACES_RESTRICTED},
     {"/proc/self/attr/current", "* (enforce)\n", APPARMOR_CONFINED},
-    /* Every release of gVisor gives this date. */
+    /* gVisor gives this fixed date. */
     {"/proc/version", "* #1 SMP Sun Jan 10 15:06:54 PST 2016\n", LACKS_CALLS},
 };
 

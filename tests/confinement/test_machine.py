@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -181,11 +180,7 @@ def test_shown_folders_use_up_none_of_the_files(site):
 
 
 def test_a_preload_counts_a_sessions_cores(site):
-    venv = site.new_folder()
-    (venv / "pyvenv.cfg").touch()
-    packages = venv / "lib/python{}.{}/site-packages".format(*sys.version_info)
-    packages.mkdir(parents=True)
-    (packages / "counting.py").write_text("import os; cores = len(os.sched_getaffinity(0))")
+    venv = site.new_venv(counting="import os; cores = len(os.sched_getaffinity(0))")
     with site.serve("--venv", venv, "--preload", "counting", "--limit", "processes=16") as server:
         session = server.open(temporary=True, limits={"processes": 32})
         found = session.value("import counting, os; [counting.cores, os.cpu_count()]")

@@ -67,12 +67,10 @@ def test_showing_one_source_folder_shows_no_other(site):
 
 
 def test_a_preload_cannot_leave_memory_that_sessions_share(site):
-    venv = site.new_folder()
-    (venv / "pyvenv.cfg").touch()
-    packages = venv / "lib/python{}.{}/site-packages".format(*sys.version_info)
-    packages.mkdir(parents=True)
-    (packages / "private.py").write_text("import mmap; held = mmap.mmap(-1, 1, mmap.MAP_PRIVATE)")
-    (packages / "shared.py").write_text("import mmap; held = mmap.mmap(-1, 1, mmap.MAP_SHARED)")
+    venv = site.new_venv(
+        private="import mmap; held = mmap.mmap(-1, 1, mmap.MAP_PRIVATE)",
+        shared="import mmap; held = mmap.mmap(-1, 1, mmap.MAP_SHARED)",
+    )
     command = "run", "-c", "print('ran')", "--venv", venv, "--preload"
     assert site.cellkeep(*command, "private").stdout == "ran\n"
     done = site.cellkeep(*command, "shared")

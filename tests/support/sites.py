@@ -28,6 +28,16 @@ class Site:
         self.host.give(folder)
         return folder
 
+    def new_venv(self, **modules):
+        """As little of a virtualenv as cellkeep accepts, with a module for each name and source."""
+        venv = self.new_folder()
+        (venv / "pyvenv.cfg").touch()
+        packages = venv / "lib/python{}.{}/site-packages".format(*sys.version_info)
+        packages.mkdir(parents=True)
+        for name, source in modules.items():
+            (packages / f"{name}.py").write_text(source)
+        return venv
+
     def serve(self, *options, store=None, **popen):
         store = store or self.new_folder() / "store"
         return Server(store, *self.options, *options, preexec_fn=self.host.enter, **popen)
