@@ -76,6 +76,7 @@ paths:
                 limits: {$ref: "#/components/schemas/Limits"}
                 snapshot: {enum: [each_run, manual, null]}
                 temporary: {type: [boolean, "null"]}
+                exact: {enum: [auto, always, never, null]}
       responses:
         "200": {$ref: "#/components/responses/Opened"}
         default: {$ref: "#/components/responses/Error"}
@@ -626,6 +627,7 @@ components:
               session: {$ref: "#/components/schemas/Name"}
               generation: {$ref: "#/components/schemas/Count"}
               restored: {type: boolean}
+              restored_from: {$ref: "#/components/schemas/RestoredFrom"}
               lost: {$ref: "#/components/schemas/Lost"}
               warnings: {$ref: "#/components/schemas/Strings"}
     Saved:
@@ -638,6 +640,7 @@ components:
             properties:
               generation: {$ref: "#/components/schemas/Count"}
               bytes: {$ref: "#/components/schemas/Count"}
+              restored_from: {$ref: "#/components/schemas/RestoredFrom"}
               lost: {$ref: "#/components/schemas/Lost"}
               warnings: {$ref: "#/components/schemas/Strings"}
     Changed:
@@ -650,6 +653,7 @@ components:
             properties:
               size: {$ref: "#/components/schemas/Count"}
               state: {enum: [saved, kept]}
+              restored_from: {$ref: "#/components/schemas/RestoredFrom"}
               generation: {$ref: "#/components/schemas/Count"}
               warnings:
                 description: Only if the state is `kept` because a save ran short of the session's limits. It says why.
@@ -692,6 +696,7 @@ components:
     Name: {type: string, pattern: "^[A-Za-z0-9_][A-Za-z0-9_.-]*$", minLength: 1, maxLength: 128}
     OptionalName:
       anyOf: [{$ref: "#/components/schemas/Name"}, {type: "null"}]
+    RestoredFrom: {enum: [image, snapshot], description: Only if this request restored the session}
     Count: {type: integer, minimum: 0}
     Seconds: {type: [number, "null"], minimum: 0.001}
     Strings: {type: array, items: {type: string}}
@@ -742,6 +747,7 @@ components:
                  warnings, displays, usage]
       properties:
         status: {enum: [ok, error, exit, timeout, memory, crashed, cancelled]}
+        restored_from: {$ref: "#/components/schemas/RestoredFrom"}
         stdout: {type: string}
         stderr: {type: string}
         truncated: {type: boolean}

@@ -105,10 +105,14 @@ class AsyncSupervisor:
         limits: Limits | None = None,
         snapshot: Literal["each_run", "manual"] | None = None,
         temporary: bool = False,
+        exact: Literal["auto", "always", "never"] | None = None,
     ) -> "AsyncSession":
-        """Creates a session or resumes it, and sets its limits. Without a name, one is made up."""
+        """Creates a session or resumes it, and sets its limits. Without a name, one is made up.
+
+        `exact` says when to keep a page image, from which a fork or a rollback loses nothing.
+        """
         reply = await self._ask(
-            "open", session, limits=limits, snapshot=snapshot, temporary=temporary or None
+            "open", session, limits=limits, snapshot=snapshot, temporary=temporary or None, exact=exact
         )
         return AsyncSession(self, Opened.from_reply(reply))
 

@@ -8,6 +8,8 @@ from cellkeep._compat import Self
 from cellkeep.errors import RunFailed
 
 State = Literal["saved", "kept", "rolled_back"]
+# How the request restored its session, if it did.
+RestoredFrom = Literal["image", "snapshot"] | None
 
 
 class Record:
@@ -56,6 +58,7 @@ class Result(Record):
     warnings: list[str]
     displays: list[dict[str, Any]]
     usage: Usage
+    restored_from: RestoredFrom = None
 
     @property
     def ok(self) -> bool:
@@ -90,6 +93,7 @@ class Opened(Record):
     restored: bool
     lost: list[Lost]
     warnings: list[str]
+    restored_from: RestoredFrom = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ class Saved(Record):
 @dataclass(frozen=True)
 class Snapshot(Saved):
     bytes: int
+    restored_from: RestoredFrom = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,7 @@ class Changed(Record):
     state: State
     generation: int
     warnings: list[str] = field(default_factory=list, hash=False)
+    restored_from: RestoredFrom = None
 
     @classmethod
     def from_reply(cls, fields: Mapping[str, Any]) -> Self:

@@ -90,6 +90,21 @@ const struct operation_spec operations[OP_COUNT] = {
         REPLY(REQUIRED("hash_seed", COUNT), LOST, VARIABLES)},
 
     /*
+     * Page images. The DATA frames are one layer: a base, or what has changed since the worker's last base. `fresh`
+     * says that the supervisor no longer has that. Each of the other two comes with a layer's descriptor, and an
+     * image that is only a base needs only the last. ERROR_NOT_FOUND says that it is of another template.
+     */
+    [OP_IMAGE] = {"image", EFFECT_NONE, FRAME_BIT(FRAME_DATA),
+        REQUEST(REQUIRED("fresh", BOOL)),
+        REPLY(REQUIRED("is_base", BOOL), REQUIRED("template", COUNT))},
+    [OP_BASE] = {"base",
+        REQUEST(NOTHING),
+        REPLY(NOTHING)},
+    [OP_REPLAY] = {"replay",
+        REQUEST(NOTHING),
+        REPLY(NOTHING)},
+
+    /*
      * Grading, after which a worker serves nothing more. A checker and its candidate each send HOST_CALL
      * {message}, and get the other's next message as the answer. With `sample`, the checker runs it itself. A
      * candidate's verdict can only be a failure. A script is a run whose standard output is buffered.

@@ -9,6 +9,9 @@
 #include "policy/protocol/frame.h"
 #include "policy/protocol/schema.h"
 
+/* The name of each memfd that holds a layer of an image, by which a worker knows its mappings of one. */
+#define OPERATION_LAYER_NAME "cellkeep-image"
+
 enum operation_id {
     OP_RUN,
     OP_CALL,
@@ -20,6 +23,9 @@ enum operation_id {
     OP_SAVE,
     OP_RESTORE,
     OP_INSPECT,
+    OP_IMAGE,
+    OP_BASE,
+    OP_REPLAY,
     OP_CHECK,
     OP_ATTEMPT,
     OP_SCRIPT,

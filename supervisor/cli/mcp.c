@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "policy/common/random.h"
+#include "supervisor/cli/options.h"
 #include "supervisor/cli/runner.h"
 
 /* A model pays for every byte that it is shown. */
@@ -71,7 +72,7 @@ const struct command command_mcp = {
                "Example, in an MCP client's settings:\n"
                "  {\"command\": \"cellkeep\", \"args\": [\"mcp\", \"--store\", \"/home/me/agent-store\"]}\n",
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
-    .options = (const struct command_option *const[]){&option_default_session, NULL},
+    .options = (const struct command_option *const[]){&option_default_session, &option_exact, NULL},
     .set_defaults = set_defaults,
     .prepare = check_session_name,
     .run = run_mcp,

@@ -137,6 +137,10 @@ const struct command_option option_generation = {.name = "--generation",
                                                  .value = "N",
                                                  .help = "use this generation (default: the newest)",
                                                  .apply = apply_generation};
+const struct command_option option_exact = {.name = "--exact",
+                                            .value = "WHEN",
+                                            .help = "keep page images: auto (default), always or never",
+                                            .key = "exact"};
 
 #define OPTION(...) (&(const struct command_option){__VA_ARGS__})
 

@@ -237,7 +237,7 @@ const struct command command_serve = {
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
     .options =
         (const struct command_option *const[]){&option_stdio, &option_socket, &option_http, &option_config,
-                                               &option_search_root, &option_no_cgroups, NULL},
+                                               &option_search_root, &option_no_cgroups, &option_exact, NULL},
     .prepare = prepare_serve,
     .run = serve,
     .release = release_serve,

@@ -33,6 +33,7 @@ static void profile_free(struct profile *profile)
 {
     free(profile->name);
     free(profile->venv);
+    free(profile->exact);
     string_list_free(&profile->preloads);
     string_list_free(&profile->rules);
     string_list_free(&profile->ro_binds);

@@ -16,6 +16,7 @@ struct profile {
     struct string_list rules;       /* modules that add snapshot rules for a library's types */
     struct string_list ro_binds;    /* host paths that sessions may read */
     struct string_list environment; /* NAME=value */
+    char *exact;                    /* when to keep page images, as the operator wrote it; or NULL */
     struct limits limits;
     bool names_generations; /* that limit is the operator's choice, not the default */
 };
@@ -80,6 +81,7 @@ struct config {
     uint64_t max_running;   /* requests being served at once, for all tenants */
     double idle_timeout;    /* seconds until an idle session is saved and its worker ended */
     double session_ttl;     /* seconds until an unused session is deleted */
+    uint64_t image_budget;  /* bytes, for all page images; 0 for a share of the memory */
     struct profile *profiles;
     size_t profile_count;
     struct tenant *tenants; /* one at least */

@@ -208,6 +208,7 @@ static const struct key {
     {"host", SERVER(hosts), add_words, true},
     {"ready_workers", SERVER(ready_workers), read_ready_workers, false},
     {"memory_budget", SERVER(memory_budget), read_size, false},
+    {"image_budget", SERVER(image_budget), read_size, false},
     {"max_running", SERVER(max_running), read_count, false},
     {"idle_timeout", SERVER(idle_timeout), read_seconds, false},
     {"session_ttl", SERVER(session_ttl), read_seconds, false},
@@ -220,6 +221,7 @@ static const struct key {
     {"rules", PROFILE(rules), add_words, true},
     {"ro_bind", PROFILE(ro_binds), add_path, true},
     {"env", PROFILE(environment), add_assignment, true},
+    {"exact", PROFILE(exact), read_text, false},
 
     {"profile", TENANT(profile_name), read_text, false},
     {"token_sha256", TENANT(token_hashes), add_token_hash, true},

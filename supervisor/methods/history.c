@@ -1,6 +1,7 @@
 /* history, vars, fork and rewind. */
 #include "supervisor/methods/methods.h"
 #include "supervisor/session/driver.h"
+#include "supervisor/session/imaging.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/session_table.h"
 
@@ -60,15 +61,48 @@ static bool copy_generation(struct request *request, struct store *store, struct
                       tenant->max_sessions, tenant->max_storage, error);
 }
 
-static void open_copy(struct request *request)
+static void note_copy(struct request *request)
 {
     request->was_carried_out = true;
+    request->copied =
+        (struct image_origin){wire_text(request_param(request, "session")), generation_asked(request)};
+}
+
+static void open_copy(struct request *request)
+{
+    note_copy(request);
     driver_move(request, request->work, NEED_WORKER, method_describe_session);
 }
 
 static void make_copy(struct request *request)
 {
     request_store(request, copy_generation, open_copy);
+}
+
+static bool wants_image(const struct request *request)
+{
+    int64_t asked = generation_asked(request);
+    return (asked == STORE_NEWEST || asked == request->session->manifest.generation) &&
+           imaging_is_due(request->session, IMAGING_BEFORE_FORK);
+}
+
+static void image_taken(void *request)
+{
+    request_then(request, 0, make_copy);
+}
+
+static void take_image(struct request *request)
+{
+    /* The worker may have ended during the wait for room. */
+    if (wants_image(request))
+        imaging_start(request, image_taken, request);
+    else
+        make_copy(request);
+}
+
+static void prepare_copy(struct request *request)
+{
+    request_then(request, wants_image(request) ? NEED_ROOM : 0, take_image);
 }
 
 static bool name_copy(struct request *request, char name[SESSION_NAME_SIZE], struct error *error)
@@ -93,7 +127,7 @@ void method_fork(struct request *request)
     if (name == NULL || !name_copy(request, name, &request->error))
         request_fail_noted(request);
     else
-        request_then(request, generation_asked(request) == STORE_NEWEST ? NEED_SAVED : 0, make_copy);
+        request_then(request, generation_asked(request) == STORE_NEWEST ? NEED_SAVED : 0, prepare_copy);
 }
 
 static bool add_generation(struct request *request, struct store *store, struct error *error)
@@ -105,7 +139,8 @@ static bool add_generation(struct request *request, struct store *store, struct 
 
 static void rewound(struct request *request)
 {
-    request->was_carried_out = true;
+    note_copy(request);
+    request->session->imaging.goes_back = true;
     session_discard(request->session);
     request_plan(request, NEED_WORKER, method_describe_session);
     lease_reload(request);

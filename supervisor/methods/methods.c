@@ -42,7 +42,7 @@ static const struct method methods[] = {
      .params = SCHEMA({0})},
     {"open", IN_SESSION, 0, method_open,
      SCHEMA(OPTIONAL("session", TEXT), OPTIONAL("limits", MAP), OPTIONAL("snapshot", TEXT),
-            OPTIONAL("temporary", BOOL)),
+            OPTIONAL("temporary", BOOL), OPTIONAL("exact", TEXT)),
      .check = method_check_open},
     {"snapshot", IN_SESSION, NEED_WORKER, method_snapshot,
      SCHEMA(SESSION),

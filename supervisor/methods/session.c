@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "supervisor/methods/methods.h"
+#include "supervisor/session/images.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/scheduler.h"
@@ -63,6 +64,7 @@ static bool read_settings(const struct request *request, struct settings *settin
 {
     const struct profile *profile = request->owner->tenant->profile;
     struct bytes mode = request_param(request, "snapshot");
+    struct bytes exact = request_param(request, "exact");
     struct bytes limits = request_param(request, "limits");
     *settings = (struct settings){
         .limits = profile->limits,
@@ -72,15 +74,14 @@ static bool read_settings(const struct request *request, struct settings *settin
     };
     if (mode.size > 0 && !settings->manual && !bytes_is(wire_text(mode), "each_run"))
         return error_set(error, ERROR_BAD_PARAMS, "open: 'snapshot' must be 'each_run' or 'manual'");
+    if (exact.size > 0 && !images_parse_mode(wire_text(exact), &settings->exact))
+        return error_set(error, ERROR_BAD_PARAMS, "open: 'exact' must be 'auto', 'always' or 'never'");
     return tenant_state_unpack_limits(request->owner, &settings->limits, limits, error);
 }
 
 static bool keeps_sandbox(const struct request *request)
 {
-    const struct limits *a = &request->claim.settings.limits;
-    const struct limits *b = &request->session->settings.limits;
-    return a->memory == b->memory && a->processes == b->processes && a->disk == b->disk &&
-           a->files == b->files;
+    return settings_share_sandbox(&request->claim.settings.limits, &request->session->settings.limits);
 }
 
 static bool check_temporary(const struct request *request, struct error *error)

@@ -55,10 +55,14 @@ static struct buffer take_output(struct output *output, bool *truncated)
  * it. */
 static void deliver(struct monitor *monitor)
 {
-    bool out_truncated;
-    bool err_truncated;
-    AUTO_BUFFER struct buffer out = take_output(&monitor->outputs[0], &out_truncated);
-    AUTO_BUFFER struct buffer err = take_output(&monitor->outputs[1], &err_truncated);
+    bool out_truncated = false;
+    bool err_truncated = false;
+    AUTO_BUFFER struct buffer out = {0};
+    AUTO_BUFFER struct buffer err = {0};
+    if (!monitor->exchange.leaves_output) {
+        out = take_output(&monitor->outputs[0], &out_truncated);
+        err = take_output(&monitor->outputs[1], &err_truncated);
+    }
     AUTO_BUFFER struct buffer reply = buffer_take(&monitor->reply);
     AUTO_BUFFER struct buffer saved = buffer_take(&monitor->saved);
     AUTO_BUFFER struct buffer traceback = buffer_take(&monitor->traceback);
@@ -317,8 +321,12 @@ bool monitor_exchange(struct monitor *monitor, const struct exchange *exchange, 
     monitor->outcome.wall = 0;
     monitor->started = clock_now();
     for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++) {
-        monitor->outputs[i].capture.limit = exchange->limits.output;
-        monitor->outputs[i].capture.total = 0;
+        struct capture *capture = &monitor->outputs[i].capture;
+        /* What an earlier exchange left can be carried on only under the same limit. */
+        if (capture->limit != exchange->limits.output) {
+            buffer_free(&capture->kept);
+            *capture = (struct capture){.limit = exchange->limits.output};
+        }
         monitor->outputs[i].listener = exchange->events->output;
         monitor->outputs[i].context = exchange->context;
     }

@@ -63,7 +63,8 @@ struct exchange {
     const int *attached;  /* a descriptor, of which the worker gets a duplicate with the request; or NULL */
     struct limits limits; /* timeout, cpu, host_timeout, host_calls and output apply here */
     double save_timeout;
-    bool stay_thawed; /* for a worker that is about to be used again or freed */
+    bool stay_thawed;   /* for a worker that is about to be used again or freed */
+    bool leaves_output; /* for the next exchange to report, as no client hears of this one */
     const struct exchange_events *events;
     void *context;
 };

@@ -96,6 +96,8 @@ static void deliver(const struct request *request, const struct error *error)
 static void finish(struct request *request)
 {
     struct session *session = request->session;
+    if (request->restored_from != NULL && !request->has_failed)
+        result_add_source(request);
     struct error *error = request->has_failed ? &request->error : NULL;
     if (error != NULL && session != NULL && request->was_carried_out)
         error_prefix(error, "the %s was carried out, but '%s' did not wake", request->method->name,

@@ -1,9 +1,13 @@
 #include "supervisor/session/lease.h"
 
+#include "supervisor/session/images.h"
+
 static bool pack_settings(struct buffer *out, const struct settings *settings, struct error *error)
 {
     struct wire_map map = wire_begin_map(out);
     wire_add_bool(&map, "manual", settings->manual);
+    if (settings->exact != EXACT_UNSET)
+        wire_add_string(&map, "exact", images_mode_name(settings->exact));
     limits_pack(wire_add_key(&map, "limits"), &settings->limits);
     return !out->failed || error_no_memory(error);
 }
@@ -22,6 +26,8 @@ static bool unpack_settings(struct settings *settings, struct bytes stored, cons
         return error_prefix(error, "the session's stored settings are damaged");
     }
     settings->manual = unpack_bool(unpack_get(fields.data, "manual"));
+    if (!images_parse_mode(unpack_data(unpack_get(fields.data, "exact")), &settings->exact))
+        settings->exact = EXACT_UNSET;
     struct limits ceiling = tenant->profile->limits;
     /* Only an operator can have raised this one, and a mere default must not erase the history. */
     if (!tenant->profile->names_generations)

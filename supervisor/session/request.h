@@ -46,12 +46,34 @@ struct method {
     struct bytes (*session)(const struct request *request);
 };
 
+/* When to keep a page image beside the snapshot. */
+enum exact_mode {
+    EXACT_UNSET, /* as the profile says */
+    EXACT_AUTO,
+    EXACT_ALWAYS,
+    EXACT_NEVER
+};
+
+/* A generation whose image may serve. */
+struct image_origin {
+    struct bytes session;
+    int64_t generation;
+};
+
 struct settings {
     struct limits limits;
+    enum exact_mode exact;
     bool manual;
     bool temporary;
     bool keeps_history; /* nobody named `generations`, so a higher one that the session has stays */
 };
+
+/* Whether one sandbox can serve under either set of limits. */
+static inline bool settings_share_sandbox(const struct limits *a, const struct limits *b)
+{
+    return a->memory == b->memory && a->processes == b->processes && a->disk == b->disk &&
+           a->files == b->files;
+}
 
 /* How the lease is taken. All zeros resumes a stored session as it is. */
 struct claim {
@@ -121,10 +143,12 @@ struct request {
     struct buffer result;
     struct error error; /* a place for any step's error */
     bool has_failed;
-    bool tells_rollback;   /* its answer says that unsaved changes are gone */
-    bool was_carried_out;  /* a fork or rewind is in the store, whatever follows */
-    struct buffer saved;   /* the reply to a save that it made on the way */
-    struct bytes warnings; /* an array of more, for its reply; or empty */
+    bool tells_rollback;        /* its answer says that unsaved changes are gone */
+    bool was_carried_out;       /* a fork or rewind is in the store, whatever follows */
+    struct image_origin copied; /* what that copied; STORE_NEWEST if it kept its number */
+    const char *restored_from;  /* "image" or "snapshot", once it has restored its session */
+    struct buffer saved;        /* the reply to a save that it made on the way */
+    struct bytes warnings;      /* an array of more, for its reply; or empty */
     TAILQ_ENTRY(request) link, session_link, runnable_link;
 };
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "supervisor/session/images.h"
 #include "supervisor/session/result.h"
 #include "supervisor/session/snapshot_loader.h"
 #include "supervisor/session/tenant_state.h"
@@ -88,8 +89,107 @@ static void restored(void *context, const struct outcome *outcome, uint32_t *siz
         request_fail_noted(request);
         return;
     }
+    request->restored_from = "snapshot";
     session_apply(session, EVENT_RESTORED);
     request_continue(request);
+}
+
+static struct image *find_image(const struct request *request)
+{
+    const struct session *session = request->session;
+    struct image_origin copied = request->copied;
+    if (images_mode_of(session) == EXACT_NEVER)
+        return NULL;
+    if (copied.generation == STORE_NEWEST)
+        copied.generation = session->manifest.generation;
+    struct image *image = images_find(session, session_image_origin(session));
+    return image != NULL ? image : images_find(session, copied);
+}
+
+/* The driver then finds that the session still has no worker, and no image either. */
+static void give_up_image(struct request *request, const struct error *cause)
+{
+    struct session *session = request->session;
+    const struct image *image = find_image(request);
+    if (image != NULL && cause->code == ERROR_NOT_FOUND)
+        images_drop_template(session->owner, image->template);
+    images_drop_layers(session->owner, session->imaging.mapped);
+    session->imaging.last_failure = *cause;
+    session->report.image_failed = images_mode_of(session) == EXACT_ALWAYS;
+    session_end_worker(session);
+    request_continue(request);
+}
+
+static bool has_replied(struct request *request, const struct outcome *outcome)
+{
+    request->monitor = NULL;
+    if (outcome->kind == OUTCOME_CANCELLED)
+        fail(request, outcome);
+    else if (outcome->kind != OUTCOME_REPLIED)
+        give_up_image(request, &outcome->error);
+    return outcome->kind == OUTCOME_REPLIED;
+}
+
+/* The image may have been dropped meanwhile. Then the worker's next save reuses no chunk. */
+static void replayed(void *context, const struct outcome *outcome)
+{
+    struct request *request = context;
+    struct session *session = request->session;
+    if (!has_replied(request, outcome))
+        return;
+    const struct image_layers *layers = &session->imaging.mapped;
+    struct image *image = find_image(request);
+    if (image != NULL)
+        images_use(session, image);
+    session->imaging.base_serial = layers->base->serial;
+    session->memory = outcome->usage.memory;
+    uint64_t size = layers->base->size;
+    session->imaging.mapped_size = size > session->memory ? size - session->memory : 0;
+    buffer_clear(&session->report.reply);
+    request->restored_from = "image";
+    session_apply(session, EVENT_RESTORED);
+    request_continue(request);
+}
+
+static void send_layer(struct request *request, enum operation_id op, const struct layer *layer,
+                       const struct exchange_events *events)
+{
+    struct session *session = request->session;
+    AUTO_BUFFER struct buffer message = {0};
+    operation_begin(&message, op);
+    struct exchange exchange = {
+        .op = op,
+        .request = &message,
+        .attached = &layer->fd,
+        .limits = {.timeout = snapshot_loader_timeout(request), .output = session->settings.limits.output},
+        .stay_thawed = op == OP_BASE,
+        .leaves_output = true,
+        .events = events,
+        .context = request,
+    };
+    if (monitor_exchange(session->worker, &exchange, &request->error))
+        request->monitor = session->worker;
+    else
+        give_up_image(request, &request->error);
+}
+
+static const struct exchange_events replay_events = {.done = replayed};
+
+static void base_sent(void *context, const struct outcome *outcome)
+{
+    struct request *request = context;
+    if (has_replied(request, outcome))
+        send_layer(request, OP_REPLAY, request->session->imaging.mapped.top, &replay_events);
+}
+
+static void replay(struct request *request, struct image_layers layers)
+{
+    static const struct exchange_events base_events = {.done = base_sent};
+    request->session->imaging.mapped = (struct image_layers){layer_hold(layers.base), layer_hold(layers.top)};
+    if (layers.top != NULL)
+        send_layer(request, OP_BASE, layers.base, &base_events);
+    else
+        send_layer(request, OP_REPLAY, layers.base, &replay_events);
 }
 
 void restore_start(struct request *request)
@@ -103,6 +203,11 @@ void restore_start(struct request *request)
     if (session->manifest.chunks.count == 0) {
         session_apply(session, EVENT_RESTORED);
         request_continue(request);
+        return;
+    }
+    const struct image *image = find_image(request);
+    if (image != NULL) {
+        replay(request, image->layers);
         return;
     }
     request->monitor = session->worker;

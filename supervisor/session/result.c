@@ -77,15 +77,24 @@ static void add_report(struct wire_map *out, struct request *request, struct byt
     struct wire_items earlier =
         wire_items_of(schema_get(of_restore, buffer_bytes(&report->reply), "warnings"));
     struct wire_items own = wire_items_of(request->warnings);
+    bool tells_of_image = report->lacks_image || report->image_failed;
     struct buffer *warnings = wire_add_key(out, "warnings");
-    wire_put_array(warnings, earlier.left + own.left + report->dropped_changes + (unsaved != NULL));
+    wire_put_array(warnings,
+                   earlier.left + own.left + report->dropped_changes + tells_of_image + (unsaved != NULL));
     buffer_append_bytes(warnings, earlier.rest);
     buffer_append_bytes(warnings, own.rest);
     if (report->dropped_changes)
         wire_put_string(warnings, "changes that no snapshot held were dropped");
     if (unsaved != NULL)
         put_unsaved(warnings, request->session, unsaved);
-    report->dropped_changes = false;
+    if (tells_of_image) {
+        struct error warning = request->session->imaging.last_failure;
+        error_prefix(&warning, "%s",
+                     report->lacks_image ? "no image was kept, so a restore will use the snapshot"
+                                         : "the image could not be used, so the snapshot was");
+        wire_put_string(warnings, warning.message);
+    }
+    report->dropped_changes = report->lacks_image = report->image_failed = false;
     buffer_free(&report->reply);
 }
 
@@ -150,6 +159,18 @@ struct wire_map result_begin(struct request *request, const struct task_report *
     wire_add_float(&usage, "cpu", outcome->usage.cpu);
     wire_add_int(&usage, "memory", (int64_t)outcome->usage.memory);
     return out;
+}
+
+void result_add_source(struct request *request)
+{
+    AUTO_BUFFER struct buffer before = buffer_take(&request->result);
+    struct wire_map out = wire_begin_map(&request->result);
+    struct wire_items items = wire_items_of(buffer_bytes(&before));
+    for (struct bytes key, value; wire_next_pair(&items, &key, &value);)
+        wire_put_value(wire_add_text_key(&out, wire_text(key)), value);
+    wire_add_string(&out, "restored_from", request->restored_from);
+    if (request->result.failed)
+        request->has_failed = !error_no_memory(&request->error);
 }
 
 void result_reply(struct request *request, const struct task_report *report)

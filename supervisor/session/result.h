@@ -21,6 +21,9 @@ void result_add_state(struct wire_map *out, const struct session *session, const
 /* Makes the request's result a Result, to which more can be added. */
 struct wire_map result_begin(struct request *request, const struct task_report *report);
 
+/* Adds `restored_from` to the finished result of a request that restored its session. */
+void result_add_source(struct request *request);
+
 /* Each ends the request. */
 void result_reply(struct request *request, const struct task_report *report);
 /* For a request that was cancelled before its code began. */

@@ -1,4 +1,5 @@
 #include "supervisor/session/driver.h"
+#include "supervisor/session/images.h"
 #include "supervisor/session/lifecycle.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/tenant_state.h"
@@ -50,6 +51,8 @@ static bool start(struct service *service, struct error *error)
     service->dispatch = evtimer_new(service->loop, on_dispatch, service);
     if (service->tenants == NULL || service->dispatch == NULL)
         return error_no_memory(error);
+    if (!images_init(service, error))
+        return false;
     /* A command that only reads the store must work on a host that cannot confine. */
     if (!config->one_shot && !service_open_launcher(service, error))
         return false;

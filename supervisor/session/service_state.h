@@ -10,6 +10,7 @@
 #include "supervisor/store/queue.h"
 
 TAILQ_HEAD(request_list, request);
+TAILQ_HEAD(image_list, image);
 
 enum resource {
     RESOURCE_TURNS,       /* requests that use workers */
@@ -28,6 +29,13 @@ enum resource {
 
 struct resources {
     uint64_t of[RESOURCE_COUNT];
+};
+
+/* What page images take. Nothing waits for these: an image gives way, or is not made. */
+enum image_resource {
+    IMAGE_BYTES,
+    IMAGE_LAYERS, /* each of which takes a descriptor */
+    IMAGE_RESOURCE_COUNT
 };
 
 /* A request's room comes back when it ends. A session's stays taken until something is done about it. */
@@ -72,6 +80,9 @@ struct service {
     struct resources in_use[HOLDER_COUNT];
     uint64_t waiting, evictions, turns, reviews;
 
+    /* images.c's. */
+    uint64_t image_budget[IMAGE_RESOURCE_COUNT], image_use[IMAGE_RESOURCE_COUNT];
+
     /* lifecycle.c's. */
     struct event *upkeep, *grace;
     struct store_job expiry;
@@ -96,6 +107,11 @@ struct tenant_state {
     void *sessions;         /* a tsearch tree, by name */
     uint64_t requests;      /* not yet answered */
     uint64_t request_bytes; /* of their params, as far as max_queued applies to them */
+
+    /* images.c's. */
+    struct image_list images;
+    size_t image_count;
+    uint64_t image_use[IMAGE_RESOURCE_COUNT];
 
     /* The scheduler's. */
     struct lane lanes[LANE_COUNT];

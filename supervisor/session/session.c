@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "supervisor/session/images.h"
 #include "supervisor/session/pending_generation.h"
 #include "supervisor/session/tenant_state.h"
 
@@ -180,6 +181,8 @@ static void free_worker(struct session *session)
     manifest_forget_sizes(&session->manifest);
     session->memory = 0;
     session->restore_cost = (struct restore_cost){0};
+    layers_release(&session->imaging.mapped);
+    session->imaging.base_serial = session->imaging.mapped_size = 0;
 }
 
 void session_lose_worker(struct session *session, const char *when, const struct error *cause)
@@ -189,6 +192,7 @@ void session_lose_worker(struct session *session, const char *when, const struct
                   "%s, %s; the session is back at generation %" PRId64
                   ", and this request was not carried out",
                   when, cause->message, session->manifest.generation);
+    session->imaging.goes_back = true;
     free_worker(session);
     session_apply(session, EVENT_WORKER_ENDED);
 }
@@ -245,7 +249,8 @@ static void let_go(struct session *session, bool has_lease, enum session_event e
     tenant_state_release_pool(session->owner, take_pointer(&session->pool));
     manifest_free(&session->manifest);
     buffer_free(&session->report.reply);
-    session->report.dropped_changes = false;
+    session->report = (struct restore_report){0};
+    session->imaging = (struct imaging){0};
     session->settings = (struct settings){0};
     session_apply(session, event);
 }
@@ -263,6 +268,7 @@ void session_release(struct session *session)
 
 void session_forget(struct session *session)
 {
+    images_drop_session(session);
     session_discard(session);
     let_go(session, false, EVENT_RELEASE);
 }

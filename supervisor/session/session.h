@@ -85,6 +85,23 @@ struct restore_cost {
 struct restore_report {
     struct buffer reply; /* to the last restore */
     bool dropped_changes;
+    /* For the reason in `imaging.last_failure`: none was made, or one did not replay. */
+    bool lacks_image, image_failed;
+};
+
+/* Of a page image (images.h). `top` is NULL if the base is all of it. */
+struct image_layers {
+    struct layer *base, *top;
+};
+
+struct imaging {
+    bool goes_back;           /* it has been rolled back or rewound, and so may well be again */
+    bool snapshot_has_losses; /* the last save named something as lost */
+    struct error last_failure;
+    /* While it has a worker. */
+    uint64_t base_serial;       /* of the layer that the worker would make its next one on; or 0 */
+    struct image_layers mapped; /* what the worker was replayed from */
+    uint64_t mapped_size;
 };
 
 struct session {
@@ -101,7 +118,8 @@ struct session {
     struct manifest manifest; /* of the newest generation */
     struct restore_report report;
     struct pending_generation *import; /* the pieces so far; or NULL */
-    struct shared_pool *pool;          /* that its workers come from; or NULL */
+    struct imaging imaging;
+    struct shared_pool *pool; /* that its workers come from; or NULL */
 
     /* While it has a worker. */
     struct monitor *worker;
@@ -149,6 +167,17 @@ void session_release(struct session *session);
 /* Lets go of a session that the store has erased. */
 void session_forget(struct session *session);
 void session_lose_lease(struct session *session, const struct error *cause);
+
+/* What its worker would hold if it shared no pages with an image, for which the kernel does not charge it. */
+static inline uint64_t session_footprint(const struct session *session)
+{
+    return session->memory + session->imaging.mapped_size;
+}
+
+static inline struct image_origin session_image_origin(const struct session *session)
+{
+    return (struct image_origin){bytes_of_string(session->name), session->manifest.generation};
+}
 
 static inline struct store_name session_store_name(const struct session *session)
 {

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "policy/common/clock.h"
+#include "supervisor/session/imaging.h"
 #include "supervisor/session/relay.h"
 #include "supervisor/session/tenant_state.h"
 #include "supervisor/session/trial_restore.h"
@@ -68,6 +69,16 @@ static void abandon_commit(struct running_task *running, const struct error *cau
     end_unsaved(running, &running->outcome, cause, is_for_limits);
 }
 
+static void report_commit(void *context)
+{
+    struct running_task *running = context;
+    running->task.done(
+        running->request,
+        &(struct task_report){.outcome = &running->outcome,
+                              .stored_bytes = pending_generation_stored_bytes(running->pending)});
+    release(running);
+}
+
 static void committed(void *context, const struct error *error)
 {
     struct running_task *running = context;
@@ -78,11 +89,11 @@ static void committed(void *context, const struct error *error)
     }
     session_adopt(session, pending_generation_manifest(running->pending));
     session_apply(session, EVENT_COMMIT);
-    running->task.done(
-        running->request,
-        &(struct task_report){.outcome = &running->outcome,
-                              .stored_bytes = pending_generation_stored_bytes(running->pending)});
-    release(running);
+    session->imaging.snapshot_has_losses = wire_items_of(wire_get(running->outcome.saved, "lost")).left > 0;
+    if (imaging_is_due(session, IMAGING_AFTER_COMMIT))
+        imaging_start(running->request, report_commit, running);
+    else
+        report_commit(running);
 }
 
 static void commit(struct running_task *running)

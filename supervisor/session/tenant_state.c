@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "policy/common/random.h"
+#include "supervisor/session/images.h"
 #include "supervisor/thread/queue.h"
 
 /* An imported snapshot chooses its seed, and each seed takes a template that no budget counts. */
@@ -11,14 +12,16 @@
 bool tenant_state_init(struct tenant_state *owner, struct store *store, struct error *error)
 {
     LIST_INIT(&owner->pools);
+    TAILQ_INIT(&owner->images);
     for (enum lane_id lane = 0; lane < LANE_COUNT; lane++)
         TAILQ_INIT(&owner->lanes[lane].waiting);
     owner->hash_seed = random_hash_seed();
     return store == NULL || store_hash_seed(store, owner->tenant->name, &owner->hash_seed, error);
 }
 
-static void free_pool(struct shared_pool *shared)
+static void free_pool(struct tenant_state *owner, struct shared_pool *shared)
 {
+    images_drop_seed(owner, shared->hash_seed);
     LIST_REMOVE(shared, link);
     pool_free(shared->pool);
     free(shared);
@@ -27,7 +30,7 @@ static void free_pool(struct shared_pool *shared)
 void tenant_state_free(struct tenant_state *owner)
 {
     while (!LIST_EMPTY(&owner->pools))
-        free_pool(LIST_FIRST(&owner->pools));
+        free_pool(owner, LIST_FIRST(&owner->pools));
     buffer_free(&owner->description);
     answers_free(&owner->answers);
     thread_queue_free(owner->paths);
@@ -92,7 +95,7 @@ struct shared_pool *tenant_state_use_pool(struct tenant_state *owner, uint32_t h
 void tenant_state_release_pool(struct tenant_state *owner, struct shared_pool *shared)
 {
     if (shared != NULL && --shared->users == 0 && shared->hash_seed != owner->hash_seed)
-        free_pool(shared);
+        free_pool(owner, shared);
 }
 
 struct monitor *tenant_state_start_throwaway(struct tenant_state *owner, const struct sandbox_spec *spec,

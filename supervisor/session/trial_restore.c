@@ -32,7 +32,7 @@ static uint64_t memory_for_trial(const struct session *session)
 void trial_restore_note_cost(struct session *session, struct monitor *worker)
 {
     session->restore_cost = (struct restore_cost){
-        .is_known = true, .peak = monitor_peak_memory(worker), .memory = session->memory};
+        .is_known = true, .peak = monitor_peak_memory(worker), .memory = session_footprint(session)};
 }
 
 /* Two estimates, of which either may rule a trial out: one from the state, and one from what has changed. */
@@ -42,12 +42,13 @@ bool trial_restore_is_due(struct session *session, struct pending_generation *pe
     uint64_t room = memory_for_trial(session);
     uint64_t size = pending_generation_manifest(pending)->size;
     last->changed += larger(pending_generation_added_bytes(pending), excess(size, session->manifest.size));
-    if (session->memory + larger(session->memory, COPIES * size) <= room)
+    uint64_t memory = session_footprint(session);
+    if (memory + larger(memory, COPIES * size) <= room)
         return false;
     /* At the limit, new objects take the place of cached files, and the session does not seem to grow. */
-    uint64_t factor = session->memory >= room - room / 8 ? MAX_EXPANSION : COPIES;
+    uint64_t factor = memory >= room - room / 8 ? MAX_EXPANSION : COPIES;
     return !last->is_known ||
-           last->peak + COPIES * excess(session->memory, last->memory) + factor * last->changed > room;
+           last->peak + COPIES * excess(memory, last->memory) + factor * last->changed > room;
 }
 
 static void finish(struct trial_restore *trial, const struct error *error)

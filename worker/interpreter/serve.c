@@ -7,6 +7,7 @@
 
 #include "policy/protocol/operations.h"
 #include "worker/grade/grade.h"
+#include "worker/image/image.h"
 #include "worker/interpreter/module.h"
 #include "worker/runtime/host.h"
 #include "worker/runtime/plain.h"
@@ -41,6 +42,9 @@ static const struct {
     [OP_SAVE] = {.serve = snapshot_save},
     [OP_RESTORE] = {.serve = snapshot_restore},
     [OP_INSPECT] = {.serve = snapshot_inspect},
+    [OP_IMAGE] = {.serve = image_save},
+    [OP_BASE] = {.serve = image_take_base},
+    [OP_REPLAY] = {.serve = image_replay},
     [OP_CHECK] = {.serve = grade_check},
     [OP_ATTEMPT] = {.serve = grade_attempt},
     [OP_SCRIPT] = {.serve = grade_script},

@@ -3,6 +3,7 @@
 
 #include "worker/folders.h"
 #include "worker/grade/grade.h"
+#include "worker/image/image.h"
 #include "worker/interpreter/compatibility.h"
 #include "worker/interpreter/module.h"
 #include "worker/runtime/run.h"
@@ -32,6 +33,7 @@ static bool initialise(uint32_t hash_seed, struct error *error)
     early.coerce_c_locale = 0;
     if (!check_status(Py_PreInitialize(&early), error))
         return false;
+    image_prepare();
 
     PyConfig config;
     PyConfig_InitPythonConfig(&config);
@@ -150,6 +152,6 @@ bool interpreter_after_fork(const struct channel *channel, struct error *error)
     run_after_fork();
     if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
-    return streams_after_fork(channel->fd, error) && stack_after_fork(error) &&
+    return streams_after_fork(channel->fd, error) && image_after_fork(error) && stack_after_fork(error) &&
            succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(error);
 }

@@ -123,7 +123,7 @@ static const char *unescape(struct buffer *out, const char *text, const char *en
 
 static bool takes_string(struct bytes name)
 {
-    static const char *const names[] = {"code", "compare", "filename", "language", "new",
+    static const char *const names[] = {"code", "compare", "exact",    "filename", "language", "new",
                                         "ref",  "session", "snapshot", "stdin",    "token"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (bytes_is(name, names[i]))

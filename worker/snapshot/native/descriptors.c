@@ -115,6 +115,20 @@ void descriptors_after_fork(void)
     PyDict_Clear(descriptors.imported);
 }
 
+bool descriptors_note_reopened(int fd, uint64_t old_inode)
+{
+    PyObject *tables[] = {descriptors.handed_out, descriptors.imported};
+    AUTO_DECREF PyObject *number = PyLong_FromLong(fd);
+    for (size_t i = 0; number != NULL && i < COUNT_OF(tables); i++) {
+        PyObject *inode = PyDict_GetItem(tables[i], number);
+        if (inode != NULL &&
+            (PyLong_AsUnsignedLongLong(inode) == old_inode ? !note_in(tables[i], number)
+                                                           : PyDict_DelItem(tables[i], number) < 0))
+            return false;
+    }
+    return number != NULL;
+}
+
 static uint64_t own_in_block(int first)
 {
     const int own[] = {STDIN_FILENO,

@@ -33,6 +33,8 @@ MUST_CHECK bool origins_after_import(void);
 MUST_CHECK bool descriptors_start(void);
 /* In a new worker: forgets what the template opened. */
 void descriptors_after_fork(void);
+/* The replay of an image has made this descriptor again, perhaps with another inode. */
+MUST_CHECK bool descriptors_note_reopened(int fd, uint64_t old_inode);
 /* What is opened between these two calls, and stays open, is a library's own. */
 MUST_CHECK bool descriptors_before_import(void);
 MUST_CHECK bool descriptors_after_import(void);

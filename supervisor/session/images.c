@@ -1,0 +1,276 @@
+#include "supervisor/session/images.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+/* Of the memory budget, or of the host's memory where there is none. */
+#define BUDGET_SHARE 4
+#define HOST_SHARE 8
+/* Of the limit on open files, half of which sandboxes may take. */
+#define DESCRIPTOR_SHARE 8
+/* How far back a rewind or a fork can find an image. */
+#define MAX_IMAGES_OF_SESSION 16
+/* Forks share layers, so those do not bound the images. */
+#define MAX_IMAGES_OF_TENANT 4096
+
+static const char *const mode_names[] = {
+    [EXACT_AUTO] = "auto", [EXACT_ALWAYS] = "always", [EXACT_NEVER] = "never"};
+
+bool images_parse_mode(struct bytes text, enum exact_mode *mode)
+{
+    for (enum exact_mode named = EXACT_AUTO; named < COUNT_OF(mode_names); named++) {
+        if (bytes_is(text, mode_names[named])) {
+            *mode = named;
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *images_mode_name(enum exact_mode mode)
+{
+    return mode_names[mode];
+}
+
+static bool read_profile(const struct profile *profile, enum exact_mode *mode)
+{
+    *mode = EXACT_AUTO;
+    return profile->exact == NULL || images_parse_mode(bytes_of_string(profile->exact), mode);
+}
+
+enum exact_mode images_mode_of(const struct session *session)
+{
+    enum exact_mode mode = session->settings.exact;
+    if (mode == EXACT_UNSET)
+        read_profile(session->owner->tenant->profile, &mode);
+    return mode;
+}
+
+bool images_init(struct service *service, struct error *error)
+{
+    const struct config *config = service->config;
+    enum exact_mode mode;
+    for (size_t i = 0; i < config->profile_count; i++)
+        if (!read_profile(&config->profiles[i], &mode))
+            return error_set(error, ERROR_USAGE, "'exact' must be auto, always or never, not '%s'",
+                             config->profiles[i].exact);
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    uint64_t host_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t usual =
+        config->memory_budget != 0 ? config->memory_budget / BUDGET_SHARE : host_memory / HOST_SHARE;
+    service->image_budget[IMAGE_BYTES] = config->image_budget != 0 ? config->image_budget : usual;
+    service->image_budget[IMAGE_LAYERS] = files.rlim_cur / DESCRIPTOR_SHARE;
+    return true;
+}
+
+/* A command's images would end with it. In the lower tiers, each sandbox has its folders somewhere else. */
+bool images_are_possible(const struct service *service)
+{
+    return !service->config->one_shot && service->config->tier == TIER_NAMESPACES;
+}
+
+static void charge(struct tenant_state *owner, enum image_resource resource, uint64_t amount)
+{
+    owner->image_use[resource] += amount;
+    owner->service->image_use[resource] += amount;
+}
+
+static void release(struct layer *layer)
+{
+    if (layer == NULL || --layer->holders > 0)
+        return;
+    charge(layer->owner, IMAGE_BYTES, -layer->size);
+    charge(layer->owner, IMAGE_LAYERS, -UINT64_C(1));
+    close_fd(&layer->fd);
+    free(layer);
+}
+
+struct layer *layer_hold(struct layer *layer)
+{
+    if (layer != NULL)
+        layer->holders++;
+    return layer;
+}
+
+void layers_release(struct image_layers *layers)
+{
+    release(take_pointer(&layers->base));
+    release(take_pointer(&layers->top));
+}
+
+static void drop(struct tenant_state *owner, struct image *image)
+{
+    TAILQ_REMOVE(&owner->images, image, link);
+    owner->image_count--;
+    layers_release(&image->layers);
+    manifest_free(&image->manifest);
+    free(image);
+}
+
+/* The tenant that holds the most gives way. None gives way to one that holds more. */
+static bool make_room(struct tenant_state *owner, enum image_resource resource, uint64_t amount,
+                      struct error *error)
+{
+    struct service *service = owner->service;
+    while (service->image_use[resource] + amount > service->image_budget[resource]) {
+        struct tenant_state *largest = owner;
+        for (size_t i = 0; i < service->config->tenant_count; i++) {
+            struct tenant_state *other = &service->tenants[i];
+            if (other->image_count > 0 && other->image_use[resource] > largest->image_use[resource])
+                largest = other;
+        }
+        if (largest->image_count == 0)
+            return error_set(error, ERROR_LIMIT, "%s",
+                             resource == IMAGE_BYTES ? "the server has no room for it (image_budget)"
+                                                     : "the server has no descriptor to spare for it");
+        drop(largest, TAILQ_FIRST(&largest->images));
+    }
+    return true;
+}
+
+struct layer *layer_create(struct tenant_state *owner, struct error *error)
+{
+    AUTO_FREE struct layer *layer =
+        make_room(owner, IMAGE_LAYERS, 1, error) ? allocate(sizeof *layer, error) : NULL;
+    if (layer == NULL)
+        return NULL;
+    *layer = (struct layer){.owner = owner,
+                            .fd = memfd_create(OPERATION_LAYER_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING),
+                            .holders = 1,
+                            .serial = ++owner->service->last_serial};
+    if (layer->fd < 0) {
+        error_errno(error, ERROR_LIMIT, "cannot create a file for it");
+        return NULL;
+    }
+    charge(owner, IMAGE_LAYERS, 1);
+    return take_pointer(&layer);
+}
+
+bool layer_append(struct layer *layer, struct bytes data, struct error *error)
+{
+    if (!make_room(layer->owner, IMAGE_BYTES, data.size, error))
+        return false;
+    layer->size += data.size;
+    charge(layer->owner, IMAGE_BYTES, data.size);
+    return write(layer->fd, data.data, data.size) == (ssize_t)data.size ||
+           error_errno(error, ERROR_LIMIT, "cannot write it");
+}
+
+bool layer_seal(struct layer *layer, struct error *error)
+{
+    return fcntl(layer->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0 ||
+           error_errno(error, ERROR_INTERNAL, "cannot seal it");
+}
+
+static void *copy_of(const void *data, size_t size)
+{
+    void *copy = data != NULL ? malloc(size) : NULL;
+    return copy != NULL ? memcpy(copy, data, size) : NULL;
+}
+
+static bool is_of(const struct image *image, const struct session *session)
+{
+    return strcmp(image->session, session->name) == 0;
+}
+
+static void drop_oldest(const struct session *session)
+{
+    struct tenant_state *owner = session->owner;
+    struct image *image, *oldest = NULL;
+    size_t count = 0;
+    TAILQ_FOREACH (image, &owner->images, link)
+        if (is_of(image, session) && count++ == 0)
+            oldest = image;
+    if (count > MAX_IMAGES_OF_SESSION)
+        drop(owner, oldest);
+    else if (owner->image_count > MAX_IMAGES_OF_TENANT)
+        drop(owner, TAILQ_FIRST(&owner->images));
+}
+
+void images_add(const struct session *session, struct image_layers layers, int64_t template)
+{
+    const struct manifest *manifest = &session->manifest;
+    size_t count = manifest->chunks.count;
+    AUTO_FREE int64_t *ids = copy_of(manifest->chunks.ids, count * sizeof *ids);
+    struct image *image = ids != NULL ? malloc(sizeof *image) : NULL;
+    if (image == NULL)
+        return;
+    *image = (struct image){.manifest = *manifest,
+                            .limits = session->settings.limits,
+                            .template = template,
+                            .layers = {layer_hold(layers.base), layer_hold(layers.top)}};
+    memcpy(image->session, session->name, sizeof image->session);
+    image->manifest.chunks.ids = take_pointer(&ids);
+    image->manifest.sizes = copy_of(manifest->sizes, count * sizeof *manifest->sizes);
+    TAILQ_INSERT_TAIL(&session->owner->images, image, link);
+    session->owner->image_count++;
+    drop_oldest(session);
+}
+
+/* Another supervisor may have deleted the session and made one of that name, but not with these chunks. */
+static bool is_same_snapshot(const struct manifest *a, const struct manifest *b)
+{
+    return a->hash_seed == b->hash_seed && a->size == b->size &&
+           bytes_equal(bytes_of(a->chunks.ids, a->chunks.count * sizeof *a->chunks.ids),
+                       bytes_of(b->chunks.ids, b->chunks.count * sizeof *b->chunks.ids));
+}
+
+struct image *images_find(const struct session *session, struct image_origin origin)
+{
+    struct image *image;
+    TAILQ_FOREACH_REVERSE (image, &session->owner->images, image_list, link)
+        if (image->manifest.generation == origin.generation && bytes_is(origin.session, image->session) &&
+            is_same_snapshot(&image->manifest, &session->manifest) &&
+            settings_share_sandbox(&image->limits, &session->settings.limits))
+            return image;
+    return NULL;
+}
+
+void images_use(struct session *session, struct image *image)
+{
+    const struct manifest *manifest = &image->manifest;
+    session->manifest.sizes = copy_of(manifest->sizes, manifest->chunks.count * sizeof *manifest->sizes);
+    TAILQ_REMOVE(&session->owner->images, image, link);
+    TAILQ_INSERT_TAIL(&session->owner->images, image, link);
+    if (!is_of(image, session) || image->manifest.generation != session->manifest.generation)
+        images_add(session, image->layers, image->template);
+}
+
+struct layer *images_base_of(const struct session *session)
+{
+    struct image *image;
+    TAILQ_FOREACH_REVERSE (image, &session->owner->images, image_list, link)
+        if (image->layers.base->serial == session->imaging.base_serial)
+            return image->layers.base;
+    return NULL;
+}
+
+/* Drops each `image` of the tenant's for which the condition holds. */
+#define DROP_WHERE(owner, condition)                                                                \
+    for (struct image *image = TAILQ_FIRST(&(owner)->images), *next; image != NULL; image = next) { \
+        next = TAILQ_NEXT(image, link);                                                             \
+        if (condition)                                                                              \
+            drop(owner, image);                                                                     \
+    }
+
+void images_drop_layers(struct tenant_state *owner, struct image_layers layers)
+{
+    DROP_WHERE(owner, image->layers.base == layers.base && image->layers.top == layers.top)
+}
+
+void images_drop_session(const struct session *session)
+{
+    DROP_WHERE(session->owner, is_of(image, session))
+}
+
+void images_drop_template(struct tenant_state *owner, int64_t template)
+{
+    DROP_WHERE(owner, image->template == template)
+}
+
+void images_drop_seed(struct tenant_state *owner, uint32_t hash_seed)
+{
+    DROP_WHERE(owner, image->manifest.hash_seed == hash_seed)
+}

@@ -1,0 +1,65 @@
+/*
+ * The page images that the supervisor holds (docs/images.md). An image belongs to one generation of a
+ * session, and to any fork or rewind that copies it. It is one or two layers: sealed files in memory, which a
+ * worker wrote and whose bytes mean nothing here. Any image may be dropped at any time, since the store has
+ * the snapshot.
+ */
+#ifndef SUPERVISOR_SESSION_IMAGES_H
+#define SUPERVISOR_SESSION_IMAGES_H
+
+#include "supervisor/session/session.h"
+
+/* It is counted against the budget for as long as an image, or a worker that maps it, holds it. */
+struct layer {
+    struct tenant_state *owner;
+    int fd;
+    uint64_t size;
+    unsigned holders;
+    uint64_t serial; /* unique in the service */
+};
+
+struct image {
+    TAILQ_ENTRY(image) link; /* in its tenant's list, least recently used first */
+    char session[SESSION_NAME_SIZE];
+    struct manifest manifest; /* of its generation, with the sizes that its worker may reuse chunks by */
+    struct limits limits;     /* of the sandbox that it was made in */
+    int64_t template;         /* as the worker named it */
+    struct image_layers layers;
+};
+
+/* Sets the budget, and checks the profiles' `exact`. */
+MUST_CHECK bool images_init(struct service *service, struct error *error);
+/* Whether this service can keep any. */
+bool images_are_possible(const struct service *service);
+/* "auto", "always" or "never". */
+MUST_CHECK bool images_parse_mode(struct bytes text, enum exact_mode *mode);
+const char *images_mode_name(enum exact_mode mode);
+/* The session's own, or else its profile's. */
+enum exact_mode images_mode_of(const struct session *session);
+
+/* Each of these two makes room by dropping images, and fails with ERROR_LIMIT if that is not enough. */
+MUST_CHECK struct layer *layer_create(struct tenant_state *owner, struct error *error);
+MUST_CHECK bool layer_append(struct layer *layer, struct bytes data, struct error *error);
+/* From then on nobody can change it, whatever descriptor of it they have. */
+MUST_CHECK bool layer_seal(struct layer *layer, struct error *error);
+/* Returns its argument, which may be NULL. */
+struct layer *layer_hold(struct layer *layer);
+void layers_release(struct image_layers *layers);
+
+/* Keeps these layers as the image of the session's generation. For want of memory, it does nothing. */
+void images_add(const struct session *session, struct image_layers layers, int64_t template);
+/* The image that was made of `origin`, if it holds the session's generation and fits its limits; or NULL. */
+struct image *images_find(const struct session *session, struct image_origin origin);
+/* After a replay of it: gives the session its chunks' sizes, and makes it the image of that generation too.
+ */
+void images_use(struct session *session, struct image *image);
+/* The base that the session's worker last made or was replayed from, if an image still has it; or NULL. */
+struct layer *images_base_of(const struct session *session);
+
+/* Each drops the tenant's images that match. */
+void images_drop_layers(struct tenant_state *owner, struct image_layers layers);
+void images_drop_session(const struct session *session);
+void images_drop_template(struct tenant_state *owner, int64_t template);
+void images_drop_seed(struct tenant_state *owner, uint32_t hash_seed);
+
+#endif

@@ -1,0 +1,153 @@
+#include "supervisor/session/imaging.h"
+
+#include <math.h>
+
+#include "supervisor/session/images.h"
+
+/* Below both, a snapshot restores about as fast as an image. The memory stands for imported libraries. */
+#define LARGE_SNAPSHOT (512 * KIB)
+#define LARGE_MEMORY (16 * MIB)
+/* What the worker needs for its tables: this much, and a share of its memory. */
+#define MIN_HEADROOM (4 * MIB)
+#define HEADROOM_SHARE 64
+/* An image also has the template's pages, and shared ones, for which the session is not charged. */
+#define UNCHARGED_SIZE (1 * GIB)
+#define MIN_TIMEOUT 20.0
+
+struct pending_image {
+    struct session *session;
+    struct image_layers layers; /* the last base, if it is still held, and the new layer as `top` */
+    bool has_failed;
+    struct error error;
+    void (*done)(void *context);
+    void *context;
+};
+
+static bool is_worth_it(const struct session *session, enum imaging_occasion occasion)
+{
+    bool is_large = session->manifest.size >= LARGE_SNAPSHOT || session_footprint(session) >= LARGE_MEMORY;
+    return session->imaging.snapshot_has_losses ||
+           (is_large && (occasion == IMAGING_BEFORE_FORK || session->imaging.goes_back));
+}
+
+bool imaging_is_due(const struct session *session, enum imaging_occasion occasion)
+{
+    enum exact_mode mode = images_mode_of(session);
+    return session->state == SESSION_IDLE_SAVED && session->manifest.chunks.count > 0 &&
+           images_are_possible(session->owner->service) &&
+           (mode == EXACT_ALWAYS || (mode == EXACT_AUTO && is_worth_it(session, occasion))) &&
+           images_find(session, session_image_origin(session)) == NULL;
+}
+
+/* Whoever asked for `always` is told why there is none, once for each new reason. */
+static void note_failure(struct session *session, const struct error *cause)
+{
+    struct error *told = &session->imaging.last_failure;
+    if (images_mode_of(session) == EXACT_ALWAYS && strcmp(told->message, cause->message) != 0)
+        session->report.lacks_image = true;
+    *told = *cause;
+}
+
+static void finish(struct pending_image *pending)
+{
+    struct pending_image ended = *pending;
+    free(pending);
+    if (ended.has_failed)
+        note_failure(ended.session, &ended.error);
+    else
+        ended.session->imaging.last_failure.message[0] = '\0';
+    layers_release(&ended.layers);
+    ended.done(ended.context);
+}
+
+/* An image that does not fit is read to its end and thrown away, so that its worker can go on. */
+static bool on_data(void *context, struct bytes data, struct error *error)
+{
+    (void)error;
+    struct pending_image *pending = context;
+    const struct limits *limits = &pending->session->settings.limits;
+    if (pending->has_failed)
+        return true;
+    if (pending->layers.top->size + data.size > limits->memory + limits->disk + UNCHARGED_SIZE)
+        pending->has_failed =
+            !error_set(&pending->error, ERROR_LIMIT, "it is larger than the session's limits");
+    else
+        pending->has_failed = !layer_append(pending->layers.top, data, &pending->error);
+    return true;
+}
+
+static bool keep(struct pending_image *pending, struct bytes reply)
+{
+    struct image_layers layers = pending->layers;
+    if (wire_bool(wire_get(reply, "is_base"), false) || layers.base == NULL)
+        layers = (struct image_layers){.base = layers.top};
+    if (!layer_seal(pending->layers.top, &pending->error))
+        return false;
+    pending->session->imaging.base_serial = layers.base->serial;
+    images_add(pending->session, layers, wire_int(wire_get(reply, "template"), 0));
+    return true;
+}
+
+static void on_done(void *context, const struct outcome *outcome)
+{
+    struct pending_image *pending = context;
+    struct session *session = pending->session;
+    session->imaging.base_serial = 0;
+    if (outcome->kind != OUTCOME_REPLIED) {
+        pending->has_failed = true;
+        pending->error = outcome->error;
+    }
+    pending->has_failed = pending->has_failed || !keep(pending, outcome->reply);
+    if (outcome_worker_lives(outcome))
+        session_apply(session, EVENT_END);
+    else
+        session_end_worker(session);
+    finish(pending);
+}
+
+static bool check_room(const struct session *session, struct error *error)
+{
+    if (session->memory + MIN_HEADROOM + session->memory / HEADROOM_SHARE > session->settings.limits.memory)
+        return error_set(error, ERROR_LIMIT, "the session is too near its memory limit");
+    /* Trying would only push out the images of others. */
+    return session->memory <= session->owner->service->image_budget[IMAGE_BYTES] ||
+           error_set(error, ERROR_LIMIT, "the server has no room for it (image_budget)");
+}
+
+static bool begin(struct pending_image *pending, struct error *error)
+{
+    static const struct exchange_events events = {.done = on_done, .data = on_data};
+    struct session *session = pending->session;
+    const struct limits *limits = &session->settings.limits;
+    pending->layers.base = layer_hold(images_base_of(session));
+    if (!check_room(session, error) || (pending->layers.top = layer_create(session->owner, error)) == NULL)
+        return false;
+    AUTO_BUFFER struct buffer message = {0};
+    struct wire_map fields = operation_begin(&message, OP_IMAGE);
+    wire_add_bool(&fields, "fresh", pending->layers.base == NULL);
+    struct exchange exchange = {
+        .op = OP_IMAGE,
+        .request = &message,
+        .limits = {.timeout = fmax(limits->timeout, MIN_TIMEOUT), .output = limits->output},
+        .leaves_output = true,
+        .events = &events,
+        .context = pending,
+    };
+    return monitor_exchange(session->worker, &exchange, error);
+}
+
+void imaging_start(struct request *request, void (*done)(void *context), void *context)
+{
+    struct pending_image *pending = malloc(sizeof *pending);
+    if (pending == NULL) {
+        done(context);
+        return;
+    }
+    *pending = (struct pending_image){.session = request->session, .done = done, .context = context};
+    if (begin(pending, &pending->error)) {
+        session_apply(request->session, EVENT_BEGIN);
+        return;
+    }
+    pending->has_failed = true;
+    finish(pending);
+}

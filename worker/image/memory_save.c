@@ -1,0 +1,130 @@
+/* Lists the mappings, and saves the pages that no file can give back. */
+#include "worker/embed.h"
+
+#include "worker/image/mappings.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "worker/snapshot/files/files.h"
+#include "worker/snapshot/pages.h"
+
+/* Reading shared memory makes the pages that it lacks, and the session is charged for them. */
+#define MAX_SHARED_SIZE (16 * MIB)
+
+struct saver {
+    struct layer_writer *writer;
+    struct page_reader reader;
+    size_t mappable_cursor;
+};
+
+static bool put_pages(struct saver *saver, struct mapping *mapping)
+{
+    struct layer_writer *writer = saver->writer;
+    bool is_layer = mapping->kind == MAPPING_LAYER;
+    bool is_read_whole = is_layer || mapping->is_shared;
+    for (uint64_t address = mapping->start; address < mapping->end; address += IMAGE_PAGE) {
+        const void *page = (const void *)(uintptr_t)address;
+        bool is_own;
+        if (!mappings_owns_page(&saver->reader, mapping, address, &is_own, writer->error))
+            return false;
+        if (!is_own && !is_read_whole)
+            continue;
+        bool is_mappable = mappable_has(address, &saver->mappable_cursor);
+        if (is_layer && !is_own && layer_is_on(writer, mapping->inode)) {
+            uint64_t offset = mapping->offset + (address - mapping->start);
+            if (!layer_put_base_page(writer, &mapping->contents, address, offset, is_mappable))
+                return false;
+        } else if ((mapping->kind == MAPPING_FILE || !pages_are_zero(bytes_of(page, IMAGE_PAGE))) &&
+                   !layer_put_page(writer, &mapping->contents, address, page, is_mappable)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool put_even_if_unreadable(struct saver *saver, struct mapping *mapping)
+{
+    void *start = (void *)(uintptr_t)mapping->start;
+    size_t size = mapping->end - mapping->start;
+    if (mapping->protection & PROT_READ)
+        return put_pages(saver, mapping);
+    bool is_put = mprotect(start, size, mapping->protection | PROT_READ) == 0
+                      ? put_pages(saver, mapping)
+                      : error_errno(saver->writer->error, ERROR_SAVE_FAILED, "cannot read a mapping");
+    mprotect(start, size, mapping->protection);
+    return is_put;
+}
+
+/* Shared memory that has no name or descriptor, and that only this mapping shows, can become anonymous. */
+static bool is_lone_shared_memory(const struct mapping *mapping)
+{
+    if (!mapping->is_shared || mapping->end - mapping->start > MAX_SHARED_SIZE)
+        return false;
+    AREA_FOREACH (const struct mapping, other, AREA_MAPPINGS)
+        if (other != mapping && other->device == mapping->device && other->inode == mapping->inode)
+            return false;
+    /* Of another file, only the first page is sure to exist. A semaphore has no more. */
+    return strcmp(mapping->path, "/dev/zero (deleted)") == 0 ||
+           (mapping->offset == 0 && mapping->end - mapping->start == IMAGE_PAGE);
+}
+
+static bool identify_file(struct mapping *mapping, const struct mapping *previous, struct error *error)
+{
+    if (previous != NULL && previous->path == mapping->path && previous->inode == mapping->inode &&
+        !mapping->is_shared) {
+        mapping->file = previous->file;
+        mapping->host_file = previous->host_file;
+        return true;
+    }
+    if ((mapping->file = files_find(mapping->device, mapping->inode)) != NULL)
+        return true;
+    if (stat(mapping->path, &mapping->host_file) == 0 && mapping->host_file.st_ino == mapping->inode)
+        return true;
+    /* A private one may be the template's, which a new worker has without opening it. */
+    mapping->host_file = (struct stat){0};
+    if (is_lone_shared_memory(mapping))
+        mapping->kind = MAPPING_ANONYMOUS;
+    else if (mapping->is_shared && (mapping->protection & PROT_WRITE))
+        return error_set(error, ERROR_SAVE_FAILED, "the session has a shared mapping of %s", mapping->path);
+    return true;
+}
+
+static bool has_pages_to_save(const struct mapping *mapping)
+{
+    /* A copy is a fork of sorts. What asks to be wiped is the state of a random generator, or its guard. */
+    if (mapping->kind == MAPPING_KERNEL || (mapping->advice & MAPPING_WIPED_ON_FORK))
+        return false;
+    if (mapping->is_shared)
+        return mapping->kind == MAPPING_ANONYMOUS;
+    return mapping->has_own_pages || mapping->kind == MAPPING_LAYER;
+}
+
+bool memory_save(struct layer_writer *writer)
+{
+    struct error *error = writer->error;
+    AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    struct saver saver = {.writer = writer, .reader.fd = pagemap};
+    const struct mapping *previous = NULL;
+    if (!mappings_read(AREA_MAPPINGS, true, error) || !mappable_find(pagemap, error))
+        return false;
+    AREA_FOREACH (struct mapping, mapping, AREA_MAPPINGS) {
+        if (mapping->kind == MAPPING_FILE && !identify_file(mapping, previous, error))
+            return false;
+        previous = mapping;
+    }
+    AREA_FOREACH (struct mapping, mapping, AREA_MAPPINGS)
+        if (has_pages_to_save(mapping) && !put_even_if_unreadable(&saver, mapping))
+            return false;
+    return true;
+}
+
+void memory_report_shared_files(void)
+{
+    AREA_FOREACH (const struct mapping, mapping, AREA_MAPPINGS) {
+        if (!mapping->is_shared || mapping->file == NULL || !mapping->file->has_name)
+            continue;
+        AUTO_CLOSE int fd = open(mapping->file->path, O_PATH | O_CLOEXEC);
+        files_note_mapping(fd);
+    }
+}
