@@ -173,6 +173,9 @@ static void release(struct request *request)
     wire_add_int(&out, "generation",
                  session_is_held(session) ? session->manifest.generation : request->stored.number);
     result_add_report(&out, request, buffer_bytes(&request->saved));
+    /* Closing frees a session's memory, unless its client has asked for images. */
+    if (session_is_held(session) && images_mode_of(session) != EXACT_ALWAYS)
+        images_drop_session(session);
     request_plan(request, 0, request_reply);
     lease_release(request);
 }

@@ -12,7 +12,8 @@ from bench import work
 from bench.timing import print_table
 
 PARTS = {
-    part.__name__: part for part in (work.sessions, work.runs, work.cpu_bound, work.discovery, work.snapshots)
+    part.__name__: part
+    for part in (work.sessions, work.runs, work.cpu_bound, work.discovery, work.snapshots, work.forks)
 }
 
 

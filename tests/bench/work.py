@@ -17,7 +17,7 @@ from bench import peers
 from bench.timing import Sample, in_turns, measure, private_memory, timing
 from support import CELLKEEP
 from support.processes import descendants
-from support.rpc import Server
+from support.rpc import Server, Session
 
 LIBRARIES = "import numpy, pandas, matplotlib.pyplot"
 RECORDS = """
@@ -165,6 +165,41 @@ def snapshots():
             measure(lambda load=module.loads, blob=blob: load(blob)) for module in (pickle, dill)
         )
         yield Row(f"Restore {name}", restoring, "pickle.loads", loads, {"dill": dill_loads})
+
+
+def forks():
+    """With the default settings. Each side starts from the same state, and gives one answer from it."""
+    set_up, question = f"import pandas\nscale = 1\n{RECORDS}", "len(data)"
+    namespace = {}
+    exec(f"scale = 1\n{RECORDS}", namespace)
+    with supervisor() as server, tempfile.NamedTemporaryFile() as file:
+        pickle.dump(namespace.pop("data"), file, 5)
+        file.flush()
+        load = f"import os, pandas, pickle; data = pickle.load(open({file.name!r}, 'rb')); {question}; os._exit(0)"
+        source, fallen, copies = server.open(limits=ROOMY), server.open(limits=ROOMY), []
+        source.value(set_up)
+        fallen.value(set_up)
+
+        def rest():
+            while copies:
+                copies.pop().call("delete")
+            time.sleep(0.02)
+
+        def fork():
+            copies.append(Session(server, source.call("fork")["session"]))
+            copies[0].value(question)
+
+        forked, rolled_back, theirs = in_turns(
+            timing(fork, before=rest),
+            timing(
+                lambda: fallen.value(question), before=lambda: (fallen.run("import os; os._exit(1)"), rest())
+            ),
+            timing(lambda: subprocess.run([sys.executable, "-c", load], env=peers.ENVIRONMENT, check=True)),
+            turns=4,
+        )
+    peer = "a new Python and pickle.load"
+    yield Row("Fork and run, with pandas and 200,000 records", forked, peer, theirs, {})
+    yield Row("Roll back and run, with the same", rolled_back, peer, theirs, {})
 
 
 def cpu_bound():

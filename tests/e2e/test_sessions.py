@@ -185,3 +185,11 @@ def test_a_ready_worker_serves_the_session_and_shows_no_rehearsal(server):
     result = server.open("a").run("1 / 0")
     assert seen[-1] <= workers()
     assert ("<run-1>" in result["error"]["traceback"], result["generation"], result["lost"]) == (True, 1, [])
+
+
+def test_exact_falls_back_to_the_snapshot_or_uses_an_image_and_says_which(server):
+    session = server.open(exact="always")
+    warnings = session.run("x = 1")["warnings"]
+    forked = session.call("fork")
+    assert forked["restored_from"] == ("snapshot" if warnings else "image")
+    assert server.call("run", session=forked["session"], code="x")["value"] == 1

@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from faults.ledger import Ledger
 
 from support.rpc import RpcError, Server
@@ -152,12 +153,13 @@ def prepare(server, ledgers):
             server.call("fork", session=ledger.name, new=f"{ledger.name}-old")
 
 
-def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store):
+@pytest.mark.parametrize("exact", ["auto", "always"])
+def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store, exact):
     print(f"CRASH_SEED={SEED}")
     dice = random.Random(SEED)
     kills, cgroups = Counter(), set()
     window = 0.05
-    server = Server(store)
+    server = Server(store, "--exact", exact)
     try:
         ledgers = [Ledger(server, name, limits={"generations": 2}) for name in ("a", "b")]
         for crash in range(CRASHES):
@@ -180,7 +182,7 @@ def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store):
                 assert server.stop() == -signal.SIGKILL
                 wait_until(family.has_ended)
                 audit(store)
-                server = Server(store)
+                server = Server(store, "--exact", exact)
             family.close()
             verify(server, ledgers, burst)
 

@@ -1,0 +1,370 @@
+"""Page images: what they keep, when they are made, and that the snapshot serves whenever one cannot."""
+
+import os
+import platform
+import signal
+
+import pytest
+
+from support.listening import Listener
+from support.processes import descendants
+from support.rpc import Server, Session, refusal
+from support.waiting import wait_until
+
+pytestmark = pytest.mark.skipif(
+    platform.machine() != "x86_64" or bool(os.environ.get("CELLKEEP_SANITIZED")),
+    reason="images need x86-64 and a build with no sanitizer; test_sessions.py checks the fallback",
+)
+
+# No snapshot can hold a compressor in mid-stream.
+HIDDEN = "import zlib; z = zlib.compressobj(); head = z.compress(b'hidden')"
+REVEAL = "zlib.decompress(head + z.copy().flush())"
+CRASH = "__import__('os').abort()"
+LARGE = "data = [str(n) for n in range(200_000)]"
+
+
+def fork(session, **params):
+    reply = session.call("fork", **params)
+    return Session(session.server, reply["session"]), reply
+
+
+def exact_fork(session):
+    copy, reply = fork(session)
+    assert (reply["restored_from"], reply["lost"], reply["warnings"]) == ("image", [], [])
+    return copy
+
+
+def layers_of(process):
+    """The paths of the supervisor's layers."""
+    folder = f"/proc/{process.pid}/fd"
+    paths = [f"{folder}/{name}" for name in os.listdir(folder)]
+    return [path for path in paths if "cellkeep-image" in os.path.realpath(path)]
+
+
+@pytest.fixture
+def exact(server):
+    return server.open("exact", exact="always")
+
+
+def test_a_fork_a_rollback_a_rewind_and_waking_keep_what_no_snapshot_can(exact):
+    assert [entry["name"] for entry in exact.run(HIDDEN)["lost"]] == ["z"]
+    assert exact_fork(exact).value(REVEAL) == b"hidden"
+
+    exact.run(f"del z; {CRASH}")
+    result = exact.run(REVEAL)
+    assert (result["value"], result["restored_from"]) == (b"hidden", "image")
+    assert "restored_from" not in exact.run("del z")
+
+    assert exact.call("rewind", generation=1)["restored_from"] == "image"
+    exact.call("close")
+    assert exact.call("list_files")["restored_from"] == "image"
+    assert exact.value(REVEAL) == b"hidden"
+
+
+def test_forks_do_not_affect_each_other(exact):
+    exact.run(f"{LARGE}; big = bytearray(4 << 20) + b'x'; f = open('f', 'w+b', 0); f.write(b'one')")
+    first, second = exact_fork(exact), exact_fork(exact)
+    first.value("data[5] = 'first'; big[1 << 20] = 1; f.write(b'two')")
+    state = "[data[5], big[1 << 20], f.tell(), open('f').read()]"
+    assert exact_fork(first).value(state) == ["first", 1, 6, "onetwo"]
+    assert second.value(state) == exact.value(state) == ["5", 0, 3, "one"]
+
+
+def test_a_replayed_session_saves_true_snapshots_that_name_what_only_the_image_kept(store):
+    with Server(store, "--exact", "always") as server:
+        session = server.open("a")
+        session.value(
+            f"{HIDDEN}; {LARGE}; import mmap, os; r, w = os.pipe(); open('m', 'wb').write(bytes(9))\n"
+            "with open('m', 'r+b') as f: m = mmap.mmap(f.fileno(), 0)"
+        )
+        copy = exact_fork(session)
+        copy.value("m[:1] = b'a'; import time; time.sleep(0.02)")
+        copy.value("m[1:2] = b'b'; data.append('new'); os.write(w, b'piped')")
+    with Server(store) as server:
+        opened = server.call("open", session=copy.name)
+        assert (opened["restored_from"], [entry["name"] for entry in opened["lost"]]) == ("snapshot", ["z"])
+        state = server.call("run", session=copy.name, code="[data[-2:], open('m').read(2), os.read(r, 9)]")
+        assert state["value"] == [["199999", "new"], "ab", b"piped"]
+
+
+# Each is code, then an expression, and its value in a fork of a fork.
+KEPT = {
+    "files": (
+        "os.makedirs('d/e'); open('d/e/f', 'w').write('text'); os.link('d/e/f', 'g'); os.symlink('d', 's')\n"
+        "os.utime('d/e/f', (1, 2)); os.chmod('d/e/f', 0o400); open('/dev/shm/h', 'w').write('shm')\n"
+        "with open('sparse', 'wb') as f: f.seek(1 << 26); f.write(b'end')\n"
+        "os.chdir('d'); os.umask(0o27)",
+        "[open('../s/e/f').read(), (s := os.stat('../g')).st_nlink, s.st_mtime, s.st_mode & 0o777,"
+        " open('/dev/shm/h').read(), os.path.getsize('../sparse'), os.umask(0)]",
+        ["text", 2, 2, 0o400, "shm", (1 << 26) + 3, 0o27],
+    ),
+    "a shared offset": (
+        "a = os.open('f', os.O_RDWR | os.O_CREAT); b = os.dup(a); c = os.open('f', os.O_RDWR); os.write(a, b'abc')",
+        "[os.write(a, b'd'), os.lseek(b, 0, 1), os.lseek(c, 0, 1), os.get_inheritable(b)]",
+        [1, 4, 0, False],
+    ),
+    "files with no name": (
+        "import tempfile; t = tempfile.TemporaryFile(buffering=0); t.write(b'temp')\n"
+        "m = os.memfd_create('name'); os.write(m, b'memfd')",
+        "[t.tell(), os.pread(t.fileno(), 9, 0), os.pread(m, 9, 0), os.listdir('/tmp')]",
+        [4, b"temp", b"memfd", []],
+    ),
+    "pipes": (
+        "r, w = os.pipe(); os.write(w, bytes(5000) + b'left'); os.close(w); os.mkfifo('p')\n"
+        "p = os.open('p', os.O_RDWR | os.O_NONBLOCK); os.write(p, b'named')",
+        "[os.read(r, 9000)[4999:], os.read(r, 1), os.read(p, 9), os.get_blocking(p)]",
+        [b"\0left", b"", b"named", False],
+    ),
+    "redirected output": (
+        "out = os.dup(1); os.dup2(os.open('log', os.O_WRONLY | os.O_CREAT), 1)",
+        "print('logged', flush=True); [open('log').read(), os.write(out, b'seen')]",
+        ["logged\n", 4],
+    ),
+    "locks": (
+        "import fcntl; f = open('f', 'w'); fcntl.lockf(f, fcntl.LOCK_EX, 5, 2); g = open('g', 'w')\n"
+        "fcntl.flock(g, fcntl.LOCK_SH)",
+        "[open(f'/proc/self/fdinfo/{x.fileno()}').read().split('lock:')[1].split()[i] for x in (f, g) for i in (1, 3, 7)]",
+        ["POSIX", "WRITE", "6", "FLOCK", "READ", "EOF"],
+    ),
+    "shared memory": (
+        "import mmap, multiprocessing; m = mmap.mmap(-1, 1 << 16); m[-2:] = b'ok'\n"
+        "s = multiprocessing.get_context('fork').Semaphore(3); s.acquire()",
+        "[m[-2:], s.get_value()]",
+        [b"ok", 2],
+    ),
+    "memory that is given back": (
+        "import mmap; m = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE); m.write(b'x' * len(m))",
+        "m.madvise(mmap.MADV_DONTNEED); m[:] == bytes(len(m))",
+        True,
+    ),
+    "a block that grows": (
+        "b = bytearray(b'x') * (40 << 20)",
+        "b += bytes(80 << 20); [b.count(b'x'), len(b)]",
+        [40 << 20, 120 << 20],
+    ),
+    "signals": (
+        "import signal; got = []; signal.signal(signal.SIGUSR1, lambda *_: got.append(1))\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2]); signal.alarm(1000)",
+        "signal.raise_signal(signal.SIGUSR1)\n"
+        "[got, [int(s) for s in signal.pthread_sigmask(signal.SIG_BLOCK, [])], signal.alarm(0) > 900]",
+        [[1], [signal.SIGUSR2], True],
+    ),
+    "threads": (
+        "import queue, signal, threading; asked, told = queue.Queue(), queue.Queue()\n"
+        "for _ in range(5): (t := threading.Thread(target=int)).start(); t.join()\n"
+        "def serve():\n"
+        "    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
+        "    told.put([asked.get() * 2, threading.get_native_id() == t.native_id])\n"
+        "(t := threading.Thread(target=serve)).start()",
+        "asked.put(21); t.join(); told.get()",
+        [42, True],
+    ),
+    "a thread that computes": (
+        "import hashlib, threading; stop = False; sums = set()\n"
+        "def work():\n"
+        "    while not stop: sums.add(hashlib.sha512(bytes(1 << 20)).digest())\n"
+        "(t := threading.Thread(target=work)).start()",
+        "stop = True; t.join(); len(sums | {hashlib.sha512(bytes(1 << 20)).digest()})",
+        1,
+    ),
+    "an event loop in a thread": (
+        "import asyncio, threading; loop = asyncio.new_event_loop()\n"
+        "threading.Thread(target=loop.run_forever).start()",
+        "asyncio.run_coroutine_threadsafe(asyncio.sleep(0.001, 'woken'), loop).result()",
+        "woken",
+    ),
+    "eventfd and epoll": (
+        "import select; e = os.eventfd(2, os.EFD_SEMAPHORE); p = select.epoll(); p.register(e, select.EPOLLIN)",
+        "[p.poll(0) == [(e, select.EPOLLIN)], os.eventfd_read(e), os.eventfd_read(e), p.poll(0)]",
+        [True, 1, 1, []],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", KEPT)
+def test_an_image_keeps(exact, case):
+    code, check, expected = KEPT[case]
+    result = exact.run(f"import os\n{code}")
+    if "eventfd" in "".join(result["warnings"]) and "eventfd-semaphore" not in exact.value(
+        "open(f'/proc/self/fdinfo/{e}').read()"
+    ):
+        pytest.skip("before Linux 6.5, the kernel does not say which kind an eventfd is")
+    assert (result["error"], result["warnings"]) == (None, [])
+    copy = exact_fork(exact)
+    copy.value("pass")
+    assert exact_fork(copy).value(check) == expected
+    assert exact.value(check) == expected
+
+
+OBSTACLES = {
+    "is a socket": ("import socket; s = socket.create_server(('127.0.0.1', 0))", "s.close()"),
+    "another process": ("import subprocess; p = subprocess.Popen(['sleep', '600'])", "p.kill(); p.wait()"),
+    "a shared mapping": ("import mmap; m = mmap.mmap(-1, 32 << 20)", "del m"),
+    "ptmx": ("import os; ends = os.openpty()", "for end in ends: os.close(end)"),
+}
+
+
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_what_an_image_cannot_hold_is_named_once_and_the_snapshot_is_used(exact, reason):
+    code, remedy = OBSTACLES[reason]
+    [warning] = exact.run(f"x = 1; {HIDDEN}; {code}")["warnings"]
+    assert warning.startswith("no image was kept") and reason in warning
+    assert exact.run("x += 1")["warnings"] == []
+    copy, reply = fork(exact)
+    assert reply["restored_from"] == "snapshot" and "z" in [entry["name"] for entry in reply["lost"]]
+    assert copy.value("x") == 2
+    exact.value(remedy)
+    assert exact_fork(exact).value(REVEAL) == b"hidden"
+
+
+def test_auto_makes_images_only_where_they_pay(server):
+    small, large, lossy = (server.open(name) for name in ("small", "large", "lossy"))
+    small.value("x = 1")
+    large.value(LARGE)
+    assert fork(small)[1]["restored_from"] == "snapshot"
+    assert layers_of(server.process) == []
+
+    exact_fork(large)
+    large.value("data.append(1)")
+    for source in ("snapshot", "image"):
+        large.run(CRASH)
+        assert large.run("pass")["restored_from"] == source
+
+    lossy.value(HIDDEN)
+    lossy.run(CRASH)
+    assert lossy.value(REVEAL) == b"hidden"
+    lossy.call("close")
+    assert lossy.call("open")["restored_from"] == "snapshot"
+
+
+def test_a_later_image_has_only_the_pages_that_changed(server, exact):
+    exact.value("data = bytearray(__import__('random').randbytes(16 << 20))")
+    exact.value("data[0] ^= 1")
+    small, large = sorted(map(os.path.getsize, layers_of(server.process)))
+    assert small < 4 << 20 and large > 16 << 20
+
+
+def test_forks_share_pages_until_they_write(exact):
+    exact.value("data = __import__('random').randbytes(48 << 20)")
+    assert exact_fork(exact).run("data.count(b'x')")["usage"]["memory"] < 24 << 20
+
+
+def test_the_mode_is_the_profiles_unless_open_names_one_and_a_fork_inherits_it(store):
+    with Server(store, "--exact", "never") as server:
+        usual, named = server.open("usual"), server.open("named", exact="always")
+        usual.value(HIDDEN)
+        assert fork(usual)[1]["restored_from"] == "snapshot"
+        named.value("x = 1")
+        copy = exact_fork(named)
+        copy.value("x = 2")
+        copy.call("close")
+        assert server.call("open", session=copy.name, exact="never")["restored_from"] == "snapshot"
+        assert refusal(server.open, exact="sometimes").code == "bad_params"
+
+
+def test_an_image_serves_only_its_own_generation_and_limits(server, exact, store):
+    exact.value("x = 'old'")
+    exact.call("close")
+    with Server(store) as other:
+        other.call("delete", session=exact.name)
+        other.open(exact.name, exact="always").value("x = 'new'")
+    result = exact.run("x")
+    assert (result["value"], result["restored_from"]) == ("new", "snapshot")
+    opened = server.call("open", session=exact.name, exact="always", limits={"memory": 256 << 20})
+    assert opened["restored_from"] == "snapshot"
+
+
+def test_images_go_with_their_session(server, exact):
+    exact.value("x = 1")
+    copy = exact_fork(exact)
+    exact.call("delete")
+    assert len(layers_of(server.process)) == 1
+    copy.call("delete")
+    assert layers_of(server.process) == []
+
+
+def test_images_go_with_their_template(server, exact):
+    other = server.open("other", exact="always")
+    for session in (exact, other):
+        session.value("x = 1")
+        session.call("close")
+    [template] = [process.pid for process in descendants(server.process.pid) if process.depth == 2]
+    os.kill(template, signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{template}"))
+    reply = exact.call("open", exact="always")
+    assert reply["restored_from"] == "snapshot" and "template has ended" in reply["warnings"][0]
+    assert layers_of(server.process) == []
+    assert other.value("x") == 1
+
+
+def test_an_image_is_not_used_once_a_file_that_it_maps_has_changed(store, tmp_path):
+    (shown := tmp_path / "shown").mkdir()
+    (shown / "data").write_text("before")
+    with Server(store, "--ro-bind", shown) as server:
+        session = server.open(exact="always")
+        session.value(f"import mmap\nwith open('{shown}/data') as f: m = mmap.mmap(f.fileno(), 0, prot=1)")
+        exact_fork(session)
+        (shown / "data").write_text("and after")
+        assert fork(session)[1]["restored_from"] == "snapshot"
+
+
+def test_nobody_can_change_a_layer(server, exact):
+    exact.value("x = 1")
+    [layer] = layers_of(server.process)
+    with open(layer, "r+b", buffering=0) as file, pytest.raises(PermissionError):
+        file.write(b"x")
+
+
+def test_the_oldest_images_give_way_and_one_that_cannot_fit_is_not_kept(tmp_path):
+    with Listener(tmp_path, "[server]\nimage_budget = 30M\n") as listener, listener.connect() as client:
+        sessions = [client.open(exact="always") for _ in range(5)]
+        for session in sessions:
+            session.value("x = 1")
+            assert sum(map(os.path.getsize, layers_of(listener.process))) <= 30 << 20
+        exact_fork(sessions[-1])
+        sessions[0].run(CRASH)
+        assert sessions[0].run("x")["restored_from"] == "snapshot"
+        result = sessions[0].run("big = b'x' * (40 << 20)")
+        assert result["state"] == "saved" and "image_budget" in result["warnings"][0]
+
+
+# The session answers the requests of its own worker: a run, its save, and then the request for an image.
+FORGER = """
+import os, socket
+channel = socket.socket(fileno=500)
+def send(kind, payload): channel.sendall(bytes([kind]) + len(payload).to_bytes(4, "big") + payload)
+send(3, b"\\x80")
+for start in range(0, len(snapshot), 1 << 16): send(5, snapshot[start : start + (1 << 16)])
+send(3, b"\\x80")
+channel.recv(4096)
+for start in range(0, len(image), 1 << 16): send(5, image[start : start + (1 << 16)])
+send(3, b"\\x81\\xa7is_base\\xc3")
+channel.recv(4096)
+"""
+DAMAGE = {
+    "nothing": lambda image: b"",
+    "cut short": lambda image: image[:-1],
+    "its tables": lambda image: image[:-9000] + bytes(8000) + image[-1000:],
+    "its pages": lambda image: bytes(len(image) * 3 // 4) + image[len(image) * 3 // 4 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_image_falls_back(server, exact, damage):
+    exact.value(f"x = 'saved'; {HIDDEN}")
+    [layer] = layers_of(server.process)
+    with open(layer, "rb") as file:
+        inputs = {"image": DAMAGE[damage](file.read()), "snapshot": exact.call("export")["data"]}
+    forger = server.open("forger", exact="always")
+    assert forger.run(FORGER, inputs=inputs)["state"] == "saved"
+    copy, reply = fork(forger)
+    assert reply["restored_from"] == "snapshot" and "could not be used" in reply["warnings"][0]
+    assert copy.value("x") == "saved"
+    assert exact_fork(exact).value(REVEAL) == b"hidden"
+
+
+def test_what_a_thread_prints_around_an_image_is_delivered(exact):
+    count = "import threading, time\ndef count():\n    for n in range(300): print(n); time.sleep(0.0002)\n"
+    printed = exact.run(f"{count}(t := threading.Thread(target=count)).start()")["stdout"]
+    printed += exact.run("t.join()")["stdout"]
+    assert printed.split() == [str(n) for n in range(300)]
