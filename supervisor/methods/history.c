@@ -83,7 +83,7 @@ static bool wants_image(const struct request *request)
 {
     int64_t asked = generation_asked(request);
     return (asked == STORE_NEWEST || asked == request->session->manifest.generation) &&
-           imaging_is_due(request->session, IMAGING_BEFORE_FORK);
+           imaging_is_due_for_fork(request->session);
 }
 
 static void image_taken(void *request)

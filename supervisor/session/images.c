@@ -7,6 +7,8 @@
 /* Of the memory budget, or of the host's memory where there is none. */
 #define BUDGET_SHARE 4
 #define HOST_SHARE 8
+/* The host's memory says little of a container's. */
+#define MAX_HOST_SHARE (2 * GIB)
 /* Of the limit on open files, half of which sandboxes may take. */
 #define DESCRIPTOR_SHARE 8
 /* How far back a rewind or a fork can find an image. */
@@ -58,17 +60,11 @@ bool images_init(struct service *service, struct error *error)
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     uint64_t host_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t usual =
-        config->memory_budget != 0 ? config->memory_budget / BUDGET_SHARE : host_memory / HOST_SHARE;
+    uint64_t of_host = host_memory / HOST_SHARE < MAX_HOST_SHARE ? host_memory / HOST_SHARE : MAX_HOST_SHARE;
+    uint64_t usual = config->memory_budget != 0 ? config->memory_budget / BUDGET_SHARE : of_host;
     service->image_budget[IMAGE_BYTES] = config->image_budget != 0 ? config->image_budget : usual;
     service->image_budget[IMAGE_LAYERS] = files.rlim_cur / DESCRIPTOR_SHARE;
     return true;
-}
-
-/* A command's images would end with it. In the lower tiers, each sandbox has its folders somewhere else. */
-bool images_are_possible(const struct service *service)
-{
-    return !service->config->one_shot && service->config->tier == TIER_NAMESPACES;
 }
 
 static void charge(struct tenant_state *owner, enum image_resource resource, uint64_t amount)
@@ -109,6 +105,15 @@ static void drop(struct tenant_state *owner, struct image *image)
     free(image);
 }
 
+/* A session's newest image is worth more than any that only a rewind could use. */
+static void drop_least_useful(struct tenant_state *owner)
+{
+    struct image *image = TAILQ_FIRST(&owner->images);
+    while (image != NULL && !image->is_superseded)
+        image = TAILQ_NEXT(image, link);
+    drop(owner, image != NULL ? image : TAILQ_FIRST(&owner->images));
+}
+
 /* The tenant that holds the most gives way. None gives way to one that holds more. */
 static bool make_room(struct tenant_state *owner, enum image_resource resource, uint64_t amount,
                       struct error *error)
@@ -125,7 +130,7 @@ static bool make_room(struct tenant_state *owner, enum image_resource resource, 
             return error_set(error, ERROR_LIMIT, "%s",
                              resource == IMAGE_BYTES ? "the server has no room for it (image_budget)"
                                                      : "the server has no descriptor to spare for it");
-        drop(largest, TAILQ_FIRST(&largest->images));
+        drop_least_useful(largest);
     }
     return true;
 }
@@ -175,18 +180,23 @@ static bool is_of(const struct image *image, const struct session *session)
     return strcmp(image->session, session->name) == 0;
 }
 
-static void drop_oldest(const struct session *session)
+/* Makes way for a new image of the session. */
+static void supersede(const struct session *session)
 {
     struct tenant_state *owner = session->owner;
     struct image *image, *oldest = NULL;
     size_t count = 0;
-    TAILQ_FOREACH (image, &owner->images, link)
-        if (is_of(image, session) && count++ == 0)
+    TAILQ_FOREACH (image, &owner->images, link) {
+        if (!is_of(image, session))
+            continue;
+        image->is_superseded = true;
+        if (count++ == 0)
             oldest = image;
-    if (count > MAX_IMAGES_OF_SESSION)
+    }
+    if (count >= MAX_IMAGES_OF_SESSION)
         drop(owner, oldest);
-    else if (owner->image_count > MAX_IMAGES_OF_TENANT)
-        drop(owner, TAILQ_FIRST(&owner->images));
+    else if (owner->image_count >= MAX_IMAGES_OF_TENANT)
+        drop_least_useful(owner);
 }
 
 void images_add(const struct session *session, struct image_layers layers, int64_t template)
@@ -197,19 +207,20 @@ void images_add(const struct session *session, struct image_layers layers, int64
     struct image *image = ids != NULL ? malloc(sizeof *image) : NULL;
     if (image == NULL)
         return;
-    *image = (struct image){.manifest = *manifest,
+    *image = (struct image){.session_id = session->lease.session_id,
+                            .restore_cost = session->restore_cost,
+                            .manifest = *manifest,
                             .limits = session->settings.limits,
                             .template = template,
                             .layers = {layer_hold(layers.base), layer_hold(layers.top)}};
     memcpy(image->session, session->name, sizeof image->session);
     image->manifest.chunks.ids = take_pointer(&ids);
     image->manifest.sizes = copy_of(manifest->sizes, count * sizeof *manifest->sizes);
+    supersede(session);
     TAILQ_INSERT_TAIL(&session->owner->images, image, link);
     session->owner->image_count++;
-    drop_oldest(session);
 }
 
-/* Another supervisor may have deleted the session and made one of that name, but not with these chunks. */
 static bool is_same_snapshot(const struct manifest *a, const struct manifest *b)
 {
     return a->hash_seed == b->hash_seed && a->size == b->size &&
@@ -217,11 +228,14 @@ static bool is_same_snapshot(const struct manifest *a, const struct manifest *b)
                        bytes_of(b->chunks.ids, b->chunks.count * sizeof *b->chunks.ids));
 }
 
+/* A name is not enough: the session may have expired, or another supervisor deleted it, and been made anew.
+ */
 struct image *images_find(const struct session *session, struct image_origin origin)
 {
     struct image *image;
     TAILQ_FOREACH_REVERSE (image, &session->owner->images, image_list, link)
         if (image->manifest.generation == origin.generation && bytes_is(origin.session, image->session) &&
+            (!is_of(image, session) || image->session_id == session->lease.session_id) &&
             is_same_snapshot(&image->manifest, &session->manifest) &&
             settings_share_sandbox(&image->limits, &session->settings.limits))
             return image;
@@ -231,6 +245,7 @@ struct image *images_find(const struct session *session, struct image_origin ori
 void images_use(struct session *session, struct image *image)
 {
     const struct manifest *manifest = &image->manifest;
+    session->restore_cost = image->restore_cost;
     session->manifest.sizes = copy_of(manifest->sizes, manifest->chunks.count * sizeof *manifest->sizes);
     TAILQ_REMOVE(&session->owner->images, image, link);
     TAILQ_INSERT_TAIL(&session->owner->images, image, link);

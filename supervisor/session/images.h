@@ -21,6 +21,9 @@ struct layer {
 struct image {
     TAILQ_ENTRY(image) link; /* in its tenant's list, least recently used first */
     char session[SESSION_NAME_SIZE];
+    int64_t session_id;
+    bool is_superseded; /* its session has a later one */
+    struct restore_cost restore_cost;
     struct manifest manifest; /* of its generation, with the sizes that its worker may reuse chunks by */
     struct limits limits;     /* of the sandbox that it was made in */
     int64_t template;         /* as the worker named it */
@@ -29,8 +32,6 @@ struct image {
 
 /* Sets the budget, and checks the profiles' `exact`. */
 MUST_CHECK bool images_init(struct service *service, struct error *error);
-/* Whether this service can keep any. */
-bool images_are_possible(const struct service *service);
 /* "auto", "always" or "never". */
 MUST_CHECK bool images_parse_mode(struct bytes text, enum exact_mode *mode);
 const char *images_mode_name(enum exact_mode mode);
@@ -50,7 +51,8 @@ void layers_release(struct image_layers *layers);
 void images_add(const struct session *session, struct image_layers layers, int64_t template);
 /* The image that was made of `origin`, if it holds the session's generation and fits its limits; or NULL. */
 struct image *images_find(const struct session *session, struct image_origin origin);
-/* After a replay of it: gives the session its chunks' sizes, and makes it the image of that generation too.
+/* After a replay of it: gives the session what was known of its snapshot, and makes it the image of that
+ * generation too.
  */
 void images_use(struct session *session, struct image *image);
 /* The base that the session's worker last made or was replayed from, if an image still has it; or NULL. */

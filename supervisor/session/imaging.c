@@ -13,6 +13,8 @@
 /* An image also has the template's pages, and shared ones, for which the session is not charged. */
 #define UNCHARGED_SIZE (1 * GIB)
 #define MIN_TIMEOUT 20.0
+/* After each failure in a row, `auto` lets twice as many commits pass, up to 63. */
+#define MAX_DOUBLINGS 6
 
 struct pending_image {
     struct session *session;
@@ -23,20 +25,34 @@ struct pending_image {
     void *context;
 };
 
-static bool is_worth_it(const struct session *session, enum imaging_occasion occasion)
+static bool is_large(const struct session *session)
 {
-    bool is_large = session->manifest.size >= LARGE_SNAPSHOT || session_footprint(session) >= LARGE_MEMORY;
-    return session->imaging.snapshot_has_losses ||
-           (is_large && (occasion == IMAGING_BEFORE_FORK || session->imaging.goes_back));
+    return session->manifest.size >= LARGE_SNAPSHOT || session_footprint(session) >= LARGE_MEMORY;
 }
 
-bool imaging_is_due(const struct session *session, enum imaging_occasion occasion)
+/* A command's images would end with it, as would those of a server that is stopping. */
+static bool is_due(const struct session *session, bool is_worth_it)
 {
+    const struct service *service = session->owner->service;
     enum exact_mode mode = images_mode_of(session);
-    return session->state == SESSION_IDLE_SAVED && session->manifest.chunks.count > 0 &&
-           images_are_possible(session->owner->service) &&
-           (mode == EXACT_ALWAYS || (mode == EXACT_AUTO && is_worth_it(session, occasion))) &&
-           images_find(session, session_image_origin(session)) == NULL;
+    return (mode == EXACT_ALWAYS || (mode == EXACT_AUTO && is_worth_it)) && !service->config->one_shot &&
+           !service->is_stopping && session->state == SESSION_IDLE_SAVED &&
+           session->manifest.chunks.count > 0 && images_find(session, session_image_origin(session)) == NULL;
+}
+
+bool imaging_note_commit(struct request *request, struct bytes saved)
+{
+    struct imaging *imaging = &request->session->imaging;
+    bool is_waiting = imaging->commits_to_skip > 0;
+    imaging->commits_to_skip -= is_waiting;
+    imaging->snapshot_has_losses = wire_items_of(wire_get(saved, "lost")).left > 0;
+    bool would_pay = imaging->snapshot_has_losses || (imaging->goes_back && is_large(request->session));
+    return is_due(request->session, would_pay && !is_waiting && !request_has_trait(request, METHOD_FREES));
+}
+
+bool imaging_is_due_for_fork(const struct session *session)
+{
+    return is_due(session, session->imaging.snapshot_has_losses || is_large(session));
 }
 
 /* Whoever asked for `always` is told why there is none, once for each new reason. */
@@ -46,16 +62,20 @@ static void note_failure(struct session *session, const struct error *cause)
     if (images_mode_of(session) == EXACT_ALWAYS && strcmp(told->message, cause->message) != 0)
         session->report.lacks_image = true;
     *told = *cause;
+    session->imaging.commits_to_skip = (1U << session->imaging.failures) - 1;
+    session->imaging.failures += session->imaging.failures < MAX_DOUBLINGS;
 }
 
 static void finish(struct pending_image *pending)
 {
     struct pending_image ended = *pending;
     free(pending);
-    if (ended.has_failed)
+    if (ended.has_failed) {
         note_failure(ended.session, &ended.error);
-    else
+    } else {
         ended.session->imaging.last_failure.message[0] = '\0';
+        ended.session->imaging.failures = 0;
+    }
     layers_release(&ended.layers);
     ended.done(ended.context);
 }
@@ -105,8 +125,11 @@ static void on_done(void *context, const struct outcome *outcome)
     finish(pending);
 }
 
-static bool check_room(const struct session *session, struct error *error)
+static bool check_possible(const struct session *session, struct error *error)
 {
+    /* In the others, each sandbox has its folders and its process ids somewhere else. */
+    if (session->owner->service->config->tier != TIER_NAMESPACES)
+        return error_set(error, ERROR_ISOLATION, "images need the namespaces tier");
     if (session->memory + MIN_HEADROOM + session->memory / HEADROOM_SHARE > session->settings.limits.memory)
         return error_set(error, ERROR_LIMIT, "the session is too near its memory limit");
     /* Trying would only push out the images of others. */
@@ -120,7 +143,8 @@ static bool begin(struct pending_image *pending, struct error *error)
     struct session *session = pending->session;
     const struct limits *limits = &session->settings.limits;
     pending->layers.base = layer_hold(images_base_of(session));
-    if (!check_room(session, error) || (pending->layers.top = layer_create(session->owner, error)) == NULL)
+    if (!check_possible(session, error) ||
+        (pending->layers.top = layer_create(session->owner, error)) == NULL)
         return false;
     AUTO_BUFFER struct buffer message = {0};
     struct wire_map fields = operation_begin(&message, OP_IMAGE);

@@ -4,14 +4,9 @@
 
 #include "supervisor/session/session.h"
 
-enum imaging_occasion {
-    IMAGING_AFTER_COMMIT,
-    IMAGING_BEFORE_FORK
-};
-
-/* Whether the session's generation lacks an image that its worker could make now, and that is worth making.
- */
-bool imaging_is_due(const struct session *session, enum imaging_occasion occasion);
+/* Each tells whether the session's worker should now make an image. `saved` is its reply to the save. */
+MUST_CHECK bool imaging_note_commit(struct request *request, struct bytes saved);
+bool imaging_is_due_for_fork(const struct session *session);
 /*
  * For a request that has room. `done` follows, perhaps at once, whether or not there is an image then. The
  * worker may have ended meanwhile, which loses nothing, as its state is saved.

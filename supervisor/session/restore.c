@@ -8,6 +8,8 @@
 #include "supervisor/session/tenant_state.h"
 #include "supervisor/session/trial_restore.h"
 
+#define MAX_ROLLBACKS_TO_IMAGE 1
+
 static void on_death(void *context, const struct error *cause)
 {
     struct session *session = context;
@@ -98,7 +100,9 @@ static struct image *find_image(const struct request *request)
 {
     const struct session *session = request->session;
     struct image_origin copied = request->copied;
-    if (images_mode_of(session) == EXACT_NEVER)
+    enum exact_mode mode = images_mode_of(session);
+    /* An image keeps a runaway thread too, which would then end each worker in turn. */
+    if (mode == EXACT_NEVER || (mode == EXACT_AUTO && session->imaging.rollbacks > MAX_ROLLBACKS_TO_IMAGE))
         return NULL;
     if (copied.generation == STORE_NEWEST)
         copied.generation = session->manifest.generation;

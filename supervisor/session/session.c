@@ -163,6 +163,7 @@ void session_adopt(struct session *session, struct manifest *manifest)
     manifest_free(&session->manifest);
     session->manifest = *manifest;
     *manifest = (struct manifest){0};
+    session->imaging.rollbacks = 0;
     if (session->worker == NULL)
         manifest_forget_sizes(&session->manifest);
 }
@@ -193,6 +194,7 @@ void session_lose_worker(struct session *session, const char *when, const struct
                   ", and this request was not carried out",
                   when, cause->message, session->manifest.generation);
     session->imaging.goes_back = true;
+    session->imaging.rollbacks++;
     free_worker(session);
     session_apply(session, EVENT_WORKER_ENDED);
 }

@@ -97,7 +97,9 @@ struct image_layers {
 struct imaging {
     bool goes_back;           /* it has been rolled back or rewound, and so may well be again */
     bool snapshot_has_losses; /* the last save named something as lost */
+    unsigned rollbacks;       /* in a row, to the newest generation */
     struct error last_failure;
+    unsigned failures, commits_to_skip; /* in a row; and how long `auto` waits before it tries again */
     /* While it has a worker. */
     uint64_t base_serial;       /* of the layer that the worker would make its next one on; or 0 */
     struct image_layers mapped; /* what the worker was replayed from */

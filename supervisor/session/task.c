@@ -89,8 +89,7 @@ static void committed(void *context, const struct error *error)
     }
     session_adopt(session, pending_generation_manifest(running->pending));
     session_apply(session, EVENT_COMMIT);
-    session->imaging.snapshot_has_losses = wire_items_of(wire_get(running->outcome.saved, "lost")).left > 0;
-    if (imaging_is_due(session, IMAGING_AFTER_COMMIT))
+    if (imaging_note_commit(running->request, running->outcome.saved))
         imaging_start(running->request, report_commit, running);
     else
         report_commit(running);

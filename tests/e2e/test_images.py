@@ -137,6 +137,14 @@ KEPT = {
         "m.madvise(mmap.MADV_DONTNEED); m[:] == bytes(len(m))",
         True,
     ),
+    "memory that cannot be read": (
+        "import ctypes; libc = ctypes.CDLL(None); libc.mmap.restype = pointer = ctypes.c_void_p\n"
+        "at = libc.mmap(None, 3 << 12, 3, 0x22, -1, ctypes.c_long(0)); ctypes.memset(at, 120, 3 << 12)\n"
+        "libc.madvise(pointer(at + 8192), 4096, 102)  # a guard page, where the kernel has them\n"
+        "libc.mprotect(pointer(at), 4096, 0)",
+        "libc.mprotect(pointer(at), 4096, 3); ctypes.string_at(at + 4095, 2)",
+        b"xx",
+    ),
     "a block that grows": (
         "b = bytearray(b'x') * (40 << 20)",
         "b += bytes(80 << 20); [b.count(b'x'), len(b)]",
@@ -235,6 +243,19 @@ def test_auto_makes_images_only_where_they_pay(server):
     assert lossy.value(REVEAL) == b"hidden"
     lossy.call("close")
     assert lossy.call("open")["restored_from"] == "snapshot"
+
+
+def test_auto_does_not_bring_back_a_runaway_thread_for_ever(session):
+    session.value(
+        "import os, threading; go = threading.Event(); x = 1\n"
+        "threading.Thread(target=lambda: (go.wait(), os.abort())).start()"
+    )
+    results = [session.run("go.set(); [t.join() for t in threading.enumerate()[1:]]; x") for _ in range(3)]
+    assert [(result["status"], result.get("restored_from")) for result in results] == [
+        ("crashed", None),
+        ("crashed", "image"),
+        ("ok", "snapshot"),
+    ]
 
 
 def test_a_later_image_has_only_the_pages_that_changed(server, exact):

@@ -33,6 +33,7 @@ def configuration(packages, *, is_tight):
         f"[server]\nmemory_budget = {budget}\nmax_running = {MAX_RUNNING}\nready_workers = 1\n"
         f"idle_timeout = {IDLE_TIMEOUT}\ngrace = 0.02\n"
         f"[profile default]\nmemory = {MEMORY}\ngenerations = {GENERATIONS}\ntimeout = 900\n"
+        f"exact = {'auto' if is_tight else 'always'}\n"
     )
     for name, workers in MAX_WORKERS.items():
         quota = BALLAST - (100 << 10) if name == TENANT_WITH_QUOTA else 0

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "policy/common/kernel_file.h"
+#include "worker/image/names.h"
 #include "worker/runtime/streams.h"
 
 /* Those that say how a file was found or made, and not how it is open. */
@@ -115,12 +116,19 @@ static bool make(struct replay *replay, struct descriptor *descriptor)
            ((descriptor->flags & O_PATH) || fcntl(number, F_SETFL, descriptor->flags) == 0);
 }
 
+static void close_all_but_streams(const struct replay *replay)
+{
+    AUTO_NAMES struct names names;
+    names_open(&names, "/proc/self/fd");
+    for (int fd; (fd = names_next_number(&names)) >= 0 && fd < replay->first_spare;)
+        if (fd != names.fd && fd != streams_channel() && fd != streams_spare(STDOUT_FILENO) &&
+            fd != streams_spare(STDERR_FILENO))
+            close(fd);
+}
+
 bool descriptors_replay(struct replay *replay, struct error *error)
 {
-    /* A new worker has no others but its channel and the two spares that it goes on using. */
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        close(fd);
-    close(streams_spare(STDIN_FILENO));
+    close_all_but_streams(replay);
     AREA_FOREACH (struct descriptor, descriptor, AREA_DESCRIPTORS)
         if (!make(replay, descriptor))
             return error_errno(error, ERROR_RESTORE_FAILED, "cannot open %s again", descriptor->path);

@@ -124,6 +124,12 @@ static int create_regular(const struct file *file)
     return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 }
 
+static bool leads_there_already(const struct file *link)
+{
+    char target[PATH_MAX] = "";
+    return readlink(link->path, target, sizeof target - 1) > 0 && strcmp(target, link->target) == 0;
+}
+
 /* A new sandbox has its own folders already, and the links that lead to its mounts. */
 static bool create(struct replay *replay, struct file *file)
 {
@@ -133,8 +139,7 @@ static bool create(struct replay *replay, struct file *file)
     if (S_ISDIR(mode))
         return mkdir(file->path, S_IRWXU) == 0 || errno == EEXIST;
     if (S_ISLNK(mode))
-        return symlink(file->target, file->path) == 0 ||
-               (errno == EEXIST && unlink(file->path) == 0 && symlink(file->target, file->path) == 0);
+        return symlink(file->target, file->path) == 0 || (errno == EEXIST && leads_there_already(file));
     if (S_ISFIFO(mode))
         return mkfifo(file->path, S_IRUSR | S_IWUSR) == 0;
     AUTO_CLOSE int fd = create_regular(file);
@@ -163,9 +168,9 @@ static bool finish(const struct file *file)
     if (!file->has_name)
         return futimens(file->holder, times) == 0 && fchmod(file->holder, mode) == 0 &&
                (!is_memfd(file) || file->seals <= 0 || fcntl(file->holder, F_ADD_SEALS, file->seals) == 0);
-    /* A folder that the sandbox made may belong to another user, and stays as it is. */
+    /* What the sandbox made may belong to another user, and stays as it is. */
     if (utimensat(AT_FDCWD, file->path, times, AT_SYMLINK_NOFOLLOW) != 0)
-        return errno == EPERM && S_ISDIR(file->status.st_mode);
+        return errno == EPERM;
     return S_ISLNK(file->status.st_mode) || chmod(file->path, mode) == 0;
 }
 

@@ -10,6 +10,8 @@
 #define PAGE_PRESENT (UINT64_C(1) << 63)
 #define PAGE_SWAPPED (UINT64_C(1) << 62)
 #define PAGE_OF_FILE (UINT64_C(1) << 61)
+/* For madvise. Older headers lack it. */
+#define POPULATE_READ 22
 /* In /proc/self/stat, counting from the field after the name. */
 #define START_BRK_FIELD 45
 
@@ -118,5 +120,8 @@ bool mappings_owns_page(struct page_reader *reader, const struct mapping *mappin
     }
     uint64_t entry = reader->entries[page - reader->first];
     *is_own = (entry & (PAGE_PRESENT | PAGE_SWAPPED)) != 0 && (entry & PAGE_OF_FILE) == 0;
+    /* A guard page, as newer versions of glibc put below a thread's stack, shows as swapped too. */
+    if (*is_own && (entry & PAGE_SWAPPED) && (mapping->protection & PROT_READ))
+        *is_own = madvise((void *)(uintptr_t)address, IMAGE_PAGE, POPULATE_READ) == 0 || errno != EFAULT;
     return true;
 }

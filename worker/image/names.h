@@ -18,7 +18,10 @@ struct names {
 
 static inline void names_open(struct names *names, const char *path)
 {
-    names->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
+    /* Only a folder's owner may leave its time of access alone. */
+    if ((names->fd = open(path, flags | O_NOATIME)) < 0 && errno == EPERM)
+        names->fd = open(path, flags);
     names->at = names->size = 0;
 }
 
