@@ -329,6 +329,18 @@ def test_an_image_is_not_used_once_a_file_that_it_maps_has_changed(store, tmp_pa
         assert fork(session)[1]["restored_from"] == "snapshot"
 
 
+def test_stdin_is_still_empty_after_the_root_that_it_was_opened_under_has_gone(server, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "module.py").touch()
+    sessions = [server.open(exact="always") for _ in range(2)]
+    for _ in range(3):
+        server.call("resolve", ref="module", paths=[str(project)])
+        sessions.append(server.open(exact="always"))
+    for session in sessions:
+        session.value("pass")
+        assert exact_fork(session).value("import os; os.read(0, 1)") == b""
+
+
 def test_nobody_can_change_a_layer(server, exact):
     exact.value("x = 1")
     [layer] = layers_of(server.process)

@@ -30,6 +30,16 @@ int descriptors_highest(void)
     return highest;
 }
 
+/* For what the image does not hold. Devices and what is in /proc have no size, and new inodes in each
+ * sandbox. */
+static bool is_as_it_was(const struct stat *then, const struct stat *now)
+{
+    if ((then->st_mode & S_IFMT) != (now->st_mode & S_IFMT))
+        return false;
+    return then->st_size == 0 ||
+           (S_ISDIR(now->st_mode) ? then->st_ino == now->st_ino : is_unchanged(then, now));
+}
+
 /* Each returns a new descriptor, or -1. */
 static int make_copy(struct replay *Py_UNUSED(replay), struct descriptor *descriptor)
 {
@@ -51,10 +61,8 @@ static int make_path(struct replay *Py_UNUSED(replay), struct descriptor *descri
     if (fd < 0 || fstat(fd, &now) != 0 ||
         (descriptor->value > 0 && lseek(fd, (off_t)descriptor->value, SEEK_SET) < 0))
         return -1;
-    /* Files in /proc have no size, and a new inode in each sandbox. */
     errno = ESTALE;
-    bool is_hosts = file == NULL && S_ISREG(now.st_mode) && descriptor->status.st_size > 0;
-    return is_hosts && !is_unchanged(&descriptor->status, &now) ? -1 : take_fd(&fd);
+    return file != NULL || is_as_it_was(&descriptor->status, &now) ? take_fd(&fd) : -1;
 }
 
 /* Its holder both reads and writes, so that opening either end never waits. */

@@ -14,8 +14,10 @@
 #include "worker/image/names.h"
 #include "worker/runtime/streams.h"
 
-/* Of /dev/null, /dev/zero, /dev/urandom and their like, which keep no state. */
+/* These keep no state. /proc may not show their paths, as the worker's stdin is opened under another root. */
 #define MEMORY_DEVICES 1
+static const char *const device_paths[] = {
+    [3] = "/dev/null", [5] = "/dev/zero", [7] = "/dev/full", [8] = "/dev/random", [9] = "/dev/urandom"};
 
 static struct {
     int number;
@@ -135,6 +137,14 @@ static bool find_other_end(struct descriptor *descriptor, struct error *error)
     return refuse(descriptor, error);
 }
 
+static const char *device_path(const struct stat *status)
+{
+    unsigned number = minor(status->st_rdev);
+    bool is_known = S_ISCHR(status->st_mode) && major(status->st_rdev) == MEMORY_DEVICES &&
+                    number < COUNT_OF(device_paths);
+    return is_known ? device_paths[number] : NULL;
+}
+
 static bool classify(struct descriptor *descriptor, struct error *error)
 {
     mode_t mode = descriptor->status.st_mode;
@@ -165,9 +175,10 @@ static bool classify(struct descriptor *descriptor, struct error *error)
     } else if (S_ISSOCK(mode) && is_idle_unnamed_socket(descriptor->number, &type)) {
         descriptor->kind = DESCRIPTOR_PAIR;
         descriptor->value = (unsigned)type;
-    } else if (descriptor->path[0] == '/' &&
-               (S_ISREG(mode) || S_ISDIR(mode) ||
-                (S_ISCHR(mode) && major(descriptor->status.st_rdev) == MEMORY_DEVICES))) {
+    } else if (device_path(&descriptor->status) != NULL) {
+        descriptor->kind = DESCRIPTOR_PATH;
+        descriptor->path = device_path(&descriptor->status);
+    } else if (descriptor->path[0] == '/' && (S_ISREG(mode) || S_ISDIR(mode))) {
         descriptor->kind = DESCRIPTOR_PATH;
     } else {
         return refuse(descriptor, error);
