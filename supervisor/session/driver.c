@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "policy/common/clock.h"
+#include "supervisor/session/imaging.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/scheduler.h"
@@ -93,7 +94,7 @@ static void deliver(const struct request *request, const struct error *error)
         request->events->reply(request->context, error, record.result);
 }
 
-static void finish(struct request *request)
+static void answer(struct request *request)
 {
     struct session *session = request->session;
     if (request->restored_from != NULL && !request->has_failed)
@@ -113,6 +114,26 @@ static void finish(struct request *request)
         session_apply(session, EVENT_TOLD);
     if (request->method != NULL && request->method->ended != NULL)
         request->method->ended(request, error);
+}
+
+static void image_taken(void *request)
+{
+    request_reply(request);
+}
+
+/* A request that owes an image keeps its place and its room, so that nothing changes the session first. */
+static void finish(struct request *request)
+{
+    if (!request->has_been_answered) {
+        answer(request);
+        request->has_been_answered = true;
+        request->events = NULL;
+        request->traits = METHOD_IN_SESSION;
+        if (request->owes_image && request_has_room(request) && imaging_is_wanted(request->session)) {
+            imaging_start(request, image_taken, request);
+            return;
+        }
+    }
     leave(request);
     request_free(request);
 }

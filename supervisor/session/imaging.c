@@ -31,13 +31,12 @@ static bool is_large(const struct session *session)
 }
 
 /* A command's images would end with it, as would those of a server that is stopping. */
-static bool is_due(const struct session *session, bool is_worth_it)
+bool imaging_is_wanted(const struct session *session)
 {
     const struct service *service = session->owner->service;
-    enum exact_mode mode = images_mode_of(session);
-    return (mode == EXACT_ALWAYS || (mode == EXACT_AUTO && is_worth_it)) && !service->config->one_shot &&
-           !service->is_stopping && session->state == SESSION_IDLE_SAVED &&
-           session->manifest.chunks.count > 0 && images_find(session, session_image_origin(session)) == NULL;
+    return images_mode_of(session) != EXACT_NEVER && !service->config->one_shot && !service->is_stopping &&
+           session->state == SESSION_IDLE_SAVED && session->manifest.chunks.count > 0 &&
+           images_find(session, session_image_origin(session)) == NULL;
 }
 
 bool imaging_note_commit(struct request *request, struct bytes saved)
@@ -47,12 +46,16 @@ bool imaging_note_commit(struct request *request, struct bytes saved)
     imaging->commits_to_skip -= is_waiting;
     imaging->snapshot_has_losses = wire_items_of(wire_get(saved, "lost")).left > 0;
     bool would_pay = imaging->snapshot_has_losses || (imaging->goes_back && is_large(request->session));
-    return is_due(request->session, would_pay && !is_waiting && !request_has_trait(request, METHOD_FREES));
+    enum exact_mode mode = images_mode_of(request->session);
+    request->owes_image = mode == EXACT_AUTO && would_pay && !is_waiting;
+    return mode == EXACT_ALWAYS && imaging_is_wanted(request->session);
 }
 
 bool imaging_is_due_for_fork(const struct session *session)
 {
-    return is_due(session, session->imaging.snapshot_has_losses || is_large(session));
+    return (images_mode_of(session) == EXACT_ALWAYS || session->imaging.snapshot_has_losses ||
+            is_large(session)) &&
+           imaging_is_wanted(session);
 }
 
 /* Whoever asked for `always` is told why there is none, once for each new reason. */

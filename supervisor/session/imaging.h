@@ -4,7 +4,12 @@
 
 #include "supervisor/session/session.h"
 
-/* Each tells whether the session's worker should now make an image. `saved` is its reply to the save. */
+/* Whether the session's generation has no image, and its worker may be asked for one now. */
+bool imaging_is_wanted(const struct session *session);
+/*
+ * `saved` is the worker's reply to the save. True if an image is due before the request's reply, which can
+ * then warn if there is none. Under `auto` no client need wait for one, so this sets `owes_image` instead.
+ */
 MUST_CHECK bool imaging_note_commit(struct request *request, struct bytes saved);
 bool imaging_is_due_for_fork(const struct session *session);
 /*

@@ -331,10 +331,10 @@ def test_an_image_is_not_used_once_a_file_that_it_maps_has_changed(store, tmp_pa
 
 def test_stdin_is_still_empty_after_the_root_that_it_was_opened_under_has_gone(server, tmp_path):
     (project := tmp_path / "project").mkdir()
-    (project / "module.py").touch()
+    (project / "module.py").write_text("def f(): pass")
     sessions = [server.open(exact="always") for _ in range(2)]
     for _ in range(3):
-        server.call("resolve", ref="module", paths=[str(project)])
+        server.call("resolve", ref="module:f", paths=[str(project)])
         sessions.append(server.open(exact="always"))
     for session in sessions:
         session.value("pass")
