@@ -230,6 +230,7 @@ def test_auto_makes_images_only_where_they_pay(server):
     small.value("x = 1")
     large.value(LARGE)
     assert fork(small)[1]["restored_from"] == "snapshot"
+    large.call("history")  # which waits for any image that the run has left to make
     assert layers_of(server.process) == []
 
     exact_fork(large)

@@ -31,6 +31,7 @@ struct plan {
     uint64_t file;         /* the number that an open will give */
     const char *open_path; /* of the file that has it; or NULL */
     int open_flags;
+    uint64_t made_until; /* the end of the last anonymous mapping that is planned */
 };
 
 static void add_call(struct plan *plan, struct call call)
@@ -153,6 +154,21 @@ static void plan_extent(struct plan *plan, const struct extent *extent)
     }
 }
 
+static bool is_plain(const struct mapping *mapping)
+{
+    return (mapping->kind == MAPPING_ANONYMOUS || mapping->kind == MAPPING_LAYER) && !mapping->is_shared &&
+           mapping->protection == WRITABLE;
+}
+
+/* An earlier replay may have cut the heap into hundreds of mappings, which one call can make. */
+static uint64_t end_of_run(const struct mapping *mapping)
+{
+    while (is_plain(mapping) && mapping + 1 < AREA_END(AREA_MAPPINGS, struct mapping) && is_plain(mapping + 1) &&
+           mapping[1].start == mapping->end)
+        mapping++;
+    return mapping->end;
+}
+
 static void plan_mapping(struct plan *plan, const struct mapping *mapping)
 {
     uint64_t start = mapping->start, size = mapping->end - mapping->start;
@@ -165,8 +181,9 @@ static void plan_mapping(struct plan *plan, const struct mapping *mapping)
     } else if (mapping->kind == MAPPING_FILE) {
         plan_open(plan, mapping);
         CALL(plan, start, SYS_mmap, start, size, filling, flags, plan->file, mapping->offset);
-    } else if (mapping->kind != MAPPING_STACK) { /* which grows as it is filled */
-        CALL(plan, start, SYS_mmap, start, size, filling, flags | MAP_ANONYMOUS, UINT64_MAX);
+    } else if (mapping->kind != MAPPING_STACK && start >= plan->made_until) { /* a stack grows as it is filled */
+        plan->made_until = end_of_run(mapping);
+        CALL(plan, start, SYS_mmap, start, plan->made_until - start, filling, flags | MAP_ANONYMOUS, UINT64_MAX);
     }
     for (size_t i = 0; i < mapping->contents.count; i++)
         plan_extent(plan, &mapping->contents.first[i]);
