@@ -163,8 +163,8 @@ static bool is_plain(const struct mapping *mapping)
 /* An earlier replay may have cut the heap into hundreds of mappings, which one call can make. */
 static uint64_t end_of_run(const struct mapping *mapping)
 {
-    while (is_plain(mapping) && mapping + 1 < AREA_END(AREA_MAPPINGS, struct mapping) && is_plain(mapping + 1) &&
-           mapping[1].start == mapping->end)
+    while (is_plain(mapping) && mapping + 1 < AREA_END(AREA_MAPPINGS, struct mapping) &&
+           is_plain(mapping + 1) && mapping[1].start == mapping->end)
         mapping++;
     return mapping->end;
 }
@@ -181,9 +181,11 @@ static void plan_mapping(struct plan *plan, const struct mapping *mapping)
     } else if (mapping->kind == MAPPING_FILE) {
         plan_open(plan, mapping);
         CALL(plan, start, SYS_mmap, start, size, filling, flags, plan->file, mapping->offset);
-    } else if (mapping->kind != MAPPING_STACK && start >= plan->made_until) { /* a stack grows as it is filled */
+    } else if (mapping->kind != MAPPING_STACK &&
+               start >= plan->made_until) { /* a stack grows as it is filled */
         plan->made_until = end_of_run(mapping);
-        CALL(plan, start, SYS_mmap, start, plan->made_until - start, filling, flags | MAP_ANONYMOUS, UINT64_MAX);
+        CALL(plan, start, SYS_mmap, start, plan->made_until - start, filling, flags | MAP_ANONYMOUS,
+             UINT64_MAX);
     }
     for (size_t i = 0; i < mapping->contents.count; i++)
         plan_extent(plan, &mapping->contents.first[i]);
