@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 /* Of the memory budget, or of the host's memory where there is none. */
 #define BUDGET_SHARE 4
@@ -165,8 +166,12 @@ bool layer_append(struct layer *layer, struct bytes data, struct error *error)
 
 bool layer_seal(struct layer *layer, struct error *error)
 {
-    return fcntl(layer->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) == 0 ||
-           error_errno(error, ERROR_INTERNAL, "cannot seal it");
+    struct stat status;
+    if (fcntl(layer->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0 ||
+        fstat(layer->fd, &status) != 0)
+        return error_errno(error, ERROR_INTERNAL, "cannot seal it");
+    layer->sealed_at = status.st_ctim;
+    return true;
 }
 
 static void *copy_of(const void *data, size_t size)
@@ -288,4 +293,22 @@ void images_drop_template(struct tenant_state *owner, int64_t template)
 void images_drop_seed(struct tenant_state *owner, uint32_t hash_seed)
 {
     DROP_WHERE(owner, image->manifest.hash_seed == hash_seed)
+}
+
+/* Seals do not cover extended attributes, in which a worker could leave memory that no budget counts. */
+static void drop_if_marked(const struct layer *layer)
+{
+    struct stat status;
+    if (layer == NULL ||
+        (fstat(layer->fd, &status) == 0 && status.st_ctim.tv_sec == layer->sealed_at.tv_sec &&
+         status.st_ctim.tv_nsec == layer->sealed_at.tv_nsec))
+        return;
+    DROP_WHERE(layer->owner, image->layers.base == layer || image->layers.top == layer)
+}
+
+void images_release_mapped(struct session *session)
+{
+    drop_if_marked(session->imaging.mapped.base);
+    drop_if_marked(session->imaging.mapped.top);
+    layers_release(&session->imaging.mapped);
 }

@@ -14,6 +14,7 @@ struct layer {
     struct tenant_state *owner;
     int fd;
     uint64_t size;
+    struct timespec sealed_at; /* its ctime */
     unsigned holders;
     uint64_t serial; /* unique in the service */
 };
@@ -41,11 +42,13 @@ enum exact_mode images_mode_of(const struct session *session);
 /* Each of these two makes room by dropping images, and fails with ERROR_LIMIT if that is not enough. */
 MUST_CHECK struct layer *layer_create(struct tenant_state *owner, struct error *error);
 MUST_CHECK bool layer_append(struct layer *layer, struct bytes data, struct error *error);
-/* From then on nobody can change it, whatever descriptor of it they have. */
+/* From then on nobody can change its bytes, whatever descriptor of it they have. */
 MUST_CHECK bool layer_seal(struct layer *layer, struct error *error);
 /* Returns its argument, which may be NULL. */
 struct layer *layer_hold(struct layer *layer);
 void layers_release(struct image_layers *layers);
+/* The session's worker has been ended, and needs the layers that it was replayed from no longer. */
+void images_release_mapped(struct session *session);
 
 /* Keeps these layers as the image of the session's generation. For want of memory, it does nothing. */
 void images_add(const struct session *session, struct image_layers layers, int64_t template);

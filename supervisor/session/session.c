@@ -182,7 +182,7 @@ static void free_worker(struct session *session)
     manifest_forget_sizes(&session->manifest);
     session->memory = 0;
     session->restore_cost = (struct restore_cost){0};
-    layers_release(&session->imaging.mapped);
+    images_release_mapped(session);
     session->imaging.base_serial = session->imaging.mapped_size = 0;
 }
 

@@ -159,7 +159,7 @@ KEPT = {
     ),
     "threads": (
         "import queue, signal, threading; asked, told = queue.Queue(), queue.Queue()\n"
-        "for _ in range(5): (t := threading.Thread(target=int)).start(); t.join()\n"
+        "for _ in range(300): (t := threading.Thread(target=int)).start(); t.join()\n"
         "def serve():\n"
         "    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
         "    told.put([asked.get() * 2, threading.get_native_id() == t.native_id])\n"
@@ -347,6 +347,16 @@ def test_nobody_can_change_a_layer(server, exact):
     [layer] = layers_of(server.process)
     with open(layer, "r+b", buffering=0) as file, pytest.raises(PermissionError):
         file.write(b"x")
+
+
+def test_a_layer_whose_attributes_have_changed_is_dropped_when_its_worker_ends(server, exact):
+    exact.value("x = 1")
+    [layer] = layers_of(server.process)
+    copy = exact_fork(exact)
+    sealed = os.stat(layer).st_ctime_ns
+    wait_until(lambda: os.utime(layer) or os.stat(layer).st_ctime_ns != sealed)
+    copy.call("close")
+    assert layers_of(server.process) == []
 
 
 def test_the_oldest_images_give_way_and_one_that_cannot_fit_is_not_kept(tmp_path):

@@ -2,6 +2,7 @@
 #include "worker/image/parts.h"
 
 #include <limits.h>
+#include <linux/membarrier.h>
 #include <sys/msg.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -20,11 +21,15 @@
 #define REQUEST_FEATURE 0x1023
 #define FEATURE_TILES 18
 
+/* The commands of membarrier that a process must register for, which it does with the next bit. */
+static const int barriers[] = {MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE};
+
 struct process {
     pid_t id;
     bool leads_session, leads_group;
     uint64_t heap_end;
     uint64_t features;
+    bool has_barrier[COUNT_OF(barriers)];
     mode_t mask;
     int priority;
     char name[16];
@@ -102,6 +107,8 @@ bool process_save(struct error *error)
     process->leads_group = getpgrp() == process->id;
     process->heap_end = (uint64_t)syscall(SYS_brk, 0);
     control_features(GET_FEATURES, (uintptr_t)&process->features);
+    for (size_t i = 0; i < COUNT_OF(barriers); i++)
+        process->has_barrier[i] = syscall(SYS_membarrier, barriers[i], 0, 0) == 0;
     umask(process->mask = umask(0));
     process->priority = getpriority(PRIO_PROCESS, 0);
     bool is_read = syscall(SYS_getcwd, process->folder, sizeof process->folder) > 0 &&
@@ -147,6 +154,8 @@ bool process_replay(struct error *error)
         is_set = setpriority(PRIO_PROCESS, 0, process->priority) == 0;
     if (is_set && (process->features >> FEATURE_TILES & 1) != 0)
         is_set = control_features(REQUEST_FEATURE, FEATURE_TILES) == 0;
+    for (size_t i = 0; is_set && i < COUNT_OF(barriers); i++)
+        is_set = !process->has_barrier[i] || syscall(SYS_membarrier, barriers[i] << 1, 0, 0) == 0;
     for (int signal = 1; is_set && signal <= SIGNAL_COUNT; signal++)
         is_set = signal == SIGKILL || signal == SIGSTOP ||
                  signals_swap_action(signal, &process->actions[signal], NULL);
