@@ -9,7 +9,6 @@
 
 #include "policy/common/kernel_file.h"
 #include "worker/image/names.h"
-#include "worker/runtime/streams.h"
 
 /* Those that say how a file was found or made, and not how it is open. */
 #define CREATION_FLAGS (O_CREAT | O_EXCL | O_TRUNC | O_TMPFILE | O_NOFOLLOW)
@@ -24,7 +23,7 @@ int replay_keep(struct replay *replay, int fd)
 
 int descriptors_highest(void)
 {
-    int highest = streams_channel();
+    int highest = 0;
     AREA_FOREACH (const struct descriptor, descriptor, AREA_DESCRIPTORS)
         highest = descriptor->number > highest ? descriptor->number : highest;
     return highest;
@@ -129,8 +128,7 @@ static void close_all_but_streams(const struct replay *replay)
     AUTO_NAMES struct names names;
     names_open(&names, "/proc/self/fd");
     for (int fd; (fd = names_next_number(&names)) >= 0 && fd < replay->first_spare;)
-        if (fd != names.fd && fd != streams_channel() && fd != streams_spare(STDOUT_FILENO) &&
-            fd != streams_spare(STDERR_FILENO))
+        if (fd != names.fd && !descriptors_is_stream(fd))
             close(fd);
 }
 

@@ -33,6 +33,14 @@ bool descriptors_note_streams(struct error *error)
     return true;
 }
 
+bool descriptors_is_stream(int number)
+{
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        if (streams[i].number == number)
+            return true;
+    return false;
+}
+
 static bool is_same_file(const struct stat *a, const struct stat *b)
 {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;

@@ -61,11 +61,13 @@ MUST_CHECK bool files_finish_replay(struct error *error);
 /* descriptors_save.c and descriptors_replay.c */
 /* Notes which files are this sandbox's own streams. */
 MUST_CHECK bool descriptors_note_streams(struct error *error);
+/* Whether a worker has one of those under this number. */
+bool descriptors_is_stream(int number);
 /* Locks come first: closing any descriptor of a file, as the other parts do, ends some of its locks. */
 MUST_CHECK bool descriptors_list(struct error *error);
 MUST_CHECK bool descriptors_save(struct layer_writer *writer);
 MUST_CHECK bool descriptors_lock_again(struct error *error);
-/* The highest number in the image, or that this worker has for itself. */
+/* The highest number in the image, which has those of the streams too. */
 int descriptors_highest(void);
 MUST_CHECK bool descriptors_replay(struct replay *replay, struct error *error);
 
