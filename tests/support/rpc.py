@@ -74,8 +74,10 @@ class Peer:
 
 
 class Server(Peer):
+    usual_options = ()
+
     def __init__(self, store, *options, program=CELLKEEP, **popen):
-        command = [program, "serve", "--stdio", "--store", store, *map(str, options)]
+        command = [program, "serve", "--stdio", "--store", store, *self.usual_options, *map(str, options)]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **popen)
         super().__init__(self.process.stdout.fileno(), self._write)
 

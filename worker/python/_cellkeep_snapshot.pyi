@@ -84,6 +84,9 @@ def defer(value: object, function: Callable[..., object], /, *arguments: object)
 def retry_later(name: str, call: tuple[Any, ...], /) -> None:
     """Leaves an action for later restores, for as long as the session holds a value that is dormant."""
 
+def segment_counts() -> dict[str, int]:
+    """For tests: how many segments this worker has recorded and repeated, and how many saves it made twice."""
+
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""
 

@@ -33,4 +33,11 @@ MUST_CHECK static inline bool bitset_add(struct bitset *set, uint64_t number)
     return true;
 }
 
+static inline void bitset_remove(struct bitset *set, uint64_t number)
+{
+    uint8_t *page = (uint8_t *)table_get(&set->pages, number / BITSET_PAGE_BITS + 1);
+    if (page != NULL)
+        page[number % BITSET_PAGE_BITS / 8] &= (uint8_t) ~(1U << number % 8);
+}
+
 #endif

@@ -15,6 +15,7 @@
 #include "worker/snapshot/native/native.h"
 #include "worker/snapshot/objects/fields.h"
 #include "worker/snapshot/objects/recipes.h"
+#include "worker/snapshot/segments/cache.h"
 #include "worker/snapshot/shortage.h"
 #include "worker/snapshot/xml/libxml.h"
 
@@ -47,33 +48,13 @@ static PyMethodDef own_functions[] = {
 };
 
 static PyMethodDef *const function_tables[] = {
-    own_functions,
-    decode_loss_functions,
-    dormant_functions,
-    class_functions,
-    decoder_functions,
-    encoder_functions,
-    fields_functions,
-    frame_functions,
-    function_functions,
-    guard_functions,
-    library_containers_functions,
-    parameter_functions,
-    imports_functions,
-    library_functions,
-    view_functions,
-    descriptors_functions,
-    interpreter_functions,
-    memory_functions,
-    window_functions,
-    shortage_functions,
-    libxml_functions,
-    xml_image_functions,
-    origins_functions,
-    pieces_functions,
-    database_functions,
-    string_file_functions,
-    observed_functions,
+    own_functions,         decode_loss_functions, dormant_functions,     cache_functions,
+    class_functions,       decoder_functions,     encoder_functions,     fields_functions,
+    frame_functions,       function_functions,    guard_functions,       library_containers_functions,
+    parameter_functions,   imports_functions,     library_functions,     view_functions,
+    descriptors_functions, interpreter_functions, memory_functions,      window_functions,
+    shortage_functions,    libxml_functions,      xml_image_functions,   origins_functions,
+    pieces_functions,      database_functions,    string_file_functions, observed_functions,
     lookup_functions,
 };
 

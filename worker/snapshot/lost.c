@@ -63,6 +63,15 @@ struct wire_items losses_close(struct losses *losses)
     return (struct wire_items){.rest = buffer_bytes(&losses->items), .left = losses->count};
 }
 
+void losses_rewind(struct losses *losses, const struct losses *earlier)
+{
+    AUTO_LOSSES struct losses all = *losses;
+    *losses = (struct losses){.omitted = earlier->omitted, .items.failed = earlier->items.failed};
+    losses_add_all(losses,
+                   (struct wire_items){.rest = bytes_head(buffer_bytes(&all.items), earlier->items.size),
+                                       .left = earlier->count});
+}
+
 void losses_free(struct losses *losses)
 {
     buffer_free(&losses->items);

@@ -27,6 +27,8 @@ void losses_add_value(struct losses *losses, struct bytes name, PyObject *type, 
 void losses_add_file(struct losses *losses, enum folder folder, const char *path, const char *reason);
 /* Adds entries that are already encoded. */
 void losses_add_all(struct losses *losses, struct wire_items entries);
+/* Keeps only what it had when it was copied to `earlier`. */
+void losses_rewind(struct losses *losses, const struct losses *earlier);
 /* Adds the entry that stands for those omitted, and returns them all. */
 struct wire_items losses_close(struct losses *losses);
 void losses_free(struct losses *losses);

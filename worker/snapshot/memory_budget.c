@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <malloc.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include "policy/common/kernel_file.h"
@@ -23,6 +24,7 @@ static struct {
     uint64_t allowance; /* what may be taken before the next measurement */
     bool knows_inherited;
     int64_t inherited; /* the worker's anonymous memory that is the template's, and is charged to that */
+    bool (*reclaim)(void);
     PyMemAllocatorEx raw;
     PyObjectArenaAllocator arenas;
 } budget;
@@ -64,6 +66,8 @@ static bool measure(size_t wanted)
         find_inherited(anonymous);
     left += budget.inherited;
     bool fits = left >= 0 && (uint64_t)left >= wanted;
+    if (!fits && budget.reclaim != NULL && budget.reclaim())
+        return measure(wanted);
     /* After a refusal, the save still needs a little to say why it failed. */
     budget.allowance = fits ? ((uint64_t)left - wanted) / 2 : FIRST_ALLOWANCE / 4;
     return fits;
@@ -86,6 +90,24 @@ bool memory_budget_take(size_t size)
 bool memory_budget_has_room(void)
 {
     return !is_watching || measure(0);
+}
+
+/* The peak is the quicker to get, and is all that the tiers with no /proc can give. */
+bool memory_budget_is_ample(void)
+{
+    uint64_t files = workspace_bytes();
+    struct rusage usage;
+    char text[4096];
+    if (getrusage(RUSAGE_SELF, &usage) == 0 && (uint64_t)usage.ru_maxrss * KIB + files <= budget.ceiling / 2)
+        return true;
+    return kernel_file_read(AT_FDCWD, "/proc/self/status", text, sizeof text) &&
+           (kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:")) * KIB + files <=
+               budget.ceiling / 2;
+}
+
+void memory_budget_reclaim_with(bool (*reclaim)(void))
+{
+    budget.reclaim = reclaim;
 }
 
 static void *watched_malloc(void *context, size_t size)

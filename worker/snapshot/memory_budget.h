@@ -19,4 +19,9 @@ MUST_CHECK bool memory_budget_take(size_t size);
 /* Measures now, for memory that a library took by other means. */
 bool memory_budget_has_room(void);
 
+/* Whether the session uses under half of its limit. */
+bool memory_budget_is_ample(void);
+/* NULL, or what to call before refusing anything. It frees what it can, and says whether there was any. */
+void memory_budget_reclaim_with(bool (*reclaim)(void));
+
 #endif

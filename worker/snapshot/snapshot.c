@@ -1,5 +1,8 @@
 #include "worker/snapshot/snapshot.h"
 
+#include <float.h>
+
+#include "policy/common/clock.h"
 #include "policy/protocol/limits.h"
 #include "worker/snapshot/bridge.h"
 #include "worker/snapshot/files/files.h"
@@ -10,6 +13,7 @@
 #include "worker/snapshot/library/imports.h"
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/native/native.h"
+#include "worker/snapshot/segments/cache.h"
 #include "worker/snapshot/shortage.h"
 #include "worker/snapshot/stream/check.h"
 #include "worker/snapshot/variables.h"
@@ -31,8 +35,9 @@ bool snapshot_prepare(uint32_t hash_seed, struct error *error)
     session.hash_seed = hash_seed;
     AUTO_DECREF PyObject *extras = embed_lookup(BRIDGE_NAME, "extras");
     session.home = extras != NULL ? embed_lookup("__main__", "__dict__") : NULL;
-    return (session.home != NULL && descriptors_start() && origins_start()) ||
-           embed_fail(error, ERROR_WORKER_FAILED);
+    if (session.home == NULL || !descriptors_start() || !origins_start())
+        return embed_fail(error, ERROR_WORKER_FAILED);
+    return cache_prepare(error);
 }
 
 static bool call_support(PyObject *function, PyObject *argument)
@@ -121,8 +126,39 @@ static bool put_rest(struct encoder *encoder)
     return actions != NULL && encoder_put_actions(encoder, actions);
 }
 
+/* What a save keeps from its first attempt at the graph to its second. segments/cache.h says why. */
+struct save {
+    struct writer writer;
+    struct losses losses;
+    struct losses dormant;
+    struct variables variables;
+    struct guard_limits limits;
+    bool has_files;
+    struct writer_point after_files;
+    struct losses losses_after_files;
+};
+
+static void save_free(struct save *save)
+{
+    writer_free(&save->writer);
+    losses_free(&save->losses);
+    losses_free(&save->dormant);
+    variables_free(&save->variables);
+}
+
+static bool put_header_and_files(struct save *save, PyObject *packages)
+{
+    if (!put_header(&save->writer, packages) ||
+        !files_save(&save->writer, session.files_match_last, &save->losses))
+        return false;
+    writer_section(&save->writer, RECORD_PROCESS);
+    writer_mark(&save->writer, &save->after_files);
+    save->losses_after_files = save->losses;
+    return save->has_files = true;
+}
+
 /* It fails with an exception set, or else with the writer's error. */
-static bool put_session(struct encoder *encoder, struct variables *variables, bool same_files)
+static bool put_session(struct encoder *encoder, struct save *save, bool holds_back)
 {
     struct writer *writer = encoder->writer;
     PyObject *capture = SUPPORT("capture");
@@ -135,19 +171,68 @@ static bool put_session(struct encoder *encoder, struct variables *variables, bo
     if (state == NULL ||
         !PyArg_ParseTuple(state, "O!O!O!", &PyList_Type, &packages, &PyList_Type, &early, &PyList_Type,
                           &late) ||
-        !put_header(writer, packages) || !files_save(writer, same_files, encoder->losses))
+        (!save->has_files && !put_header_and_files(save, packages)))
         return false;
-    writer_section(writer, RECORD_PROCESS);
+    writer->flow = holds_back ? WRITER_DELAYS : WRITER_SENDS;
     if (!encoder_put_actions(encoder, early))
         return false;
     writer_section(writer, RECORD_GRAPH);
-    return variables_save(variables, encoder) && put_dormant_actions(encoder) && put_rest(encoder) &&
+    return variables_save(&save->variables, encoder) && put_dormant_actions(encoder) && put_rest(encoder) &&
            encoder_put_actions(encoder, late);
+}
+
+/* False if it was in doubt. Otherwise it sets `*saved`. */
+static bool attempt(struct save *save, bool *saved)
+{
+    struct encoder encoder;
+    guard_begin(&save->limits);
+    bool holds_back = cache_begin(save->limits.memory);
+    *saved = encoder_begin(&encoder, &save->writer, &save->losses, &save->dormant, session.home) &&
+             put_session(&encoder, save, holds_back);
+    if (PyErr_Occurred())
+        *saved = variables_fail(&save->variables, save->writer.error);
+    bool is_certain = cache_end(&encoder);
+    encoder_end(&encoder);
+    guard_end();
+    return is_certain;
+}
+
+static bool put_graph(struct save *save)
+{
+    double deadline = clock_now() + save->limits.seconds;
+    bool saved;
+    while (!attempt(save, &saved)) {
+        writer_rewind(&save->writer, &save->after_files);
+        losses_rewind(&save->losses, &save->losses_after_files);
+        losses_free(&save->dormant);
+        variables_free(&save->variables);
+        save->dormant = (struct losses){0};
+        save->variables = (struct variables){0};
+        save->limits.seconds = fmax(deadline - clock_now(), DBL_MIN);
+    }
+    if (saved)
+        writer_release(&save->writer);
+    return saved;
+}
+
+static bool finish(struct save *save, struct buffer *reply)
+{
+    struct wire_map map = wire_begin_map(reply);
+    put_listing(&save->writer, RECORD_VARIABLES, variables_listed(&save->variables));
+    reply_with(&map, RECORD_VARIABLES, variables_listed(&save->variables));
+    put_listing(&save->writer, RECORD_LOST, losses_close(&save->losses));
+    losses_add_all(&save->losses, losses_close(&save->dormant));
+    reply_with(&map, RECORD_LOST, losses_close(&save->losses));
+    if (reply->failed || save->losses.items.failed || save->dormant.items.failed ||
+        save->variables.items.failed)
+        return error_no_memory(save->writer.error);
+    return writer_finish(&save->writer);
 }
 
 void snapshot_forget(void)
 {
     chunk_index_free(&session.last);
+    cache_forget();
     session.files_match_last = false;
 }
 
@@ -155,36 +240,15 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
 {
     if (wire_bool(wire_get(request, "fresh"), false))
         snapshot_forget();
-    AUTO_WRITER struct writer writer;
-    AUTO_LOSSES struct losses losses = {0};
-    AUTO_LOSSES struct losses dormant = {0};
-    AUTO_VARIABLES struct variables variables = {0};
-    struct encoder encoder;
-
-    writer_start(&writer, channel, &session.last, error);
-    guard_begin(&(struct guard_limits){
+    __attribute__((cleanup(save_free))) struct save save = {0};
+    save.limits = (struct guard_limits){
         .seconds = wire_number(wire_get(request, "timeout"), limits_default.timeout),
-        .waited = &writer.waited,
+        .waited = &save.writer.waited,
         .memory = (uint64_t)wire_int(wire_get(request, "memory"), (int64_t)limits_default.memory),
-    });
-    bool saved = encoder_begin(&encoder, &writer, &losses, &dormant, session.home) &&
-                 put_session(&encoder, &variables, session.files_match_last);
-    if (PyErr_Occurred())
-        saved = variables_fail(&variables, error);
-    encoder_end(&encoder);
-    guard_end();
-
-    if (saved) {
-        struct wire_map map = wire_begin_map(reply);
-        put_listing(&writer, RECORD_VARIABLES, variables_listed(&variables));
-        reply_with(&map, RECORD_VARIABLES, variables_listed(&variables));
-        put_listing(&writer, RECORD_LOST, losses_close(&losses));
-        losses_add_all(&losses, losses_close(&dormant));
-        reply_with(&map, RECORD_LOST, losses_close(&losses));
-        saved = reply->failed || losses.items.failed || dormant.items.failed || variables.items.failed
-                    ? error_no_memory(error)
-                    : writer_finish(&writer);
-    }
+    };
+    writer_start(&save.writer, channel, &session.last, error);
+    bool saved = put_graph(&save) && finish(&save, reply);
+    cache_commit(saved);
     return session.files_match_last = saved;
 }
 
@@ -314,6 +378,7 @@ bool snapshot_restore(struct channel *channel, struct bytes Py_UNUSED(request), 
     guard_end();
     drain(&incoming);
     if (restored) {
+        cache_forget();
         session.last = reader.chunks;
         reader.chunks = (struct chunk_index){0};
     }

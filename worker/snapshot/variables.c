@@ -24,7 +24,7 @@ static bool is_listed(PyObject *name)
 /* A rule may know a better preview for a library's type. */
 static void put_preview(struct buffer *out, const struct encoder *encoder, PyObject *value)
 {
-    const struct plan *plan = (struct plan *)table_get(&encoder->plans.by_type, (uintptr_t)Py_TYPE(value));
+    const struct plan *plan = plans_get(&encoder->plans, Py_TYPE(value));
     bool has_rule = plan != NULL && plan->rule != NULL && plan->refusal == NULL;
     AUTO_DECREF PyObject *text = has_rule ? guard_call(SUPPORT("preview"), &value, 1) : NULL;
     PyErr_Clear();

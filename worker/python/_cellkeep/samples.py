@@ -44,6 +44,13 @@ def instance() -> object:
     return Record()
 
 
+def containers() -> list[object]:
+    """An instance, and a dict of each kind: an instance's, one with a hole, and one whose keys are not text."""
+    holed = {"first": None, "second": True, "third": False}
+    del holed["first"]
+    return [Record(), vars(Record()), holed, dict.fromkeys(range(300), True)]
+
+
 def register(audit: "Any", before: "Any", in_parent: "Any", in_child: "Any", at_exit: "Any") -> None:
     """Gives an entry to each registry that starts empty. worker/snapshot/native/interpreter.c says why."""
     __import__("atexit").register(at_exit)

@@ -47,6 +47,7 @@ static bool encode_lost(struct encoder *encoder, PyObject *object, struct occurr
                         PyObject *type, PyObject *reason)
 {
     struct mark *mark;
+    recorder_stop(&encoder->recorder);
     if (type == NULL || reason == NULL || !walk_put_id(encoder, object, occurrence, OP_LOST, &mark))
         return false;
     if (mark != NULL) {

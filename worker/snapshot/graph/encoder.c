@@ -43,6 +43,33 @@ static inline bool is_unique(PyObject *scalar)
     return (uintptr_t)scalar >= small_ints[0] && (uintptr_t)scalar <= small_ints[1];
 }
 
+/* Whether it is the very object that CPython keeps for good. C code can make another short str. */
+static bool is_permanent(PyObject *scalar)
+{
+    if (!is_unique(scalar) || !PyUnicode_CheckExact(scalar))
+        return is_unique(scalar);
+    AUTO_DECREF PyObject *kept = PyUnicode_GET_LENGTH(scalar) == 0
+                                     ? PyUnicode_New(0, 0)
+                                     : PyUnicode_FromOrdinal((int)PyUnicode_READ_CHAR(scalar, 0));
+    return kept == scalar;
+}
+
+/* A slot's name and a recipe's arguments are made for the occasion, from what is recorded already. */
+static void record_scalar(struct encoder *encoder, PyObject *scalar)
+{
+    const struct level *parent = walk_top(encoder);
+    bool is_temporary = Py_REFCNT(scalar) == 1 && (parent->temporary || parent->kind == LEVEL_QUEUE);
+    if (!is_temporary && !is_permanent(scalar))
+        recorder_note_scalar(&encoder->recorder, scalar);
+}
+
+static inline void put_reference(struct encoder *encoder, PyObject *object, const struct mark *mark)
+{
+    if (encoder->recorder.is_on)
+        recorder_note_reference(&encoder->recorder, object);
+    writer_put_marker(encoder->writer, OP_REFERENCE, mark->id);
+}
+
 /* Runs no Python, so the caller's borrowed references stay good. */
 static inline bool put_scalar(struct encoder *encoder, PyObject *scalar, bool shared)
 {
@@ -59,17 +86,34 @@ static inline bool put_scalar(struct encoder *encoder, PyObject *scalar, bool sh
     if ((shared || interned) && !is_unique(scalar)) {
         const struct mark *mark = identity_find(&encoder->identity, scalar);
         if (mark != NULL) {
-            writer_put_marker(writer, OP_REFERENCE, mark->id);
+            put_reference(encoder, scalar, mark);
             return true;
         }
         if ((mark = identity_name(&encoder->identity, scalar)) == NULL)
             return false;
         bool is_constant = type != &PyLong_Type && library_owns(scalar);
         writer_put_marker(writer, interned && !is_constant ? OP_INTERNED : OP_NAME, mark->id);
-        if (is_constant)
+        if (is_constant) {
+            recorder_stop(&encoder->recorder);
             return encode_constant(writer, scalar);
+        }
     }
+    if (encoder->recorder.is_on)
+        record_scalar(encoder, scalar);
     return scalar_put(writer, type, scalar);
+}
+
+/* An instance whose class has not been written is preceded by that, which no segment can hold. */
+static void record_new(struct encoder *encoder, PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (walk_container_op(type) != 0) {
+        recorder_note_container(&encoder->recorder, object);
+        return;
+    }
+    const struct mark *class = identity_find(&encoder->identity, (PyObject *)type);
+    recorder_note_instance(&encoder->recorder, object,
+                           class != NULL && class->making == 0 ? plans_get(&encoder->plans, type) : NULL);
 }
 
 static inline bool put_new(struct encoder *encoder, PyObject *object, struct occurrence occurrence)
@@ -77,6 +121,8 @@ static inline bool put_new(struct encoder *encoder, PyObject *object, struct occ
     PyTypeObject *type = Py_TYPE(object);
     enum op op = walk_container_op(type);
     struct mark *mark;
+    if (encoder->recorder.is_on)
+        record_new(encoder, object);
     if (op != 0)
         return walk_put_id(encoder, object, occurrence, op, &mark) &&
                walk_open_container(encoder, op, object, occurrence);
@@ -90,9 +136,13 @@ static inline bool put_new(struct encoder *encoder, PyObject *object, struct occ
 static bool put_shared(struct encoder *encoder, PyObject *object, struct occurrence occurrence)
 {
     const struct mark *mark = identity_find(&encoder->identity, object);
-    if (object == encoder->home || (mark != NULL && mark->making == 0)) {
-        writer_put_marker(encoder->writer, mark != NULL ? OP_REFERENCE : OP_HOME,
-                          mark != NULL ? mark->id : 0);
+    if (mark != NULL && mark->making == 0) {
+        put_reference(encoder, object, mark);
+        return true;
+    }
+    if (object == encoder->home) {
+        recorder_stop(&encoder->recorder);
+        writer_put_marker(encoder->writer, OP_HOME, 0);
         return true;
     }
     if (mark != NULL && mark->making == MAX_ATTEMPTS) {
@@ -102,14 +152,17 @@ static bool put_shared(struct encoder *encoder, PyObject *object, struct occurre
     int64_t position;
     if (!identity_trace(&encoder->identity, object, &position))
         return false;
+    bool is_owned = position < 0 && library_owns(object);
+    PyObject *class =
+        PyDict_CheckExact(object) ? (PyObject *)table_get(&encoder->namespaces, (uintptr_t)object) : NULL;
+    if (position >= 0 || is_owned || class != NULL || mark != NULL)
+        recorder_stop(&encoder->recorder);
     if (position >= 0) {
         writer_put_marker(encoder->writer, OP_EARLIER, (uint64_t)position);
         return true;
     }
-    if (library_owns(object))
+    if (is_owned)
         return encode_object(encoder, object, occurrence, true);
-    PyObject *class =
-        PyDict_CheckExact(object) ? (PyObject *)table_get(&encoder->namespaces, (uintptr_t)object) : NULL;
     if (class == NULL)
         return put_new(encoder, object, occurrence);
     AUTO_DECREF PyObject *steps = Py_BuildValue("((OO))", NATIVE("class_namespace"), class);
@@ -135,12 +188,19 @@ static inline bool put_child(struct encoder *encoder, const struct level *parent
 }
 
 /* A reducer or a thread may have shortened the container since its size was written. */
-static bool close_level(struct encoder *encoder, const struct level *level)
+static bool close_level(struct encoder *encoder, struct level *level)
 {
+    if (level->is_divided && !cache_close_level(encoder, level))
+        return false;
     if (level->left > 0 || level->is_streamed)
         writer_put_marker(encoder->writer, OP_STOP, 0);
     pop(encoder);
     return true;
+}
+
+static inline bool is_at_seam(const struct encoder *encoder, const struct level *level)
+{
+    return level->is_divided && encoder->writer->seam_is_due;
 }
 
 /* Each of these writes children until one is not a scalar, which may move the levels. */
@@ -148,6 +208,8 @@ static bool continue_sequence(struct encoder *encoder, struct level *level)
 {
     Py_ssize_t holders = level->is_batch ? 2 : 1;
     while (level->left > 0 && level->position < Py_SIZE(level->object)) {
+        if (is_at_seam(encoder, level))
+            return cache_pass_seam(encoder, level);
         PyObject *item = PySequence_Fast_ITEMS(level->object)[level->position++];
         level->left--;
         if (!is_scalar(item))
@@ -166,7 +228,11 @@ static bool continue_dict(struct encoder *encoder, struct level *level)
     }
     PyObject *key;
     PyObject *value;
-    while (level->left > 0 && PyDict_Next(level->object, &level->position, &key, &value)) {
+    while (level->left > 0) {
+        if (is_at_seam(encoder, level))
+            return cache_pass_seam(encoder, level);
+        if (!PyDict_Next(level->object, &level->position, &key, &value))
+            break;
         level->left--;
         if (!is_scalar(key)) {
             level->pending = Py_NewRef(value);
@@ -187,6 +253,8 @@ static bool continue_dict(struct encoder *encoder, struct level *level)
 
 static bool continue_set(struct encoder *encoder, struct level *level)
 {
+    if (level->left > 0 && is_at_seam(encoder, level))
+        return cache_pass_seam(encoder, level);
     PyObject *member = level->left > 0 ? fields_next_member(level->object, &level->position) : NULL;
     if (member == NULL)
         return close_level(encoder, level);
@@ -314,6 +382,7 @@ void encoder_end(struct encoder *encoder)
     Py_XDECREF(encoder->lost);
     Py_XDECREF(encoder->packages);
     Py_XDECREF(encoder->notes);
+    recorder_free(&encoder->recorder);
     plans_free(&encoder->plans);
     identity_end(&encoder->identity);
 }

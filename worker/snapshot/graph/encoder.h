@@ -5,6 +5,7 @@
 #include "worker/snapshot/graph/identity.h"
 #include "worker/snapshot/graph/plan.h"
 #include "worker/snapshot/lost.h"
+#include "worker/snapshot/segments/recorder.h"
 #include "worker/snapshot/stream/writer.h"
 
 struct encoder {
@@ -23,6 +24,7 @@ struct encoder {
     PyObject *packages;      /* a list of the library modules met */
     PyObject *notes;         /* NULL, or a dict of what rules remember until the save ends */
     size_t recipe_weight;
+    struct recorder recorder;
     /* For probe.c. */
     struct table verdicts; /* by object */
     struct buffer judged;  /* of the objects that have one */

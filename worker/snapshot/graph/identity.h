@@ -30,7 +30,23 @@ struct identity {
     struct bitset addresses; /* of those in the trail */
     struct table positions;  /* in the trail, plus 1; made on demand */
     size_t indexed;
+    struct buffer gaps; /* in the trail, where objects were counted and not noted */
+    size_t gaps_passed; /* by `indexed` */
+    /* NULL, or addresses that may be in those gaps. Tracing one sets `met_watched`. */
+    const struct bitset *watched;
+    bool met_watched;
 };
+
+/* How many objects have been named, and how many noted. */
+struct identity_point {
+    size_t named, trail;
+};
+
+/* An address as the sets have it. No two objects start in the same 16 bytes. */
+static inline uint64_t identity_grain(const PyObject *object)
+{
+    return (uintptr_t)object >> 4;
+}
 
 void identity_begin(struct identity *identity);
 void identity_end(struct identity *identity);
@@ -48,9 +64,17 @@ static inline struct mark *identity_find(const struct identity *identity, PyObje
     return mark->save == identity->save ? mark : NULL;
 }
 
+/* Whether naming the object now would give it this id. It reads nothing of the object. */
+bool identity_would_name(const struct identity *identity, PyObject *object, uint32_t id);
+struct identity_point identity_point(const struct identity *identity);
+/* Takes back all that was named and noted since, none of which may have been traced. */
+void identity_rewind(struct identity *identity, struct identity_point point);
+
 /* Each fails with MemoryError set. */
 MUST_CHECK struct mark *identity_name(struct identity *identity, PyObject *object);
 MUST_CHECK bool identity_note(struct identity *identity, PyObject *object);
+/* Counts that many objects in the trail, which then cannot be traced. */
+MUST_CHECK bool identity_skip(struct identity *identity, size_t count);
 /* Sets the object's position in the trail, or -1. */
 MUST_CHECK bool identity_trace(struct identity *identity, PyObject *object, int64_t *position);
 

@@ -5,6 +5,7 @@
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/lost.h"
 #include "worker/snapshot/objects/fields.h"
+#include "worker/snapshot/objects/values.h"
 
 #define MAX_COPY_DEPTH 4
 
@@ -75,7 +76,12 @@ static bool ask_for_rule(struct plan *plan)
         return false;
     plan->rule = rule != Py_None ? Py_NewRef(rule) : NULL;
     plan->covers_owned = covers_owned != 0;
-    return true;
+    if (!value_is_type(plan->type))
+        return true;
+    AUTO_DECREF PyObject *is_own =
+        PyObject_CallFunctionObjArgs(SUPPORT("is_own_reducer"), rule, plan->type, NULL);
+    plan->native = is_own == Py_True ? recipe_for_value : NULL;
+    return is_own != NULL;
 }
 
 struct plan *plans_find(struct plans *plans, PyTypeObject *type)

@@ -27,6 +27,12 @@ struct plans {
     struct plan *last;
 };
 
+/* NULL if the type has none yet. It reads nothing of the type. */
+static inline const struct plan *plans_get(const struct plans *plans, const PyTypeObject *type)
+{
+    return (const struct plan *)table_get(&plans->by_type, (uintptr_t)type);
+}
+
 /* Each returns NULL with an exception set. A plan lasts until the plans are freed. */
 MUST_CHECK struct plan *plans_find(struct plans *plans, PyTypeObject *type);
 /* A new recipe, whose steps have been checked; or NotImplemented, if the rule wants the real fields. */

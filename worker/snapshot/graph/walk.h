@@ -7,6 +7,7 @@
 #include "worker/snapshot/graph/hashed.h"
 #include "worker/snapshot/graph/scalar.h"
 #include "worker/snapshot/preview.h"
+#include "worker/snapshot/segments/cache.h"
 
 enum level_kind {
     LEVEL_SEQUENCE,
@@ -20,12 +21,14 @@ enum level_kind {
 struct level {
     enum level_kind kind;
     enum path_style style;
-    bool temporary;     /* it dies with the recipe that made it, so nothing can lead to it again */
-    bool is_dormant;    /* its placeholder has been named, so its parts need not be */
-    bool in_pairs;      /* a sequence or queue of keys and values */
-    bool is_batch;      /* a list of a step's function, its first index, and members that a value holds too */
-    bool is_piece;      /* a step whose scalars get no id, which would keep them in memory */
-    bool is_streamed;   /* a recipe whose count was not known */
+    bool temporary;   /* it dies with the recipe that made it, so nothing can lead to it again */
+    bool is_dormant;  /* its placeholder has been named, so its parts need not be */
+    bool in_pairs;    /* a sequence or queue of keys and values */
+    bool is_batch;    /* a list of a step's function, its first index, and members that a value holds too */
+    bool is_piece;    /* a step whose scalars get no id, which would keep them in memory */
+    bool is_streamed; /* a recipe whose count was not known */
+    bool is_divided;  /* see segments/cache.h */
+    bool has_seams;
     PyObject *object;   /* for a recipe, its steps */
     PyObject *key;      /* of the child being written */
     PyObject *pending;  /* a dict's value whose key is being written; a recipe's named object */
@@ -88,6 +91,16 @@ static inline enum op walk_container_op(const PyTypeObject *type)
                                        : 0;
 }
 
+/* Opens a level for the children of a container, of which there is at least one. */
+static inline bool walk_push_children(struct encoder *encoder, struct level level)
+{
+    if (!walk_push(encoder, level))
+        return false;
+    if (level.left >= CACHE_MIN_CHILDREN && !level.temporary)
+        cache_open_level(encoder, walk_top(encoder));
+    return true;
+}
+
 static inline bool walk_open_container(struct encoder *encoder, enum op op, PyObject *object,
                                        struct occurrence occurrence)
 {
@@ -102,7 +115,7 @@ static inline bool walk_open_container(struct encoder *encoder, enum op op, PyOb
             return false;
         scalar_put_bytes(encoder->writer, embed_bytes(layout));
     }
-    return level.left == 0 || walk_push(encoder, level);
+    return level.left == 0 || walk_push_children(encoder, level);
 }
 
 /* Each writes a value, or opens a level for it, and fails with an exception set. */

@@ -8,7 +8,7 @@
 
 /* Attributes that have no dict yet: `order[0]`, `order[stride]` and so on are their indices. */
 struct inline_values {
-    PyObject **values;
+    PyDictValues *storage;
     const uint8_t *order;
     int stride;
     int count;
@@ -22,8 +22,7 @@ static PyObject *managed_fields(PyObject *object, struct inline_values *found)
     if (dict == NULL && PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_INLINE_VALUES)) {
         PyDictValues *values = _PyObject_InlineValues(object);
         if (values->valid)
-            *found =
-                (struct inline_values){values->values, get_insertion_order_array(values), 1, values->size};
+            *found = (struct inline_values){values, get_insertion_order_array(values), 1, values->size};
     }
 #else
 #if PY_VERSION_HEX >= 0x030c0000
@@ -36,7 +35,7 @@ static PyObject *managed_fields(PyObject *object, struct inline_values *found)
 #endif
     const uint8_t *prefix = (const uint8_t *)values;
     if (values != NULL)
-        *found = (struct inline_values){values->values, prefix - 3, -1, prefix[-2]};
+        *found = (struct inline_values){values, prefix - 3, -1, prefix[-2]};
 #endif
     return dict;
 }
@@ -122,24 +121,36 @@ static bool collect_slots(PyObject *object, struct buffer *objects)
     return true;
 }
 
+static PyObject *find_fields(PyObject *object, struct inline_values *found)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    if (PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT))
+        return managed_fields(object, found);
+    return type->tp_dictoffset != 0 && !PyType_Check(object) ? *_PyObject_GetDictPtr(object) : NULL;
+}
+
+PyObject *fields_storage(PyObject *object, void **values)
+{
+    struct inline_values found = {0};
+    PyObject *dict = find_fields(object, &found);
+    *values = found.storage;
+    return dict;
+}
+
 bool fields_collect(PyObject *object, struct buffer *objects)
 {
     if (!collect_slots(object, objects))
         return false;
     PyTypeObject *type = Py_TYPE(object);
     struct inline_values found = {0};
-    PyObject *dict = NULL;
-    if (PyType_HasFeature(type, Py_TPFLAGS_MANAGED_DICT))
-        dict = managed_fields(object, &found);
-    else if (type->tp_dictoffset != 0 && !PyType_Check(object))
-        dict = *_PyObject_GetDictPtr(object);
+    PyObject *dict = find_fields(object, &found);
     if (dict != NULL)
         return (PyDict_GET_SIZE(dict) == 0 && Py_REFCNT(dict) == 1) ||
                (objects_push(objects, Py_None) && objects_push(objects, dict));
     for (int i = 0; i < found.count; i++) {
         uint8_t index = found.order[i * found.stride];
         PyObject *key = DK_UNICODE_ENTRIES(((PyHeapTypeObject *)type)->ht_cached_keys)[index].me_key;
-        if (!objects_push(objects, key) || !objects_push(objects, found.values[index]))
+        if (!objects_push(objects, key) || !objects_push(objects, found.storage->values[index]))
             return false;
     }
     return true;

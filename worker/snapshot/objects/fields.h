@@ -32,6 +32,9 @@ bool fields_suffice(PyTypeObject *type);
 
 bool fields_has_slots(PyTypeObject *type);
 
+/* Its dict, borrowed, if it has one. Otherwise NULL, and `*values` is its PyDictValues or NULL. */
+PyObject *fields_storage(PyObject *object, void **values);
+
 /* Pushes keys and values in turn. Each of these fails with an exception set. */
 MUST_CHECK bool fields_collect(PyObject *object, struct buffer *objects);
 MUST_CHECK bool fields_set(PyObject *object, PyObject *key, PyObject *value);

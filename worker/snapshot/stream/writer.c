@@ -1,5 +1,7 @@
 #include "worker/snapshot/stream/writer.h"
 
+#include <assert.h>
+
 #include "policy/common/clock.h"
 #include "worker/snapshot/stream/unchanged.h"
 
@@ -7,8 +9,10 @@
 #define MIN_CHUNK (8 * KIB)
 #define MEAN_SEARCH (6 * KIB)
 #define MAX_CHUNK (32 * KIB)
-/* A section this large does not share its last chunk with the next. */
-#define SECTION_CHUNK (2 * KIB)
+/* One cut in 2^SEAM_BITS is a seam, and so is any that follows this many that were not. */
+#define SEAM_BITS 2
+#define MAX_CUTS_TO_SEAM 7
+#define MAX_HELD (2 * MIB)
 
 /* Pieces of buffers are large, as each costs the store a row. One offset in 2^PIECE_BITS can end one. */
 #define MIN_PIECE (128 * KIB)
@@ -18,6 +22,11 @@
 #define BODY_HEAD_SIZE 5
 /* Pages that no piece reaches are never touched. */
 #define CHUNK_CAPACITY (MAX_PIECE + 4 * KIB)
+
+struct held_frame {
+    enum frame_kind kind;
+    uint32_t size; /* of the payload, which follows */
+};
 
 static size_t head_size(enum record_kind kind)
 {
@@ -59,13 +68,58 @@ static void close_record(struct writer *writer)
     format_put_number(at - sizeof(uint32_t), writer->item_count, sizeof(uint32_t));
 }
 
-static void send_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
+static void queue_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
 {
     if (writer->failed)
         return;
     double start = clock_now();
     writer->failed = !channel_queue(writer->channel, kind, payload, writer->error);
     writer->waited += clock_now() - start;
+}
+
+bool writer_has_much_new(const struct writer *writer)
+{
+    return writer->new_bytes > MAX_HELD || writer->held.failed;
+}
+
+bool writer_keep_holding(struct writer *writer)
+{
+    if (writer->flow == WRITER_DELAYS)
+        writer->flow = WRITER_HOLDS;
+    return writer->flow == WRITER_HOLDS;
+}
+
+void writer_release(struct writer *writer)
+{
+    writer->flow = WRITER_SENDS;
+    for (struct bytes rest = buffer_bytes(&writer->held); rest.size > 0;) {
+        struct held_frame frame;
+        memcpy(&frame, rest.data, sizeof frame);
+        queue_frame(writer, frame.kind, bytes_of(rest.data + sizeof frame, frame.size));
+        bytes_skip(&rest, sizeof frame + frame.size);
+    }
+    buffer_free(&writer->held);
+}
+
+static bool hold_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
+{
+    struct held_frame frame = {kind, (uint32_t)payload.size};
+    uint8_t *room =
+        writer_has_much_new(writer) ? NULL : array_extend(&writer->held, sizeof frame + frame.size);
+    if (room != NULL)
+        memcpy(mempcpy(room, &frame, sizeof frame), payload.data, payload.size);
+    writer->held.failed = room == NULL;
+    return room != NULL;
+}
+
+static void send_frame(struct writer *writer, enum frame_kind kind, struct bytes payload)
+{
+    if (writer->is_muted || (writer->flow != WRITER_SENDS && hold_frame(writer, kind, payload)))
+        return;
+    if (writer->flow == WRITER_DELAYS)
+        writer_release(writer);
+    writer->failed |= writer->flow == WRITER_HOLDS;
+    queue_frame(writer, kind, payload);
 }
 
 static void send_run(struct writer *writer)
@@ -103,6 +157,8 @@ static void close_chunk(struct writer *writer)
     if (chunk_index_find(writer->last, &chunk, &number)) {
         reuse(writer, number);
     } else {
+        writer->new_chunks++;
+        writer->new_bytes += size;
         send_run(writer);
         send_frame(writer, FRAME_DATA, bytes_of(writer->chunk, size));
         writer->expected++;
@@ -120,10 +176,40 @@ size_t writer_cut(struct writer *writer)
     return chunk_index_count(&writer->chunks);
 }
 
+void writer_cut_seam(struct writer *writer)
+{
+    writer_cut(writer);
+    writer->seam_is_due = false;
+    writer->chunks_since_seam = 0;
+}
+
+void writer_mark(const struct writer *writer, struct writer_point *point)
+{
+    assert((size_t)(writer->cursor - writer->chunk) <= sizeof point->chunk);
+    point->writer = *writer;
+    memcpy(point->chunk, writer->chunk, (size_t)(writer->cursor - writer->chunk));
+}
+
+/* The buffer as it is now, cut back to the size that it had. */
+static struct buffer cut_back(struct buffer now, struct buffer then)
+{
+    return (struct buffer){now.data, then.size, now.capacity, then.failed};
+}
+
+void writer_rewind(struct writer *writer, const struct writer_point *point)
+{
+    struct writer now = *writer;
+    *writer = point->writer;
+    writer->chunks.checksums = cut_back(now.chunks.checksums, writer->chunks.checksums);
+    writer->chunks.chunks = cut_back(now.chunks.chunks, writer->chunks.chunks);
+    writer->held = cut_back(now.held, writer->held);
+    memcpy(writer->chunk, point->chunk, (size_t)(writer->cursor - writer->chunk));
+}
+
 void writer_section(struct writer *writer, enum record_kind kind)
 {
     close_record(writer);
-    if ((size_t)(writer->cursor - writer->chunk) >= SECTION_CHUNK)
+    if ((size_t)(writer->cursor - writer->chunk) >= WRITER_SECTION_CHUNK)
         close_chunk(writer);
     open_record(writer, kind);
 }
@@ -136,8 +222,14 @@ void writer_consider_cut(struct writer *writer, size_t item_size)
     uint64_t mixed =
         format_get_word(end - 8) * 0x9e3779b97f4a7c15U + format_get_word(end - 16) * 0xc2b2ae3d27d4eb4fU +
         format_get_word(end - 24) * 0x165667b19e3779f9U + format_get_word(end - 32) * 0x27d4eb2f165667c5U;
-    if ((~mixed >> 32) < item_size * (UINT32_MAX / MEAN_SEARCH) ||
-        writer->cursor >= writer->chunk + MAX_CHUNK)
+    if ((~mixed >> 32) >= item_size * (UINT32_MAX / MEAN_SEARCH) &&
+        writer->cursor < writer->chunk + MAX_CHUNK)
+        return;
+    bool is_seam =
+        (uint32_t)mixed >> (32 - SEAM_BITS) == 0 || writer->chunks_since_seam++ >= MAX_CUTS_TO_SEAM;
+    if (is_seam && writer->seam_takers > 0 && !writer->seam_is_due)
+        writer->seam_is_due = true;
+    else
         writer_cut(writer);
 }
 
@@ -251,4 +343,5 @@ bool writer_finish(struct writer *writer)
 void writer_free(struct writer *writer)
 {
     chunk_index_free(&writer->chunks);
+    buffer_free(&writer->held);
 }

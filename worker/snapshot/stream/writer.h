@@ -12,6 +12,15 @@
 #include "policy/protocol/channel.h"
 #include "worker/snapshot/stream/chunk_index.h"
 
+/* A section this large does not share its last chunk with the next. */
+#define WRITER_SECTION_CHUNK (2 * KIB)
+
+enum writer_flow {
+    WRITER_SENDS,
+    WRITER_DELAYS, /* it holds its frames back, until they are too many */
+    WRITER_HOLDS   /* likewise, but then it fails, with no error set */
+};
+
 struct writer {
     uint8_t *cursor;     /* there is always room here for one item below FORMAT_LARGE, and its head */
     uint8_t *watch_from; /* past this, each item may end the chunk */
@@ -28,8 +37,23 @@ struct writer {
     struct chunk_index *last;
     size_t expected; /* the chunk of the last snapshot that is likely to come next */
     size_t run_first, run_count;
+    size_t new_chunks, new_bytes; /* that the last snapshot does not have */
     struct channel *channel;
     struct error *error;
+
+    /* While `seam_takers` is above 0, some cuts are left to the caller, to make where a value ends. */
+    unsigned seam_takers;
+    unsigned chunks_since_seam;
+    bool seam_is_due;
+
+    enum writer_flow flow;
+    struct buffer held; /* frames */
+    bool is_muted;      /* its frames are dropped, as it will be rewound */
+};
+
+struct writer_point {
+    struct writer writer;
+    uint8_t chunk[2 * WRITER_SECTION_CHUNK];
 };
 
 #define AUTO_WRITER __attribute__((cleanup(writer_free)))
@@ -44,6 +68,18 @@ void writer_free(struct writer *writer);
 void writer_section(struct writer *writer, enum record_kind kind);
 /* Ends the chunk here, and returns how many chunks there are so far. */
 size_t writer_cut(struct writer *writer);
+void writer_cut_seam(struct writer *writer);
+
+/* Only just after a cut, or at the start of a section. */
+void writer_mark(const struct writer *writer, struct writer_point *point);
+/* Goes back to a point, since which every frame has been held back or dropped. */
+void writer_rewind(struct writer *writer, const struct writer_point *point);
+/* Whether frames are still held back. If so, none is sent before `writer_release`. */
+bool writer_keep_holding(struct writer *writer);
+void writer_release(struct writer *writer);
+/* Whether its new chunks are too many to hold back. */
+bool writer_has_much_new(const struct writer *writer);
+
 /* Repeats chunks of the last snapshot. Only just after a cut. */
 void writer_repeat(struct writer *writer, size_t first, size_t count);
 /* An item that is already encoded. */

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 def entry_points() -> "dict[str, Callable[..., object]]":
     """What the C side calls."""
-    from _cellkeep.snapshot import classes, dispatch, modules
+    from _cellkeep.snapshot import classes, dispatch, modules, reduce
 
     functions: tuple[Callable[..., object], ...] = (
         classes.finished_generator,
@@ -20,5 +20,6 @@ def entry_points() -> "dict[str, Callable[..., object]]":
         dispatch.preview,
         dispatch.warm,
         modules.restore_warnings,
+        reduce.is_own_reducer,
     )
     return {function.__name__: function for function in functions}

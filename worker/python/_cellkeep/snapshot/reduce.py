@@ -75,6 +75,11 @@ def reduced(value: object) -> Recipe:
     return recipe_of(value, parts_of(value))
 
 
+def is_own_reducer(rule: object, cls: type) -> bool:
+    """Whether the rule would only call the class's `__reduce_ex__`."""
+    return rule is reduced and registered(cls) is None
+
+
 def reduced_as_base(value: object) -> Recipe:
     """For the session's subclass of a C type: the library's reducer, and then the real fields."""
     cls = type(value)

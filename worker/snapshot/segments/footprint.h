@@ -1,0 +1,42 @@
+/*
+ * A footprint is a list of ranges of memory, and its hash says whether any byte in them has changed. The
+ * ranges are whole grains, as the allocators' blocks are, so they take in nothing of an object's neighbours.
+ */
+#ifndef WORKER_SNAPSHOT_SEGMENTS_FOOTPRINT_H
+#define WORKER_SNAPSHOT_SEGMENTS_FOOTPRINT_H
+
+#include "worker/snapshot/stream/format.h"
+#include "worker/snapshot/table.h"
+
+#define FOOTPRINT_GRAIN 16
+#define FOOTPRINT_START_BITS 44
+#define FOOTPRINT_SIZE_BITS 20
+/* Python puts objects of one size side by side, in pools of 2^14 bytes. */
+#define FOOTPRINT_POOL_SHIFT 14
+#define FOOTPRINT_POOLS 64
+
+/* In grains. */
+struct range {
+    uint64_t start : FOOTPRINT_START_BITS;
+    uint64_t size : FOOTPRINT_SIZE_BITS;
+};
+
+/* All zeros is an empty footprint. `ranges.failed` says that something could not be added. */
+struct footprint {
+    struct buffer ranges;
+    uint32_t latest[FOOTPRINT_POOLS]; /* by pool: the number, plus 1, of the range that is likely to grow */
+};
+
+void footprint_add(struct footprint *footprint, const void *start, size_t size);
+/* Empties it, and keeps its memory. */
+void footprint_clear(struct footprint *footprint);
+/* False if a range cannot be read, as when its objects have been freed since. */
+MUST_CHECK bool footprint_hash(const struct range *ranges, size_t count, struct checksum *hash);
+
+static inline struct bytes range_bytes(struct range range)
+{
+    return bytes_of((const void *)((uintptr_t)range.start * FOOTPRINT_GRAIN), /* NOLINT(*-int-to-ptr) */
+                    (size_t)range.size * FOOTPRINT_GRAIN);
+}
+
+#endif

@@ -1,0 +1,83 @@
+#include "worker/snapshot/segments/recorder.h"
+
+#include "worker/snapshot/segments/extents.h"
+
+#define MAX_CLASSES 64
+
+void recorder_start(struct recorder *recorder, size_t room)
+{
+    footprint_clear(&recorder->footprint);
+    buffer_clear(&recorder->referred);
+    buffer_clear(&recorder->classes);
+    buffer_clear(&recorder->tuples);
+    memset((void *)recorder->recent, 0, sizeof recorder->recent);
+    recorder->room = room;
+    recorder->is_on = true;
+}
+
+bool recorder_finish(struct recorder *recorder)
+{
+    bool is_whole = recorder->is_on && !recorder->footprint.ranges.failed && !recorder->referred.failed &&
+                    !recorder->classes.failed && !recorder->tuples.failed;
+    recorder_stop(recorder);
+    return is_whole;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    recorder_stop(recorder);
+    footprint_clear(&recorder->footprint);
+    buffer_free(&recorder->footprint.ranges);
+    buffer_free(&recorder->referred);
+    buffer_free(&recorder->classes);
+    buffer_free(&recorder->tuples);
+}
+
+void recorder_note_scalar(struct recorder *recorder, PyObject *scalar)
+{
+    if (!extents_of_scalar(&recorder->footprint, scalar))
+        recorder_stop(recorder);
+}
+
+/* Containers and instances are what can make a segment grow without bound. */
+static void check_room(struct recorder *recorder)
+{
+    if (recorder->footprint.ranges.size + recorder->referred.size + recorder->tuples.size > recorder->room)
+        recorder_stop(recorder);
+}
+
+void recorder_note_container(struct recorder *recorder, PyObject *container)
+{
+    extents_of_container(&recorder->footprint, container);
+    if (PyTuple_CheckExact(container) || PyFrozenSet_CheckExact(container))
+        buffer_append(&recorder->tuples, (void *)&container, sizeof container);
+    check_room(recorder);
+}
+
+static bool note_class(struct recorder *recorder, const struct plan *plan)
+{
+    size_t count = ARRAY_COUNT(&recorder->classes, PyTypeObject *);
+    for (size_t i = 0; i < count; i++)
+        if (ARRAY_ITEMS(&recorder->classes, PyTypeObject *)[i] == plan->type)
+            return true;
+    buffer_append(&recorder->classes, (const void *)&plan->type, sizeof plan->type);
+    recorder_note_reference(recorder, (PyObject *)plan->type);
+    AUTO_BUFFER struct buffer description = {0};
+    return count < MAX_CLASSES && extents_describe_class(&description, plan);
+}
+
+void recorder_note_instance(struct recorder *recorder, PyObject *object, const struct plan *plan)
+{
+    if (plan == NULL || !note_class(recorder, plan) ||
+        !extents_of_instance(&recorder->footprint, object, plan))
+        recorder_stop(recorder);
+    check_room(recorder);
+}
+
+void recorder_note_reference(struct recorder *recorder, PyObject *object)
+{
+    PyObject **recent = &recorder->recent[((uintptr_t)object * 0x9e3779b97f4a7c15U >> 32) % RECORDER_RECENT];
+    if (*recent != object)
+        buffer_append(&recorder->referred, (void *)&object, sizeof object);
+    *recent = object;
+}

@@ -1,0 +1,222 @@
+#include "worker/snapshot/segments/segment.h"
+
+#include "worker/snapshot/library/library.h"
+#include "worker/snapshot/segments/extents.h"
+
+#define KEY_SIZE 128
+
+/* At most `count` slots. The hash tells a list's from a dict's, and one kind of dict's from another's. */
+static struct checksum hash_slots(const struct level *level, Py_ssize_t position, Py_ssize_t count,
+                                  size_t max_size)
+{
+    struct slots slots = extents_slots(level->object);
+    bytes_skip(&slots.all, bytes_head(slots.all, (size_t)position * slots.size).size);
+    struct bytes wanted = bytes_head(bytes_head(slots.all, (size_t)count * slots.size), max_size);
+    return format_checksum(RECORD_GRAPH, (uint32_t)(slots.size << 8 | level->kind), wanted);
+}
+
+uint64_t segment_key(const struct level *level, Py_ssize_t position)
+{
+    return format_get_word(hash_slots(level, position, KEY_SIZE, KEY_SIZE).bytes) | 1;
+}
+
+/* False unless each has a plan already, since making one runs Python. That also shows that it is alive. */
+static bool hash_classes(const struct segment *segment, const struct encoder *encoder, struct checksum *hash)
+{
+    AUTO_BUFFER struct buffer descriptions = {0};
+    for (size_t i = 0; i < segment->type_count; i++) {
+        const struct plan *plan = plans_get(&encoder->plans, segment->types[i]);
+        if (plan == NULL || !extents_describe_class(&descriptions, plan))
+            return false;
+    }
+    *hash = format_checksum(RECORD_GRAPH, 0, buffer_bytes(&descriptions));
+    return !descriptions.failed;
+}
+
+/* Copies pointers or ranges to `*end`, advances that, and returns the copy. */
+static void *append(uint8_t **end, struct bytes items)
+{
+    uint8_t *copy = *end;
+    if (items.size > 0)
+        *end = mempcpy(copy, items.data, items.size);
+    return copy;
+}
+
+static struct bytes objects_from(const struct buffer *objects, size_t first)
+{
+    struct bytes rest = buffer_bytes(objects);
+    bytes_skip(&rest, first * sizeof(PyObject *));
+    return rest;
+}
+
+static struct segment *copy_recording(const struct encoder *encoder, struct identity_point start)
+{
+    const struct recorder *recorder = &encoder->recorder;
+    struct bytes trail = objects_from(&encoder->identity.trail, start.trail);
+    size_t own_count = ARRAY_COUNT(&encoder->identity.named, PyObject *) - start.named;
+    size_t size = sizeof(struct segment) + recorder->footprint.ranges.size + trail.size +
+                  recorder->tuples.size + recorder->classes.size +
+                  (own_count + ARRAY_COUNT(&recorder->referred, PyObject *)) * sizeof(struct named_object);
+    struct segment *segment = size <= recorder->room ? malloc(size) : NULL;
+    if (segment == NULL)
+        return NULL;
+    *segment = (struct segment){
+        .size = size,
+        .holders = 1,
+        .range_count = ARRAY_COUNT(&recorder->footprint.ranges, struct range),
+        .trail_count = trail.size / sizeof(PyObject *),
+        .unnamed_count = (trail.size + recorder->tuples.size) / sizeof(PyObject *),
+        .type_count = ARRAY_COUNT(&recorder->classes, PyTypeObject *),
+        .own_count = own_count,
+    };
+    uint8_t *end = (uint8_t *)(segment + 1);
+    segment->ranges = append(&end, buffer_bytes(&recorder->footprint.ranges));
+    segment->unnamed = (PyObject **)append(&end, trail);
+    append(&end, buffer_bytes(&recorder->tuples));
+    segment->types = (PyTypeObject **)append(&end, buffer_bytes(&recorder->classes));
+    segment->named = (void *)end;
+    return segment;
+}
+
+/* Its own objects are told from those outside it by `making`, which is free for that between children. */
+static bool list_names(struct segment *segment, const struct encoder *encoder, size_t first)
+{
+    const struct identity *identity = &encoder->identity;
+    const struct buffer *referred = &encoder->recorder.referred;
+    bool are_lasting = true;
+    for (size_t i = 0; i < segment->own_count; i++) {
+        PyObject *object = ARRAY_ITEMS(&identity->named, PyObject *)[first + i];
+        struct mark *mark = identity_find(identity, object);
+        mark->making = 1;
+        segment->named[segment->named_count++] = (struct named_object){object, mark->id};
+        are_lasting &= Py_REFCNT(object) > 1;
+    }
+    for (size_t i = 0; i < ARRAY_COUNT(referred, PyObject *); i++) {
+        PyObject *object = ARRAY_ITEMS(referred, PyObject *)[i];
+        const struct mark *mark = identity_find(identity, object);
+        if (mark->making == 0)
+            segment->named[segment->named_count++] = (struct named_object){object, mark->id};
+    }
+    for (size_t i = 0; i < segment->own_count; i++)
+        identity_find(identity, segment->named[i].object)->making = 0;
+    return are_lasting;
+}
+
+static void add_to_counts(const struct segment *segment, Py_ssize_t change)
+{
+    for (size_t i = 0; i < segment->own_count; i++)
+        Py_SET_REFCNT(segment->named[i].object, Py_REFCNT(segment->named[i].object) + change);
+    for (size_t i = 0; i < segment->trail_count; i++)
+        if (segment->unnamed[i] != NULL)
+            Py_SET_REFCNT(segment->unnamed[i], Py_REFCNT(segment->unnamed[i]) + change);
+}
+
+/* The next save will look before it has taken the references that this one holds now. */
+static bool hash_memory(struct segment *segment)
+{
+    add_to_counts(segment, -1);
+    bool is_read = footprint_hash(segment->ranges, segment->range_count, &segment->memory);
+    add_to_counts(segment, 1);
+    return is_read;
+}
+
+struct segment *segment_make(struct encoder *encoder, const struct level *level,
+                             const struct segment_start *start)
+{
+    struct segment *segment = copy_recording(encoder, start->identity);
+    if (segment == NULL || !list_names(segment, encoder, start->identity.named) ||
+        !hash_classes(segment, encoder, &segment->classes) || !hash_memory(segment)) {
+        free(segment);
+        return NULL;
+    }
+    const struct chunk_index *chunks = &encoder->writer->chunks;
+    segment->key = segment_key(level, start->position);
+    segment->slot_count = level->position - start->position;
+    segment->child_count = start->left - level->left;
+    segment->is_last = level->left == 0;
+    segment->slots = hash_slots(level, start->position, segment->slot_count, SIZE_MAX);
+    segment->next_first_chunk = start->chunk;
+    segment->chunk_count = chunk_index_count(chunks) - start->chunk;
+    return segment;
+}
+
+static bool names_fit(const struct segment *segment, const struct encoder *encoder)
+{
+    for (size_t i = 0; i < segment->own_count; i++) {
+        struct named_object own = segment->named[i];
+        if (!identity_would_name(&encoder->identity, own.object, own.id) ||
+            table_get(&encoder->namespaces, (uintptr_t)own.object) != 0)
+            return false;
+    }
+    for (size_t i = segment->own_count; i < segment->named_count; i++) {
+        const struct mark *mark = identity_find(&encoder->identity, segment->named[i].object);
+        if (mark == NULL || mark->making != 0 || mark->id != segment->named[i].id)
+            return false;
+    }
+    return true;
+}
+
+bool segment_fits(const struct segment *segment, struct encoder *encoder, const struct level *level)
+{
+    struct checksum classes;
+    return (segment->is_last ? level->left == segment->child_count : level->left >= segment->child_count) &&
+           checksum_equal(segment->slots,
+                          hash_slots(level, level->position, segment->slot_count, SIZE_MAX)) &&
+           names_fit(segment, encoder) && hash_classes(segment, encoder, &classes) &&
+           checksum_equal(segment->classes, classes);
+}
+
+bool segment_is_unchanged(const struct segment *segment)
+{
+    struct checksum memory;
+    if (!footprint_hash(segment->ranges, segment->range_count, &memory) ||
+        !checksum_equal(segment->memory, memory))
+        return false;
+    for (size_t i = 0; i < segment->own_count; i++)
+        if (library_owns(segment->named[i].object))
+            return false;
+    return true;
+}
+
+bool segment_was_written(const struct segment *segment, const struct encoder *encoder,
+                         const struct level *level, const struct segment_start *start)
+{
+    const struct identity *identity = &encoder->identity;
+    const struct writer *writer = encoder->writer;
+    if (level->position - start->position != segment->slot_count ||
+        start->left - level->left != segment->child_count ||
+        ARRAY_COUNT(&identity->named, PyObject *) - start->identity.named != segment->own_count ||
+        chunk_index_count(&writer->chunks) - start->chunk != segment->chunk_count)
+        return false;
+    for (size_t i = 0; i < segment->own_count; i++)
+        if (ARRAY_ITEMS(&identity->named, PyObject *)[start->identity.named + i] != segment->named[i].object)
+            return false;
+    for (size_t i = 0; i < segment->chunk_count; i++)
+        if (!checksum_equal(chunk_index_at(&writer->chunks, start->chunk + i)->identity,
+                            chunk_index_at(writer->last, segment->first_chunk + i)->identity))
+            return false;
+    return bytes_equal(objects_from(&identity->trail, start->identity.trail),
+                       bytes_of((void *)segment->unnamed, segment->trail_count * sizeof(PyObject *)));
+}
+
+bool segment_repeat(struct segment *segment, struct encoder *encoder, struct level *level, bool holds)
+{
+    struct identity *identity = &encoder->identity;
+    for (size_t i = 0; i < segment->own_count; i++)
+        if (identity_name(identity, segment->named[i].object) == NULL)
+            return false;
+    for (size_t i = 0; holds && i < segment->trail_count; i++)
+        if (!identity_note(identity, segment->unnamed[i]))
+            return false;
+    segment->next_first_chunk = chunk_index_count(&encoder->writer->chunks);
+    writer_repeat(encoder->writer, segment->first_chunk, segment->chunk_count);
+    level->position += segment->slot_count;
+    level->left -= segment->child_count;
+    return holds || identity_skip(identity, segment->trail_count);
+}
+
+void segment_release(struct segment *segment)
+{
+    if (segment != NULL && --segment->holders == 0)
+        free(segment);
+}
