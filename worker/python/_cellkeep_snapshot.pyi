@@ -85,7 +85,7 @@ def retry_later(name: str, call: tuple[Any, ...], /) -> None:
     """Leaves an action for later restores, for as long as the session holds a value that is dormant."""
 
 def segment_counts() -> dict[str, int]:
-    """For tests: how many segments this worker has recorded and repeated, and how many saves it made twice."""
+    """For tests: how many segments this worker has recorded and repeated, and saves it has made twice."""
 
 def is_saved(value: object, /) -> bool:
     """Whether the save that is under way has written this shared object."""

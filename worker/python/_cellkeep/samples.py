@@ -45,7 +45,7 @@ def instance() -> object:
 
 
 def containers() -> list[object]:
-    """An instance, and a dict of each kind: an instance's, one with a hole, and one whose keys are not text."""
+    """An instance, and a dict of each kind: an instance's, one with a hole, one whose keys are not text."""
     holed = {"first": None, "second": True, "third": False}
     del holed["first"]
     return [Record(), vars(Record()), holed, dict.fromkeys(range(300), True)]

@@ -12,7 +12,7 @@ static struct path_step step_at(const void *context, size_t depth)
 {
     const struct encoder *encoder = context;
     const struct level *level = &ARRAY_ITEMS(&encoder->levels, struct level)[depth];
-    bool is_indexed = level->kind == LEVEL_SEQUENCE && !level->in_pairs;
+    bool is_indexed = (level->kind == LEVEL_SEQUENCE && !level->in_pairs) || level->kind == LEVEL_ARRAY;
     return (struct path_step){is_indexed || level->key != NULL ? level->style : PATH_SILENT, level->key,
                               level->first + level->position - 1};
 }

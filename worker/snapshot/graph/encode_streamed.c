@@ -31,6 +31,36 @@ static bool open_batch(struct encoder *encoder, PyObject *fill, PyObject *batch)
                                              .first = start - PyTuple_GET_SIZE(head)});
 }
 
+/* A memoryview of a row of objects, or NULL with an exception set. */
+static PyObject *view_of_members(PyObject *array)
+{
+    AUTO_DECREF PyObject *members = PyMemoryView_FromObject(array);
+    const Py_buffer *view = members != NULL ? PyMemoryView_GET_BUFFER(members) : NULL;
+    if (view != NULL && (strcmp(view->format, "O") != 0 || view->ndim != 1 ||
+                         !PyBuffer_IsContiguous(view, 'C') || (uintptr_t)view->buf % sizeof array != 0))
+        return PyErr_Format(lost_cannot_save, "its rule did not say how to fill it");
+    return Py_XNewRef(members);
+}
+
+/* As a batch, but the members are read where they are, so those that have not changed are not touched. */
+static bool open_array(struct encoder *encoder, PyObject *fill, PyObject *members)
+{
+    Py_ssize_t start = walk_top(encoder)->first;
+    Py_ssize_t count = PyMemoryView_GET_BUFFER(members)->shape[0];
+    walk_top(encoder)->first += count;
+    AUTO_DECREF PyObject *head = Py_BuildValue("(On)", fill, start);
+    if (head == NULL)
+        return false;
+    writer_put_marker(encoder->writer, OP_TUPLE, (uint64_t)(PyTuple_GET_SIZE(head) + count));
+    struct level rest = {
+        .kind = LEVEL_ARRAY, .style = PATH_ITEM, .object = members, .left = count, .first = start};
+    return walk_push_children(encoder, rest) &&
+           walk_push(encoder, (struct level){.kind = LEVEL_SEQUENCE,
+                                             .style = PATH_SILENT,
+                                             .object = head,
+                                             .left = PyTuple_GET_SIZE(head)});
+}
+
 /* Part of the value is written already, so a placeholder replaces this step, and a restore stops at it. */
 static bool give_up(struct encoder *encoder)
 {
@@ -57,6 +87,10 @@ bool encode_streamed(struct encoder *encoder, PyObject *step)
     }
     if (given != NULL && plan_has_members(step) && PyList_CheckExact(given))
         return open_batch(encoder, PyList_GET_ITEM(step, 0), given);
+    if (given != NULL && plan_has_members(step) && PyObject_CheckBuffer(given)) {
+        AUTO_DECREF PyObject *members = view_of_members(given);
+        return members != NULL ? open_array(encoder, PyList_GET_ITEM(step, 0), members) : give_up(encoder);
+    }
     if (given != NULL && !plan_has_members(step) && PyTuple_CheckExact(given))
         return open_piece(encoder, PyList_GET_ITEM(step, 0), given);
     if (given != NULL)

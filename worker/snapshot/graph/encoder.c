@@ -220,6 +220,22 @@ static bool continue_sequence(struct encoder *encoder, struct level *level)
     return close_level(encoder, level);
 }
 
+/* numpy reads a null pointer as None. */
+static bool continue_array(struct encoder *encoder, struct level *level)
+{
+    while (level->left > 0) {
+        if (is_at_seam(encoder, level))
+            return cache_pass_seam(encoder, level);
+        PyObject *item = ((PyObject **)PyMemoryView_GET_BUFFER(level->object)->buf)[level->position++];
+        level->left--;
+        if (item != NULL && !is_scalar(item))
+            return put_child(encoder, level, item, 1);
+        if (!put_scalar(encoder, item != NULL ? item : Py_None, item != NULL && Py_REFCNT(item) > 1))
+            return false;
+    }
+    return close_level(encoder, level);
+}
+
 static bool continue_dict(struct encoder *encoder, struct level *level)
 {
     if (level->pending != NULL) {
@@ -308,8 +324,9 @@ static bool continue_recipe(struct encoder *encoder, struct level *level)
 static bool finish_levels(struct encoder *encoder)
 {
     static bool (*const continuations[])(struct encoder *, struct level *) = {
-        [LEVEL_SEQUENCE] = continue_sequence, [LEVEL_DICT] = continue_dict,     [LEVEL_SET] = continue_set,
-        [LEVEL_QUEUE] = continue_queue,       [LEVEL_RECIPE] = continue_recipe,
+        [LEVEL_SEQUENCE] = continue_sequence, [LEVEL_DICT] = continue_dict,
+        [LEVEL_SET] = continue_set,           [LEVEL_QUEUE] = continue_queue,
+        [LEVEL_RECIPE] = continue_recipe,     [LEVEL_ARRAY] = continue_array,
     };
     while (encoder->levels.size > 0 && !encoder->writer->failed) {
         struct level *level = walk_top(encoder);

@@ -103,9 +103,10 @@ static void visit_members(struct probe *probe, PyObject *batches)
 {
     while (!probe->is_broken && !PyErr_Occurred()) {
         AUTO_DECREF PyObject *batch = PyIter_Next(batches);
-        if (batch == NULL)
+        AUTO_DECREF PyObject *members = batch != NULL ? PySequence_List(batch) : NULL;
+        if (members == NULL)
             return;
-        visit_fields(probe, batch);
+        visit_fields(probe, members);
     }
 }
 

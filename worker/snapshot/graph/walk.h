@@ -11,6 +11,7 @@
 
 enum level_kind {
     LEVEL_SEQUENCE,
+    LEVEL_ARRAY, /* a memoryview of pointers to objects, as numpy has them */
     LEVEL_DICT,
     LEVEL_SET,
     LEVEL_QUEUE,
@@ -91,7 +92,7 @@ static inline enum op walk_container_op(const PyTypeObject *type)
                                        : 0;
 }
 
-/* Opens a level for the children of a container, of which there is at least one. */
+/* Opens a level for the children of a container. */
 static inline bool walk_push_children(struct encoder *encoder, struct level level)
 {
     if (!walk_push(encoder, level))

@@ -6,7 +6,7 @@ from _cellkeep import clean_builtins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any, TypeAlias, TypeVar
 
     Call: TypeAlias = tuple[Any, ...]
@@ -62,8 +62,11 @@ class Recipe:
         self.steps += ([fill, pieces, False],)
         return self
 
-    def members(self, fill: "Callable[..., object]", batches: "Iterator[list[object]]") -> "Recipe":
-        """As `then(fill, start, *batch)` for each new list of objects that the value itself holds."""
+    def members(self, fill: "Callable[..., object]", batches: "Iterator[Sequence[object]]") -> "Recipe":
+        """As `then(fill, start, *batch)` for each batch of objects that the value itself holds.
+
+        A batch is a new list, or a contiguous numpy row that is a view of the value's own memory.
+        """
         self.steps += ([fill, batches, True],)
         return self
 

@@ -29,6 +29,8 @@ _ARRAY = Layout(
 _NDITER = Layout("state:P started:B", is_whole=False, library="numpy")
 _OWNS_DATA, _WRITEABLE, _WRITES_BACK = 0x4, 0x400, 0x2000
 _ONE_BYTE = bytes(1)
+# Objects that are read in place cost a save no copy, so a batch of them can be longer.
+_ROW_LENGTH = 8 * BATCH_LENGTH
 
 
 def _plain(array: object) -> "Any":
@@ -136,16 +138,17 @@ def _flat(array: "Any") -> "Any":
 
 
 def _owner_of_objects(cls: type, array: "Any") -> Recipe:
-    is_dense = _is_dense(array)
+    is_dense = _is_dense(array) and array.flags.aligned
     strides = array.strides if is_dense and not array.flags.c_contiguous else None
 
     def batch(start: int) -> "Any":
-        if is_dense:
-            return _flat(array)[start : start + BATCH_LENGTH].tolist()
         places = numpy.arange(start, min(start + BATCH_LENGTH, array.size))
         return array[numpy.unravel_index(places, array.shape)].tolist()
 
-    batches = map(batch, range(0, array.size, BATCH_LENGTH))
+    batches: Iterator[Any] = map(batch, range(0, array.size, BATCH_LENGTH))
+    if is_dense:
+        row = _flat(array)
+        batches = (row[start : start + _ROW_LENGTH] for start in range(0, array.size, _ROW_LENGTH))
     return Recipe(new_array, cls, array.shape, array.dtype, strides).members(fill_members, batches)
 
 
