@@ -2,6 +2,9 @@
 
 BENCH = CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests $(VENV)/bin/python -u
 BENCH_CHART ?= $(BUILD)/performance.svg
+# The commit that some rows are measured against.
+BENCH_EARLIER ?= e6d60ef
+EARLIER = $(abspath $(BUILD))/$(BENCH_EARLIER)
 
 .PHONY: bench bench-tools bench-density
 
@@ -13,8 +16,12 @@ $(VENV)/peers-installed: tests/bench/requirements.txt $(VENV)/installed
 	$(VENV)/bin/pip install -q --disable-pip-version-check -r $<
 	@touch $@
 
-bench: bench-tools
-	@$(BENCH) -m bench.compare --chart $(BENCH_CHART) $(BENCH_FLAGS)
+$(EARLIER)/build/cellkeep: | bench-tools
+	mkdir -p $(EARLIER) && git archive $(BENCH_EARLIER) | tar -x -C $(EARLIER)
+	@$(MAKE) -s -j$(JOBS) -C $(EARLIER) BUILD=build PYTHON=$(PYTHON_EXECUTABLE) all
+
+bench: bench-tools $(EARLIER)/build/cellkeep
+	@CELLKEEP_EARLIER=$(EARLIER)/build/cellkeep $(BENCH) -m bench.compare --chart $(BENCH_CHART) $(BENCH_FLAGS)
 
 bench-density: bench-tools
 	@$(BENCH) -m bench.density

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import matplotlib
 
-from bench import work
+from bench import saves, work
 from bench.timing import print_table
 
 PARTS = {
-    part.__name__: part for part in (work.sessions, work.runs, work.cpu_bound, work.discovery, work.snapshots)
+    part.__name__: part
+    for part in (work.sessions, work.runs, work.cpu_bound, work.discovery, work.snapshots, saves.saves)
 }
 
 

@@ -49,10 +49,10 @@ class Row(NamedTuple):
 
 
 @contextlib.contextmanager
-def supervisor(*options):
+def supervisor(*options, program=CELLKEEP):
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(f"{folder}/store", "--venv", sys.prefix, *options) as server,
+        Server(f"{folder}/store", "--venv", sys.prefix, *options, program=program) as server,
     ):
         server.call("hello")
         yield server

@@ -1,6 +1,7 @@
 # make test-python-3.14    build against that CPython in $(BUILD)/3.14, and run the session cases there
 # make test-pythons        the same for every version
 # make test-patches-3.14   run them with one wheel, on the first and on the newest patch release of that version
+# make test-edits          compare 100,000 incremental saves with full ones; test-edits-3.14 on that version
 
 PYTHON_VERSIONS := 3.11 3.12 3.13 3.14 3.15
 # The build needs the interpreter's headers, and the tests need it to make a virtualenv.
@@ -8,9 +9,10 @@ usable_python = $1 -I -c 'import ensurepip, os, sysconfig; open(sysconfig.get_pa
 	2>/dev/null && $1 -I worker/python/build_flags.py >/dev/null 2>&1
 # Installs the release that $2 describes in the folder $1.
 fetch_python = [ -x $1/bin/python ] || micromamba create -q -y -p $1 --override-channels -c conda-forge 'python$2'
-SESSION_CASES = -n $(JOBS) --dist worksteal tests/snapshot $(PYTEST_FLAGS)
+SESSION_TESTS ?= tests/snapshot
+SESSION_CASES = -n $(JOBS) --dist worksteal $(SESSION_TESTS) $(PYTEST_FLAGS)
 
-.PHONY: test-pythons test-session-cases test-wheel-cases session-wheel
+.PHONY: test-pythons test-session-cases test-wheel-cases session-wheel test-edits
 
 test-pythons: $(addprefix test-python-,$(PYTHON_VERSIONS))
 
@@ -39,6 +41,15 @@ test-patches-%: FORCE
 		$(MAKE) -s PYTHON=$(BUILD)/$$release/cpython/bin/python BUILD=$(BUILD)/$$release \
 			SESSION_WHEEL=$(BUILD)/$*/session-wheel test-wheel-cases || exit; \
 	done
+
+EDIT_SAVES ?= 100000
+EDITS = EDIT_SAVES=$(EDIT_SAVES) SESSION_TESTS=tests/snapshot/test_random_edits.py
+
+test-edits:
+	@$(EDITS) $(MAKE) -s test-session-cases
+
+test-edits-%: FORCE
+	@$(EDITS) $(MAKE) -s test-python-$*
 
 test-session-cases: $(PROGRAMS) venv
 	$(PYTEST) $(SESSION_CASES)

@@ -43,7 +43,9 @@ def edit_at_random(server, seed, saves):
     for number in range(saves // SAVES_IN_ROUND):
         has_editor = number % 5 == 1
         for step in range(SAVES_IN_ROUND):
-            code = {0: "start_editor()", SAVES_IN_ROUND - 2: "stop_editor()"}.get(step) if has_editor else None
+            code = (
+                {0: "start_editor()", SAVES_IN_ROUND - 2: "stop_editor()"}.get(step) if has_editor else None
+            )
             is_editors_turn = has_editor and step < SAVES_IN_ROUND - 2
             save(session, code or ("pass" if is_editors_turn else "edit()"))
         if number % 3 == 2:
