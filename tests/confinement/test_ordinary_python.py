@@ -43,7 +43,8 @@ first.unlink()
     "names": """
 import grp, os, pwd, socket
 assert socket.getaddrinfo("localhost", 80, socket.AF_INET)[0][4] == ("127.0.0.1", 80)
-assert (pwd.getpwuid(os.getuid()).pw_dir, grp.getgrgid(os.getgid()).gr_name) == (os.environ["HOME"], "sandbox")
+assert pwd.getpwuid(os.getuid()).pw_dir == os.environ["HOME"]
+assert grp.getgrgid(os.getgid()).gr_name == "sandbox"
 """,
     "git": """
 import subprocess
@@ -141,3 +142,14 @@ pyplot.savefig("plot.png")
 [float(frame.sum().sum()), os.listdir()]
 """
     assert session.value(code) == [6.0, ["plot.png"]]
+
+
+def test_a_spawned_child_finds_the_functions_of_its_file(session):
+    code = """
+import multiprocessing
+def double(n): return 2 * n
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(double, [21]))
+"""
+    assert session.run(code, filename="program.py")["stdout"] == "[42]\n"
