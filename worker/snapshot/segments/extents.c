@@ -80,7 +80,7 @@ struct slots extents_slots(PyObject *container)
 }
 
 /* Values that are kept apart from their keys, with their order. Returns how many of the keys they use. */
-static Py_ssize_t add_values(struct footprint *footprint, PyDictValues *values)
+static Py_ssize_t add_values(struct footprint *footprint, PyDictValues *values, const PyDictKeysObject *keys)
 {
 #if PY_VERSION_HEX >= 0x030d0000
     const uint8_t *order = get_insertion_order_array(values);
@@ -94,9 +94,11 @@ static Py_ssize_t add_values(struct footprint *footprint, PyDictValues *values)
     for (int i = 0; i < count; i++)
         used = order[i] >= used ? order[i] + 1 : used;
 #if PY_VERSION_HEX >= 0x030d0000
+    (void)keys;
     add_between(footprint, values, order + values->capacity);
 #else
-    add_between(footprint, prefix - prefix[-1], values->values + used);
+    /* They were made with room for all the keys that there could then be, a number that never grows. */
+    add_between(footprint, prefix - prefix[-1], values->values + keys->dk_nentries + keys->dk_usable);
 #endif
     return used;
 }
@@ -106,7 +108,7 @@ static void add_dict(struct footprint *footprint, const PyDictObject *dict)
     PyDictKeysObject *keys = dict->ma_keys;
     /* The head of keys that are shared, as empty ones are, has a count that changes all the time. */
     if (dict->ma_values != NULL) {
-        struct bytes entries = entries_of(keys, add_values(footprint, dict->ma_values)).all;
+        struct bytes entries = entries_of(keys, add_values(footprint, dict->ma_values, keys)).all;
         footprint_add(footprint, entries.data, entries.size);
     } else if (dict->ma_used > 0) {
         struct bytes entries = entries_of(keys, keys->dk_nentries + keys->dk_usable).all;
@@ -155,7 +157,7 @@ bool extents_of_instance(struct footprint *footprint, PyObject *object, const st
     if (dict != NULL)
         add_object(footprint, dict, sizeof(PyDictObject));
     if (values != NULL)
-        add_values(footprint, values);
+        add_values(footprint, values, ((PyHeapTypeObject *)plan->type)->ht_cached_keys);
     return true;
 }
 
@@ -190,8 +192,10 @@ bool extents_describe_class(struct buffer *out, const struct plan *plan)
     return has_extents(plan);
 }
 
-static bool has_pointer(const struct footprint *footprint, const PyObject *pointer)
+static bool has_pointer(struct footprint *footprint, const PyObject *pointer)
 {
+    if (!footprint_finish(footprint))
+        return false;
     for (size_t i = 0; i < ARRAY_COUNT(&footprint->ranges, struct range); i++) {
         struct bytes data = range_bytes(ARRAY_ITEMS(&footprint->ranges, struct range)[i]);
         if (memmem(data.data, data.size, (const void *)&pointer, sizeof pointer) != NULL)
@@ -233,7 +237,7 @@ bool extents_layout_holds(void *samples)
     for (Py_ssize_t i = 0; holds && i < PyList_GET_SIZE(samples); i++) {
         struct footprint footprint = {0};
         holds = sample_layout_holds(PyList_GET_ITEM(samples, i), &footprint);
-        buffer_free(&footprint.ranges);
+        footprint_free(&footprint);
     }
     return holds;
 }

@@ -6,6 +6,11 @@
 
 #define MAX_START ((UINT64_C(1) << FOOTPRINT_START_BITS) - 1)
 #define MAX_SIZE ((UINT64_C(1) << FOOTPRINT_SIZE_BITS) - 1)
+/* Python puts objects of one size side by side, in pools of 16 KiB, but they are met in another order. */
+#define POOL_GRAINS 1024
+#define POOL_COUNT 256
+#define WORD_BITS 64
+#define POOL_WORDS (POOL_GRAINS / WORD_BITS)
 /* Ranges below this size are gathered and hashed together, which is faster than a hash for each. */
 #define SMALL_RANGE 512
 #define GATHERED_GRAINS 512
@@ -20,37 +25,78 @@ _Static_assert(sizeof(struct grain) == FOOTPRINT_GRAIN && sizeof(struct checksum
 
 static _Thread_local sigjmp_buf *before_reading;
 
-static struct range range_of(uint64_t start, uint64_t end)
+struct pool {
+    uint64_t number; /* its address divided by its size; 0 while it is not in use */
+    uint64_t grains[POOL_WORDS];
+};
+
+static void add_range(struct buffer *ranges, uint64_t start, uint64_t size)
 {
-    return (struct range){start & MAX_START, (end - start) & MAX_SIZE};
+    size_t count = ARRAY_COUNT(ranges, struct range);
+    struct range *last = count > 0 ? &ARRAY_ITEMS(ranges, struct range)[count - 1] : NULL;
+    if (last != NULL && (uint64_t)last->start + last->size == start && last->size + size <= MAX_SIZE) {
+        last->size = (last->size + size) & MAX_SIZE;
+        return;
+    }
+    ranges->failed |= start > MAX_START;
+    buffer_append(ranges, &(struct range){start & MAX_START, size & MAX_SIZE}, sizeof *last);
+}
+
+/* `count` bits, from `first` on. It is at least 1. */
+static uint64_t bit_run(uint64_t first, uint64_t count)
+{
+    return UINT64_MAX >> (WORD_BITS - count) << first;
+}
+
+static void empty_pool(struct pool *pool, struct buffer *ranges)
+{
+    for (size_t i = 0; pool->number != 0 && i < POOL_WORDS; i++) {
+        while (pool->grains[i] != 0) {
+            unsigned first = (unsigned)__builtin_ctzll(pool->grains[i]);
+            uint64_t after = ~(pool->grains[i] >> first);
+            unsigned count = after == 0 ? WORD_BITS : (unsigned)__builtin_ctzll(after);
+            add_range(ranges, pool->number * POOL_GRAINS + i * WORD_BITS + first, count);
+            pool->grains[i] &= ~bit_run(first, count);
+        }
+    }
+    pool->number = 0;
 }
 
 void footprint_add(struct footprint *footprint, const void *start, size_t size)
 {
-    uint64_t low = (uintptr_t)start / FOOTPRINT_GRAIN;
-    uint64_t high = ((uintptr_t)start + size + FOOTPRINT_GRAIN - 1) / FOOTPRINT_GRAIN;
-    uint32_t *latest = &footprint->latest[((uintptr_t)start >> FOOTPRINT_POOL_SHIFT) % FOOTPRINT_POOLS];
-    if (size == 0)
+    if (footprint->pools == NULL && (footprint->pools = calloc(POOL_COUNT, sizeof(struct pool))) == NULL) {
+        footprint->ranges.failed = true;
         return;
-    if (*latest > 0) {
-        struct range *range = &ARRAY_ITEMS(&footprint->ranges, struct range)[*latest - 1];
-        uint64_t its_low = range->start, its_high = its_low + range->size;
-        uint64_t lowest = low < its_low ? low : its_low, highest = high > its_high ? high : its_high;
-        if (low <= its_high && high >= its_low && highest - lowest <= MAX_SIZE) {
-            *range = range_of(lowest, highest);
-            return;
-        }
     }
-    struct range added = range_of(low, high);
-    footprint->ranges.failed |= low > MAX_START || high - low > MAX_SIZE;
-    buffer_append(&footprint->ranges, &added, sizeof added);
-    *latest = (uint32_t)ARRAY_COUNT(&footprint->ranges, struct range);
+    uint64_t end = size > 0 ? ((uintptr_t)start + size + FOOTPRINT_GRAIN - 1) / FOOTPRINT_GRAIN : 0;
+    for (uint64_t grain = (uintptr_t)start / FOOTPRINT_GRAIN, count; grain < end; grain += count) {
+        struct pool *pool = &footprint->pools[grain / POOL_GRAINS % POOL_COUNT];
+        if (pool->number != grain / POOL_GRAINS) {
+            empty_pool(pool, &footprint->ranges);
+            pool->number = grain / POOL_GRAINS;
+        }
+        count = WORD_BITS - grain % WORD_BITS < end - grain ? WORD_BITS - grain % WORD_BITS : end - grain;
+        pool->grains[grain % POOL_GRAINS / WORD_BITS] |= bit_run(grain % WORD_BITS, count);
+    }
+}
+
+bool footprint_finish(struct footprint *footprint)
+{
+    for (size_t i = 0; footprint->pools != NULL && i < POOL_COUNT; i++)
+        empty_pool(&footprint->pools[i], &footprint->ranges);
+    return !footprint->ranges.failed;
 }
 
 void footprint_clear(struct footprint *footprint)
 {
+    (void)!footprint_finish(footprint);
     buffer_clear(&footprint->ranges);
-    memset(footprint->latest, 0, sizeof footprint->latest);
+}
+
+void footprint_free(struct footprint *footprint)
+{
+    free(take_pointer(&footprint->pools));
+    buffer_free(&footprint->ranges);
 }
 
 static struct grain hash_of(struct bytes data)

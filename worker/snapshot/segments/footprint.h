@@ -11,9 +11,6 @@
 #define FOOTPRINT_GRAIN 16
 #define FOOTPRINT_START_BITS 44
 #define FOOTPRINT_SIZE_BITS 20
-/* Python puts objects of one size side by side, in pools of 2^14 bytes. */
-#define FOOTPRINT_POOL_SHIFT 14
-#define FOOTPRINT_POOLS 64
 
 /* In grains. */
 struct range {
@@ -21,15 +18,18 @@ struct range {
     uint64_t size : FOOTPRINT_SIZE_BITS;
 };
 
-/* All zeros is an empty footprint. `ranges.failed` says that something could not be added. */
+/* All zeros is an empty footprint. */
 struct footprint {
     struct buffer ranges;
-    uint32_t latest[FOOTPRINT_POOLS]; /* by pool: the number, plus 1, of the range that is likely to grow */
+    struct pool *pools; /* where grains wait to be joined into ranges */
 };
 
 void footprint_add(struct footprint *footprint, const void *start, size_t size);
+/* Moves all that was added into `ranges`. False if something could not be added. */
+MUST_CHECK bool footprint_finish(struct footprint *footprint);
 /* Empties it, and keeps its memory. */
 void footprint_clear(struct footprint *footprint);
+void footprint_free(struct footprint *footprint);
 /* False if a range cannot be read, as when its objects have been freed since. */
 MUST_CHECK bool footprint_hash(const struct range *ranges, size_t count, struct checksum *hash);
 

@@ -17,7 +17,7 @@ void recorder_start(struct recorder *recorder, size_t room)
 
 bool recorder_finish(struct recorder *recorder)
 {
-    bool is_whole = recorder->is_on && !recorder->footprint.ranges.failed && !recorder->referred.failed &&
+    bool is_whole = recorder->is_on && footprint_finish(&recorder->footprint) && !recorder->referred.failed &&
                     !recorder->classes.failed && !recorder->tuples.failed;
     recorder_stop(recorder);
     return is_whole;
@@ -26,8 +26,7 @@ bool recorder_finish(struct recorder *recorder)
 void recorder_free(struct recorder *recorder)
 {
     recorder_stop(recorder);
-    footprint_clear(&recorder->footprint);
-    buffer_free(&recorder->footprint.ranges);
+    footprint_free(&recorder->footprint);
     buffer_free(&recorder->referred);
     buffer_free(&recorder->classes);
     buffer_free(&recorder->tuples);
