@@ -89,6 +89,13 @@ def test_a_class_that_is_replaced_in_place(session):
     assert restored(session, "{name for point in data for name in vars(point)} == {'y', 'label'}")
 
 
+def test_a_letter_that_many_hold_does_not_count_as_a_change(session):
+    settle(session, "data = [{'a': n / 7} for n in range(30_000)]; more = []")
+    before = counts(session)["recorded"]
+    session.value("more.append([*data[0]])")
+    assert counts(session)["recorded"] - before <= 1 < before
+
+
 def test_memory_that_has_been_unmapped(session):
     """The slots are the same, but what lay behind them has gone."""
     settle(session, "data = [[n / 7 for n in range(2000)] for _ in range(200)]")

@@ -43,24 +43,17 @@ static inline bool is_unique(PyObject *scalar)
     return (uintptr_t)scalar >= small_ints[0] && (uintptr_t)scalar <= small_ints[1];
 }
 
-/* Whether it is the very object that CPython keeps for good. C code can make another short str. */
-static bool is_permanent(PyObject *scalar)
-{
-    if (!is_unique(scalar) || !PyUnicode_CheckExact(scalar))
-        return is_unique(scalar);
-    AUTO_DECREF PyObject *kept = PyUnicode_GET_LENGTH(scalar) == 0
-                                     ? PyUnicode_New(0, 0)
-                                     : PyUnicode_FromOrdinal((int)PyUnicode_READ_CHAR(scalar, 0));
-    return kept == scalar;
-}
-
 /* A slot's name and a recipe's arguments are made for the occasion, from what is recorded already. */
 static void record_scalar(struct encoder *encoder, PyObject *scalar)
 {
     const struct level *parent = walk_top(encoder);
     bool is_temporary = Py_REFCNT(scalar) == 1 && (parent->temporary || parent->kind == LEVEL_QUEUE);
-    if (!is_temporary && !is_permanent(scalar))
+    if (is_temporary)
+        return;
+    if (!is_unique(scalar))
         recorder_note_scalar(&encoder->recorder, scalar);
+    else if (PyUnicode_CheckExact(scalar))
+        recorder_note_letter(&encoder->recorder, scalar);
 }
 
 static inline void put_reference(struct encoder *encoder, PyObject *object, const struct mark *mark)

@@ -10,6 +10,7 @@ void recorder_start(struct recorder *recorder, size_t room)
     buffer_clear(&recorder->referred);
     buffer_clear(&recorder->classes);
     buffer_clear(&recorder->tuples);
+    buffer_clear(&recorder->letters);
     memset((void *)recorder->recent, 0, sizeof recorder->recent);
     recorder->room = room;
     recorder->is_on = true;
@@ -18,7 +19,7 @@ void recorder_start(struct recorder *recorder, size_t room)
 bool recorder_finish(struct recorder *recorder)
 {
     bool is_whole = recorder->is_on && footprint_finish(&recorder->footprint) && !recorder->referred.failed &&
-                    !recorder->classes.failed && !recorder->tuples.failed;
+                    !recorder->classes.failed && !recorder->tuples.failed && !recorder->letters.failed;
     recorder_stop(recorder);
     return is_whole;
 }
@@ -30,6 +31,7 @@ void recorder_free(struct recorder *recorder)
     buffer_free(&recorder->referred);
     buffer_free(&recorder->classes);
     buffer_free(&recorder->tuples);
+    buffer_free(&recorder->letters);
 }
 
 void recorder_note_scalar(struct recorder *recorder, PyObject *scalar)
@@ -41,7 +43,9 @@ void recorder_note_scalar(struct recorder *recorder, PyObject *scalar)
 /* Containers and instances are what can make a segment grow without bound. */
 static void check_room(struct recorder *recorder)
 {
-    if (recorder->footprint.ranges.size + recorder->referred.size + recorder->tuples.size > recorder->room)
+    if (recorder->footprint.ranges.size + recorder->referred.size + recorder->tuples.size +
+            recorder->letters.size >
+        recorder->room)
         recorder_stop(recorder);
 }
 
@@ -73,10 +77,21 @@ void recorder_note_instance(struct recorder *recorder, PyObject *object, const s
     check_room(recorder);
 }
 
-void recorder_note_reference(struct recorder *recorder, PyObject *object)
+/* Adds it unless it was added lately. */
+static void add_once(struct recorder *recorder, struct buffer *objects, PyObject *object)
 {
     PyObject **recent = &recorder->recent[((uintptr_t)object * 0x9e3779b97f4a7c15U >> 32) % RECORDER_RECENT];
     if (*recent != object)
-        buffer_append(&recorder->referred, (void *)&object, sizeof object);
+        buffer_append(objects, (void *)&object, sizeof object);
     *recent = object;
+}
+
+void recorder_note_reference(struct recorder *recorder, PyObject *object)
+{
+    add_once(recorder, &recorder->referred, object);
+}
+
+void recorder_note_letter(struct recorder *recorder, PyObject *letter)
+{
+    add_once(recorder, &recorder->letters, letter);
 }

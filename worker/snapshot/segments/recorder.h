@@ -19,6 +19,7 @@ struct recorder {
     struct buffer referred; /* of the objects that were written as references, some of them twice */
     struct buffer classes;  /* of instances, each once */
     struct buffer tuples;   /* and frozensets, which have no place in the trail */
+    struct buffer letters;  /* some of them twice */
     PyObject *recent[RECORDER_RECENT];
 };
 
@@ -30,6 +31,11 @@ void recorder_free(struct recorder *recorder);
 
 /* These are only for a recorder that is on. */
 void recorder_note_scalar(struct recorder *recorder, PyObject *scalar);
+/*
+ * A str of at most one character. It gets no id however many hold it, so its count, which changes all the
+ * time, must not be among the extents.
+ */
+void recorder_note_letter(struct recorder *recorder, PyObject *letter);
 void recorder_note_container(struct recorder *recorder, PyObject *container);
 /* `plan` is NULL if its class has none yet. */
 void recorder_note_instance(struct recorder *recorder, PyObject *object, const struct plan *plan);

@@ -49,14 +49,24 @@ static struct bytes objects_from(const struct buffer *objects, size_t first)
     return rest;
 }
 
+/* For a str of at most one character, a number that no other has. For anything else, 0. */
+static uint32_t code_of_letter(PyObject *object)
+{
+    if (!PyUnicode_CheckExact(object) || PyUnicode_GET_LENGTH(object) > 1)
+        return 0;
+    return PyUnicode_GET_LENGTH(object) == 0 ? 1 : 2 + PyUnicode_READ_CHAR(object, 0);
+}
+
 static struct segment *copy_recording(const struct encoder *encoder, struct identity_point start)
 {
     const struct recorder *recorder = &encoder->recorder;
     struct bytes trail = objects_from(&encoder->identity.trail, start.trail);
     size_t own_count = ARRAY_COUNT(&encoder->identity.named, PyObject *) - start.named;
+    size_t letter_count = ARRAY_COUNT(&recorder->letters, PyObject *);
     size_t size = sizeof(struct segment) + recorder->footprint.ranges.size + trail.size +
                   recorder->tuples.size + recorder->classes.size +
-                  (own_count + ARRAY_COUNT(&recorder->referred, PyObject *)) * sizeof(struct named_object);
+                  (letter_count + own_count + ARRAY_COUNT(&recorder->referred, PyObject *)) *
+                      sizeof(struct named_object);
     struct segment *segment = size <= recorder->room ? malloc(size) : NULL;
     if (segment == NULL)
         return NULL;
@@ -68,13 +78,19 @@ static struct segment *copy_recording(const struct encoder *encoder, struct iden
         .unnamed_count = (trail.size + recorder->tuples.size) / sizeof(PyObject *),
         .type_count = ARRAY_COUNT(&recorder->classes, PyTypeObject *),
         .own_count = own_count,
+        .letter_count = letter_count,
     };
     uint8_t *end = (uint8_t *)(segment + 1);
     segment->ranges = append(&end, buffer_bytes(&recorder->footprint.ranges));
     segment->unnamed = (PyObject **)append(&end, trail);
     append(&end, buffer_bytes(&recorder->tuples));
     segment->types = (PyTypeObject **)append(&end, buffer_bytes(&recorder->classes));
-    segment->named = (void *)end;
+    segment->letters = (void *)end;
+    segment->named = segment->letters + letter_count;
+    for (size_t i = 0; i < letter_count; i++) {
+        PyObject *letter = ARRAY_ITEMS(&recorder->letters, PyObject *)[i];
+        segment->letters[i] = (struct named_object){letter, code_of_letter(letter)};
+    }
     return segment;
 }
 
@@ -174,6 +190,9 @@ bool segment_is_unchanged(const struct segment *segment)
         return false;
     for (size_t i = 0; i < segment->own_count; i++)
         if (library_owns(segment->named[i].object))
+            return false;
+    for (size_t i = 0; i < segment->letter_count; i++)
+        if (code_of_letter(segment->letters[i].object) != segment->letters[i].id)
             return false;
     return true;
 }

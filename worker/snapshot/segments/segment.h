@@ -3,7 +3,7 @@
  * tell that writing those children again would give the same chunks. That is so if
  *
  *   1. the container has the same pointers in its slots,
- *   2. no byte has changed in the extents of the objects that the segment holds,
+ *   2. no byte has changed in the extents of the objects that the segment holds, nor in its letters,
  *   3. each object that it refers to has been written already, under the same id,
  *   4. each object that it names has not been, can have the same id, and is not a library's, and
  *   5. the classes of its instances are laid out and saved as they were.
@@ -42,8 +42,9 @@ struct segment {
     struct range *ranges;
     PyObject **unnamed; /* its part of the trail, then its tuples */
     PyTypeObject **types;
-    struct named_object *named; /* those that it names, then those outside it that it refers to */
-    size_t range_count, trail_count, unnamed_count, type_count, own_count, named_count;
+    struct named_object *named;   /* those that it names, then those outside it that it refers to */
+    struct named_object *letters; /* each with its character in place of an id */
+    size_t range_count, trail_count, unnamed_count, type_count, own_count, named_count, letter_count;
 };
 
 /* Of the first few slots at the level's position: a hint of which segment may start there. Never 0. */

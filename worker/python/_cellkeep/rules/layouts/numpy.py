@@ -30,7 +30,7 @@ _NDITER = Layout("state:P started:B", is_whole=False, library="numpy")
 _OWNS_DATA, _WRITEABLE, _WRITES_BACK = 0x4, 0x400, 0x2000
 _ONE_BYTE = bytes(1)
 # Objects that are read in place cost a save no copy, so a batch of them can be longer.
-_ROW_LENGTH = 8 * BATCH_LENGTH
+_ROW_LENGTH = 16 * BATCH_LENGTH
 
 
 def _plain(array: object) -> "Any":
