@@ -152,4 +152,25 @@ struct sys_seccomp_notif_addfd {
 #define SYS_SECCOMP_NOTIF_ADDFD _IOW('!', 3, struct sys_seccomp_notif_addfd)
 #define SYS_SECCOMP_NOTIF_SET_FLAGS _IOW('!', 4, uint64_t)
 
+/* Tracking writes to memory. */
+
+#define SYS_UFFD_USER_MODE_ONLY 1
+#define SYS_UFFD_WP_UNPOPULATED (1 << 13)
+#define SYS_UFFD_WP_ASYNC (1 << 15)
+#define SYS_PM_SCAN_WP_MATCHING (1 << 0)
+#define SYS_PAGE_IS_WPALLOWED (1 << 0)
+#define SYS_PAGE_IS_WRITTEN (1 << 1)
+#define SYS_PAGE_IS_PRESENT (1 << 3)
+
+struct sys_page_region {
+    uint64_t start, end, categories;
+};
+
+struct sys_pm_scan_arg {
+    uint64_t size, flags, start, end, walk_end, vec, vec_len, max_pages;
+    uint64_t category_inverted, category_mask, category_anyof_mask, return_mask;
+};
+
+#define SYS_PAGEMAP_SCAN _IOWR('f', 16, struct sys_pm_scan_arg)
+
 #endif

@@ -22,6 +22,7 @@ static _Thread_local bool is_watching;
 static struct {
     uint64_t ceiling;
     uint64_t allowance; /* what may be taken before the next measurement */
+    bool knows_ample, is_ample;
     bool knows_inherited;
     int64_t inherited; /* the worker's anonymous memory that is the template's, and is charged to that */
     bool (*reclaim)(void);
@@ -93,7 +94,7 @@ bool memory_budget_has_room(void)
 }
 
 /* The peak is the quicker to get, and is all that the tiers with no /proc can give. */
-bool memory_budget_is_ample(void)
+static bool is_under_half(void)
 {
     uint64_t files = workspace_bytes();
     struct rusage usage;
@@ -103,6 +104,14 @@ bool memory_budget_is_ample(void)
     return kernel_file_read(AT_FDCWD, "/proc/self/status", text, sizeof text) &&
            (kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:")) * KIB + files <=
                budget.ceiling / 2;
+}
+
+bool memory_budget_is_ample(void)
+{
+    if (!budget.knows_ample)
+        budget.is_ample = is_under_half();
+    budget.knows_ample = true;
+    return budget.is_ample;
 }
 
 void memory_budget_reclaim_with(bool (*reclaim)(void))
@@ -138,7 +147,7 @@ void memory_budget_watch(uint64_t limit)
     uint64_t margin = MIN_MARGIN + limit / MARGIN_SHARE;
     budget.ceiling = limit > margin ? limit - margin : 0;
     budget.allowance = FIRST_ALLOWANCE;
-    budget.knows_inherited = false;
+    budget.knows_ample = budget.knows_inherited = false;
     budget.inherited = 0;
     is_watching = true;
     PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &budget.raw);

@@ -19,7 +19,7 @@ MUST_CHECK bool memory_budget_take(size_t size);
 /* Measures now, for memory that a library took by other means. */
 bool memory_budget_has_room(void);
 
-/* Whether the session uses under half of its limit. */
+/* Whether the session used under half of its limit when this save first asked. */
 bool memory_budget_is_ample(void);
 /* NULL, or what to call before refusing anything. It frees what it can, and says whether there was any. */
 void memory_budget_reclaim_with(bool (*reclaim)(void));

@@ -16,6 +16,7 @@
 #include "worker/snapshot/segments/cache.h"
 #include "worker/snapshot/shortage.h"
 #include "worker/snapshot/stream/check.h"
+#include "worker/snapshot/tracker.h"
 #include "worker/snapshot/variables.h"
 
 static struct {
@@ -58,14 +59,20 @@ bool snapshot_after_preloads(const struct string_list *rules, bool warm, struct 
            embed_fail(error, ERROR_WORKER_FAILED);
 }
 
-bool snapshot_after_fork(struct error *error)
+bool snapshot_after_fork(int tracking, struct error *error)
 {
+    tracker_start(tracking);
     descriptors_after_fork();
     /* What the hooks for a fork have changed in libraries, they change again in the next worker. */
     if (!library_update_baselines() || !origins_reset())
         return embed_fail(error, ERROR_WORKER_FAILED);
     pieces_after_fork();
     return bridge_note_environment() || error_no_memory(error);
+}
+
+void snapshot_after_replay(void)
+{
+    tracker_start(tracker_socket());
 }
 
 static bool put_header(struct writer *writer, PyObject *packages)
@@ -246,6 +253,7 @@ bool snapshot_save(struct channel *channel, struct bytes request, struct buffer 
         .waited = &save.writer.waited,
         .memory = (uint64_t)wire_int(wire_get(request, "memory"), (int64_t)limits_default.memory),
     };
+    tracker_begin_save();
     writer_start(&save.writer, channel, &session.last, error);
     bool saved = put_graph(&save) && finish(&save, reply);
     cache_commit(saved);

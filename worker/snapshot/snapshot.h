@@ -13,7 +13,9 @@ MUST_CHECK bool snapshot_register(struct error *error);
 MUST_CHECK bool snapshot_prepare(uint32_t hash_seed, struct error *error);
 MUST_CHECK bool snapshot_after_preloads(const struct string_list *rules, bool warm, struct error *error);
 /* The last step in a new worker. What the process holds at this point counts as the empty session. */
-MUST_CHECK bool snapshot_after_fork(struct error *error);
+MUST_CHECK bool snapshot_after_fork(int tracking, struct error *error);
+/* In a worker that has taken another's memory. Until it is called, saves hash all that they might repeat. */
+void snapshot_after_replay(void);
 
 /* Takes the request's `save` map. */
 operation snapshot_save;

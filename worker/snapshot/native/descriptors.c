@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 
 #include "worker/runtime/streams.h"
+#include "worker/snapshot/tracker.h"
 
 #define BLOCK 64
 
@@ -123,7 +124,8 @@ static uint64_t own_in_block(int first)
                        streams_spare(STDIN_FILENO),
                        streams_spare(STDOUT_FILENO),
                        streams_spare(STDERR_FILENO),
-                       streams_channel()};
+                       streams_channel(),
+                       tracker_socket()};
     uint64_t found = 0;
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (own[i] >= first && own[i] < first + BLOCK)

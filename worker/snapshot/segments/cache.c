@@ -16,10 +16,13 @@ enum mode {
     MODE_FULL,
     MODE_CHECK,   /* each segment is written as well, and compared, before it is repeated */
     MODE_CONTROL, /* likewise, but changes to memory are ignored, to show that the comparison can fail */
+    MODE_CHECK_TRACKING, /* only hashes what the tracker finds clean, as writing a segment dirties its pages
+                          */
     MODE_COUNT
 };
 
-static const char *const mode_names[MODE_COUNT] = {"incremental", "full", "check", "check-control"};
+static const char *const mode_names[MODE_COUNT] = {"incremental", "full", "check", "check-control",
+                                                   "check-tracking"};
 static enum mode mode;
 
 /* What lasts from one save to the next. */
@@ -33,7 +36,6 @@ static struct {
 
 static struct {
     uint64_t room;
-    bool has_asked_for_room;
     struct buffer segments; /* of the new snapshot */
     size_t size;            /* of those that are new */
     struct table numbers;   /* from a key to a place in `cache.segments`, plus 1; made on demand */
@@ -71,6 +73,8 @@ bool cache_prepare(struct error *error)
     if (mode == MODE_COUNT)
         return error_set(error, ERROR_USAGE, "CELLKEEP_SAVES must be incremental, full or check, not '%s'",
                          name);
+    if (mode == MODE_CHECK || mode == MODE_CHECK_TRACKING)
+        tracker_turn_on_checks();
     AUTO_DECREF PyObject *samples = embed_call("_cellkeep.samples", "containers", "()");
     if (samples == NULL)
         return embed_fail(error, ERROR_WORKER_FAILED);
@@ -111,11 +115,10 @@ static bool evict(void)
 /* Near its memory limit a session is saved in full, so that what is saved is known to fit when restored. */
 static bool has_room(void)
 {
-    if (!attempt.has_asked_for_room && (mode == MODE_FULL || !memory_budget_is_ample())) {
+    if (!attempt.is_evicted && (mode == MODE_FULL || !memory_budget_is_ample())) {
         cache_forget();
         attempt.is_evicted = true;
     }
-    attempt.has_asked_for_room = true;
     return !attempt.is_evicted;
 }
 
@@ -233,8 +236,8 @@ static struct segment *find(struct encoder *encoder, const struct level *level)
         return NULL;
     struct segment *segment = SEGMENTS(&cache.segments)[attempt.expected];
     segment->holders++;
-    bool is_good =
-        segment_fits(segment, encoder, level) && (mode == MODE_CONTROL || segment_is_unchanged(segment));
+    bool is_good = segment_fits(segment, encoder, level) &&
+                   (mode == MODE_CONTROL || segment_is_unchanged(segment, encoder->writer));
     if (!is_good && !attempt.is_evicted)
         drop(&SEGMENTS(&cache.segments)[attempt.expected]);
     attempt.expected++;
@@ -273,19 +276,11 @@ static void begin_segment(struct encoder *encoder, const struct level *level)
     }
 }
 
-static bool fail_check(struct writer *writer)
-{
-    if (!writer->failed)
-        writer->failed = !error_set(writer->error, ERROR_SAVE_FAILED,
-                                    "the incremental snapshot differs from the full one");
-    return false;
-}
-
 /* Undoes the writing, so that the check goes on to try what any other save does. */
 static bool end_checked_segment(struct encoder *encoder, struct level *level)
 {
     if (encoder->writer->failed || !segment_was_written(attempt.checked, encoder, level, &attempt.start))
-        return fail_check(encoder->writer);
+        return writer_fail_check(encoder->writer);
     writer_rewind(encoder->writer, &before_checked);
     identity_rewind(&encoder->identity, attempt.start.identity);
     level->position = attempt.start.position;
@@ -301,8 +296,11 @@ static bool end_segment(struct encoder *encoder, struct level *level)
     bool is_recorded = recorder_finish(&encoder->recorder);
     bool is_open = attempt.depth == walk_depth(encoder);
     attempt.depth = 0;
+    /* No Python runs while a segment is being recorded. */
+    if (!is_recorded || !is_open)
+        tracker_expire();
     if (attempt.checked != NULL)
-        return is_open ? end_checked_segment(encoder, level) : fail_check(encoder->writer);
+        return is_open ? end_checked_segment(encoder, level) : writer_fail_check(encoder->writer);
     if (!is_open || encoder->writer->failed)
         return true;
     attempt.is_steady = encoder->writer->new_chunks == attempt.new_chunks;
@@ -329,7 +327,7 @@ bool cache_pass_seam(struct encoder *encoder, struct level *level)
         return true;
     for (struct segment *segment;
          level->left > 0 && has_room() && (segment = find(encoder, level)) != NULL;) {
-        if (mode != MODE_INCREMENTAL) {
+        if (mode == MODE_CHECK || mode == MODE_CONTROL) {
             attempt.checked = segment;
             break;
         }
@@ -366,8 +364,9 @@ bool cache_close_level(struct encoder *encoder, struct level *level)
 
 static PyObject *segment_counts(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments))
 {
-    return Py_BuildValue("{sKsKsKsn}", "recorded", counts.recorded, "repeated", counts.repeated, "doubted",
-                         counts.doubted, "bytes", (Py_ssize_t)cache.size);
+    return Py_BuildValue("{sKsKsKsnsK}", "recorded", counts.recorded, "repeated", counts.repeated, "doubted",
+                         counts.doubted, "bytes", (Py_ssize_t)cache.size, "clean",
+                         (unsigned long long)tracker_clean_count());
 }
 
 PyMethodDef cache_functions[] = {

@@ -3,21 +3,30 @@
 #include "worker/snapshot/library/library.h"
 #include "worker/snapshot/segments/extents.h"
 
-#define KEY_SIZE 128
+#define KEY_SLOTS 16
 
-/* At most `count` slots. The hash tells a list's from a dict's, and one kind of dict's from another's. */
-static struct checksum hash_slots(const struct level *level, Py_ssize_t position, Py_ssize_t count,
-                                  size_t max_size)
+/* At most `count` of them. */
+static struct bytes slots_at(const struct level *level, Py_ssize_t position, Py_ssize_t count)
 {
     struct slots slots = extents_slots(level->object);
     bytes_skip(&slots.all, bytes_head(slots.all, (size_t)position * slots.size).size);
-    struct bytes wanted = bytes_head(bytes_head(slots.all, (size_t)count * slots.size), max_size);
-    return format_checksum(RECORD_GRAPH, (uint32_t)(slots.size << 8 | level->kind), wanted);
+    return bytes_head(slots.all, (size_t)count * slots.size);
+}
+
+/* It tells a list's slots from a dict's, and one kind of dict's from another's. */
+static uint32_t kind_of_slots(const struct level *level)
+{
+    return (uint32_t)(extents_slots(level->object).size << 8 | level->kind);
+}
+
+static struct checksum hash_slots(const struct level *level, struct bytes slots)
+{
+    return format_checksum(RECORD_GRAPH, kind_of_slots(level), slots);
 }
 
 uint64_t segment_key(const struct level *level, Py_ssize_t position)
 {
-    return format_get_word(hash_slots(level, position, KEY_SIZE, KEY_SIZE).bytes) | 1;
+    return format_get_word(hash_slots(level, slots_at(level, position, KEY_SLOTS)).bytes) | 1;
 }
 
 /* False unless each has a plan already, since making one runs Python. That also shows that it is alive. */
@@ -150,7 +159,7 @@ struct segment *segment_make(struct encoder *encoder, const struct level *level,
     segment->slot_count = level->position - start->position;
     segment->child_count = start->left - level->left;
     segment->is_last = level->left == 0;
-    segment->slots = hash_slots(level, start->position, segment->slot_count, SIZE_MAX);
+    segment->slots = hash_slots(level, slots_at(level, start->position, segment->slot_count));
     segment->next_first_chunk = start->chunk;
     segment->chunk_count = chunk_index_count(chunks) - start->chunk;
     return segment;
@@ -172,22 +181,35 @@ static bool names_fit(const struct segment *segment, const struct encoder *encod
     return true;
 }
 
-bool segment_fits(const struct segment *segment, struct encoder *encoder, const struct level *level)
+static bool slots_fit(struct segment *segment, const struct level *level, struct writer *writer)
+{
+    struct bytes slots = slots_at(level, level->position, segment->slot_count);
+    if (slots.data != segment->slots_place.data || slots.size != segment->slots_place.size ||
+        kind_of_slots(level) != segment->slots_kind)
+        segment->tracked_slots = (struct tracked){0};
+    segment->slots_place = slots;
+    segment->slots_kind = kind_of_slots(level);
+    bool is_clean = tracker_bytes_are_clean(&segment->tracked_slots, slots);
+    return (is_clean && !tracker_has_checks()) || checksum_equal(segment->slots, hash_slots(level, slots)) ||
+           (is_clean && writer_fail_check(writer));
+}
+
+bool segment_fits(struct segment *segment, struct encoder *encoder, const struct level *level)
 {
     struct checksum classes;
     return (segment->is_last ? level->left == segment->child_count : level->left >= segment->child_count) &&
-           checksum_equal(segment->slots,
-                          hash_slots(level, level->position, segment->slot_count, SIZE_MAX)) &&
            names_fit(segment, encoder) && hash_classes(segment, encoder, &classes) &&
-           checksum_equal(segment->classes, classes);
+           checksum_equal(segment->classes, classes) && slots_fit(segment, level, encoder->writer);
 }
 
-bool segment_is_unchanged(const struct segment *segment)
+bool segment_is_unchanged(struct segment *segment, struct writer *writer)
 {
     struct checksum memory;
-    if (!footprint_hash(segment->ranges, segment->range_count, &memory) ||
-        !checksum_equal(segment->memory, memory))
-        return false;
+    bool is_clean = tracker_is_clean(&segment->tracked_memory, segment->ranges, segment->range_count);
+    if ((!is_clean || tracker_has_checks()) &&
+        (!footprint_hash(segment->ranges, segment->range_count, &memory) ||
+         !checksum_equal(segment->memory, memory)))
+        return is_clean && writer_fail_check(writer);
     for (size_t i = 0; i < segment->own_count; i++)
         if (library_owns(segment->named[i].object))
             return false;

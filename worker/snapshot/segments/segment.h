@@ -35,6 +35,9 @@ struct segment {
     Py_ssize_t slot_count, child_count;
     bool is_last; /* it ended because the container did */
     struct checksum slots, memory, classes;
+    struct bytes slots_place; /* where they lay when they were last hashed */
+    uint32_t slots_kind;
+    struct tracked tracked_slots, tracked_memory;
     size_t first_chunk, chunk_count; /* in the last snapshot */
     size_t next_first_chunk;         /* in the one being written */
     unsigned save;                   /* the last that wrote or repeated it */
@@ -53,9 +56,9 @@ uint64_t segment_key(const struct level *level, Py_ssize_t position);
 MUST_CHECK struct segment *segment_make(struct encoder *encoder, const struct level *level,
                                         const struct segment_start *start);
 /* Conditions 1, 3 and 5, and the part of 4 that follows no pointer. */
-bool segment_fits(const struct segment *segment, struct encoder *encoder, const struct level *level);
-/* Condition 2, and the rest of 4. */
-bool segment_is_unchanged(const struct segment *segment);
+bool segment_fits(struct segment *segment, struct encoder *encoder, const struct level *level);
+/* Condition 2, and the rest of 4. A segment that fails either of these two must be dropped. */
+bool segment_is_unchanged(struct segment *segment, struct writer *writer);
 /* Whether the encoder has, since `start`, done just what repeating the segment would have. */
 bool segment_was_written(const struct segment *segment, const struct encoder *encoder,
                          const struct level *level, const struct segment_start *start);

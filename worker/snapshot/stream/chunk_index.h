@@ -3,13 +3,16 @@
 #define WORKER_SNAPSHOT_STREAM_CHUNK_INDEX_H
 
 #include "worker/snapshot/stream/format.h"
-#include "worker/snapshot/table.h"
+#include "worker/snapshot/tracker.h"
 
 struct chunk {
     struct checksum identity;
     uint32_t size;
     uint32_t first_record;
     uint32_t record_count; /* 0 if it was cut inside a record, and so can never come again */
+    /* NULL, or where a piece of a buffer lay when it was last found unchanged. */
+    const uint8_t *source;
+    struct tracked tracked;
 };
 
 /* All zeros is an empty index. A failure to allocate shows in `chunk_index_failed`. */

@@ -18,6 +18,8 @@ struct comparison {
     struct bytes rest;     /* which nobody has claimed */
     size_t claimed;
     size_t end; /* the first piece that is known to differ */
+    size_t hashed;
+    bool has_missed;
 };
 
 /* Empty if that chunk cannot be a piece of `data`. */
@@ -31,6 +33,16 @@ static struct bytes piece_of(const struct piece_run *run, size_t index, struct b
                                                                              : BYTES_NONE;
 }
 
+/* A piece is tracked only once it has been found unchanged, so a buffer that always changes takes no faults.
+ */
+static bool is_clean(const struct piece_run *run, struct chunk *chunk, struct bytes piece)
+{
+    if (run->is_tracked && chunk->source == piece.data)
+        return tracker_bytes_are_clean(&chunk->tracked, piece);
+    chunk->tracked = (struct tracked){0};
+    return false;
+}
+
 /* Compares the next piece that nobody has claimed. False if there is no use in going on. */
 static bool compare_next(struct comparison *comparison)
 {
@@ -39,12 +51,22 @@ static bool compare_next(struct comparison *comparison)
     size_t index = comparison->claimed++;
     struct bytes piece = index < comparison->end ? piece_of(run, index, comparison->rest) : BYTES_NONE;
     bytes_skip(&comparison->rest, piece.size);
+    struct chunk *chunk =
+        piece.size > 0 ? &ARRAY_ITEMS(&run->chunks->chunks, struct chunk)[run->first + index] : NULL;
+    bool is_known = chunk != NULL && is_clean(run, chunk, piece);
+    comparison->hashed += !is_known;
     pthread_mutex_unlock(&comparison->mutex);
 
-    if (piece.size > 0 && checksum_equal(chunk_index_at(run->chunks, run->first + index)->identity,
-                                         format_checksum(RECORD_DATA, (uint32_t)piece.size, piece)))
-        return true;
+    if (chunk != NULL) {
+        bool is_same =
+            (is_known && !tracker_has_checks()) ||
+            checksum_equal(chunk->identity, format_checksum(RECORD_DATA, (uint32_t)piece.size, piece));
+        chunk->source = is_same ? piece.data : NULL;
+        if (is_same)
+            return true;
+    }
     pthread_mutex_lock(&comparison->mutex);
+    comparison->has_missed |= is_known;
     comparison->end = index < comparison->end ? index : comparison->end;
     pthread_mutex_unlock(&comparison->mutex);
     return false;
@@ -78,10 +100,10 @@ static size_t start_helpers(struct comparison *comparison, pthread_t helpers[MAX
     return count;
 }
 
-size_t unchanged_take(const struct piece_run *run, struct bytes *data)
+bool unchanged_take(const struct piece_run *run, struct bytes *data, size_t *count)
 {
     struct comparison comparison = {run, PTHREAD_MUTEX_INITIALIZER, *data, .end = SIZE_MAX};
-    while (comparison.claimed < PIECES_ALONE && compare_next(&comparison))
+    while (comparison.hashed < PIECES_ALONE && compare_next(&comparison))
         continue;
     pthread_t helpers[MAX_HELPERS];
     bool is_worth_sharing = comparison.end == SIZE_MAX && comparison.rest.size >= MIN_SHARED;
@@ -92,5 +114,6 @@ size_t unchanged_take(const struct piece_run *run, struct bytes *data)
 
     for (size_t i = 0; i < comparison.end; i++)
         bytes_skip(data, piece_of(run, i, *data).size);
-    return comparison.end;
+    *count = comparison.end;
+    return !comparison.has_missed;
 }

@@ -6,13 +6,17 @@
 
 /* Chunks that each hold one data record, and so one piece of a buffer. */
 struct piece_run {
-    const struct chunk_index *chunks;
+    struct chunk_index *chunks;
     size_t first;
     size_t head_size; /* what a chunk has beside its piece */
     size_t min_piece; /* only a buffer's last piece is smaller */
+    bool is_tracked;  /* the buffer is large enough to ask the tracker about */
 };
 
-/* How many chunks of the run `data` starts with. They are taken off it. */
-size_t unchanged_take(const struct piece_run *run, struct bytes *data);
+/*
+ * Sets how many chunks of the run `data` starts with, and takes them off it. False if the tracker's checks
+ * find that it has missed a write.
+ */
+MUST_CHECK bool unchanged_take(const struct piece_run *run, struct bytes *data, size_t *count);
 
 #endif

@@ -18,6 +18,8 @@
 #define MIN_PIECE (128 * KIB)
 #define MAX_PIECE (512 * KIB)
 #define PIECE_BITS 16
+/* A smaller buffer is hashed about as quickly as init can be asked about it. */
+#define MIN_TRACKED (1 * MIB)
 
 #define BODY_HEAD_SIZE 5
 /* Pages that no piece reaches are never touched. */
@@ -244,6 +246,14 @@ void writer_repeat(struct writer *writer, size_t first, size_t count)
     writer->first_record = chunk_index_record_count(&writer->chunks);
 }
 
+bool writer_fail_check(struct writer *writer)
+{
+    if (!writer->failed)
+        writer->failed = !error_set(writer->error, ERROR_SAVE_FAILED,
+                                    "the incremental snapshot differs from the full one");
+    return false;
+}
+
 void writer_put_item(struct writer *writer, struct bytes item)
 {
     if (item.size > 0 && item.size <= FORMAT_LARGE)
@@ -254,10 +264,12 @@ void writer_put_item(struct writer *writer, struct bytes item)
 }
 
 /* Most buffers have not changed, and trying the old boundaries first spares the search for them. */
-static bool repeat_expected_pieces(struct writer *writer, struct bytes *data)
+static bool repeat_expected_pieces(struct writer *writer, struct bytes *data, bool is_tracked)
 {
-    struct piece_run run = {writer->last, writer->expected, head_size(RECORD_DATA), MIN_PIECE};
-    size_t count = unchanged_take(&run, data);
+    struct piece_run run = {writer->last, writer->expected, head_size(RECORD_DATA), MIN_PIECE, is_tracked};
+    size_t count;
+    if (!unchanged_take(&run, data, &count))
+        writer_fail_check(writer);
     writer_repeat(writer, run.first, count);
     return count > 0;
 }
@@ -288,8 +300,10 @@ struct bytes writer_put_pieces(struct writer *writer, struct bytes data, bool is
     enum record_kind section = writer->kind;
     close_record(writer);
     close_chunk(writer);
+    bool is_tracked = is_last && data.size >= MIN_TRACKED;
+    tracker_expire();
     while (data.size >= (is_last ? 1 : MAX_PIECE) && !writer->failed)
-        if (!repeat_expected_pieces(writer, &data))
+        if (!repeat_expected_pieces(writer, &data, is_tracked))
             bytes_skip(&data, put_new_piece(writer, data));
     open_record(writer, section);
     return data;

@@ -82,6 +82,8 @@ bool writer_has_much_new(const struct writer *writer);
 
 /* Repeats chunks of the last snapshot. Only just after a cut. */
 void writer_repeat(struct writer *writer, size_t first, size_t count);
+/* Fails the save, because a check has found that it would repeat what has changed. It is false. */
+bool writer_fail_check(struct writer *writer);
 /* An item that is already encoded. */
 void writer_put_item(struct writer *writer, struct bytes item);
 /* Bins that hold `data`, which is hashed in place and copied only where it has changed, a piece at a time. */
