@@ -2,6 +2,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -183,4 +184,29 @@ bool filter_install(struct bytes program, int *listener, struct error *error)
     if (listener != NULL)
         *listener = result;
     return result >= 0 || error_errno(error, ERROR_ISOLATION, "cannot install the system-call filter");
+}
+
+/* It is written out, as compiling would cost each start more. The filter beneath has judged the architecture.
+ */
+#define REFUSE_IF(value, number) \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (number))
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an argument's low half comes first");
+
+static const struct sock_filter without_tracking[] = {
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    REFUSE_IF(SYS_userfaultfd, EPERM),
+    REFUSE_IF(SYS_seccomp, ENOSYS),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 1, 0),
+    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+    REFUSE_IF(UFFDIO_API, ENOSYS),
+    REFUSE_IF(UFFDIO_REGISTER, ENOSYS),
+    REFUSE_IF(SYS_PAGEMAP_SCAN, ENOSYS),
+    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+};
+
+bool filter_refuse_tracking(struct error *error)
+{
+    return filter_install(bytes_of(without_tracking, sizeof without_tracking), NULL, error);
 }

@@ -15,6 +15,7 @@ enum filter_context {
     FILTER_TRUNCATION_JUDGED = 1 << 5, /* it can shorten only the files that it can write */
     FILTER_BROKER = 1 << 6,            /* it has no namespaces, and its init answers some calls */
     FILTER_REMOTE_STORE = 1 << 7,      /* for the supervisor: it connects to a database server */
+    FILTER_TRACKING = 1 << 8, /* its init tracks writes, and its worker calls filter_refuse_tracking */
 };
 
 /* Appends a BPF program for `architecture`, an SCMP_ARCH_ value. `context` is a set of the flags above. */
@@ -25,6 +26,8 @@ bool filter_can_broker(void);
 /* Binds this thread and its descendants for good. It must have set no_new_privs. If `listener` is given, it
  * gets the descriptor on which brokered calls wait. */
 MUST_CHECK bool filter_install(struct bytes program, int *listener, struct error *error);
+/* Takes back all that FILTER_TRACKING allows. */
+MUST_CHECK bool filter_refuse_tracking(struct error *error);
 /* Compiles and installs the supervisor's filter, before it has any thread. It must have set no_new_privs. */
 MUST_CHECK bool filter_confine_supervisor(unsigned context, struct error *error);
 

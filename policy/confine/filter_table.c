@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <linux/netlink.h>
 #include <linux/sockios.h>
+#include <linux/userfaultfd.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <signal.h>
@@ -102,6 +103,12 @@ const struct filter_rule filter_rules[] = {
     {.calls =
          "brk mmap munmap mremap mprotect madvise msync mlock mlock2 munlock mlockall munlockall membarrier "
          "memfd_create get_mempolicy"},
+    /* For init, and for the worker only until it has stacked filter_refuse_tracking, which names the same. */
+    {.calls = "userfaultfd seccomp", .needs = FILTER_TRACKING},
+    {.calls = "ioctl",
+     .needs = FILTER_TRACKING,
+     .when = ONE_OF(1, UFFDIO_API, UFFDIO_REGISTER, SYS_PAGEMAP_SCAN)},
+    {.calls = "userfaultfd", .unless = FILTER_TRACKING, .refusal = EPERM},
     /* These objects outlive every process, and only a cgroup can count them. */
     {.calls = SYSTEM_V_CALLS, .needs = FILTER_UNWATCHED},
 
@@ -192,7 +199,7 @@ const struct filter_rule filter_rules[] = {
     /* Refused by name, so that the caller learns that it may not, and not that the kernel cannot. */
     {.calls =
          "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp bpf perf_event_open "
-         "userfaultfd io_uring_setup io_uring_enter io_uring_register add_key request_key keyctl unshare "
+         "io_uring_setup io_uring_enter io_uring_register add_key request_key keyctl unshare "
          "setns mount umount2 pivot_root chroot open_tree move_mount fsopen fsconfig fsmount fspick "
          "mount_setattr name_to_handle_at open_by_handle_at fanotify_init init_module finit_module "
          "delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl syslog sethostname "

@@ -27,7 +27,7 @@
 
 enum control_kind {
     CONTROL_SETUP = 1, /* struct control_setup */
-    CONTROL_FILTER,    /* {program} */
+    CONTROL_FILTER,    /* {program, is_tracking} */
     CONTROL_SPAWN,     /* struct control_spawn, with the descriptors of enum spawn_fd */
     CONTROL_SERVING, /* {python, shown, packages}: the paths that sessions see, and the folders of packages */
     CONTROL_FAILED,  /* {code, message} */

@@ -17,6 +17,7 @@ struct profile {
     struct string_list ro_binds;    /* host paths that sessions may read */
     struct string_list environment; /* NAME=value */
     struct limits limits;
+    bool tracks_writes;
     bool names_generations; /* that limit is the operator's choice, not the default */
 };
 

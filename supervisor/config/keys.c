@@ -220,6 +220,7 @@ static const struct key {
     {"rules", PROFILE(rules), add_words, true},
     {"ro_bind", PROFILE(ro_binds), add_path, true},
     {"env", PROFILE(environment), add_assignment, true},
+    {"track_writes", PROFILE(tracks_writes), read_flag, false},
 
     {"profile", TENANT(profile_name), read_text, false},
     {"token_sha256", TENANT(token_hashes), add_token_hash, true},

@@ -28,10 +28,10 @@ struct machine {
     const struct config *config;
     pid_t supervisor;
     enum tier tier;
-    char *program;   /* cellkeep-worker */
-    char *store;     /* its real path; or NULL */
-    char *temporary; /* as in struct control_setup */
-    struct buffer filter;
+    char *program;            /* cellkeep-worker */
+    char *store;              /* its real path; or NULL */
+    char *temporary;          /* as in struct control_setup */
+    struct buffer filters[2]; /* without FILTER_TRACKING, and with it */
     struct cgroups cgroups;
     struct uids uids;  /* its count is 0 if sessions keep the launcher's uid */
     bool has_freezer;  /* otherwise init stops a session with signals */
@@ -159,7 +159,8 @@ MUST_CHECK struct machine *machine_open(const struct launcher_state *launcher, e
 /* Ends every sandbox, and waits until each process has ended and each cgroup is removed. NULL is allowed. */
 void machine_close(struct machine *machine);
 /* Compiles the filter at the first call. */
-MUST_CHECK bool machine_filter(struct machine *machine, struct bytes *program, struct error *error);
+MUST_CHECK bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *program,
+                               struct error *error);
 
 /* cleanup.c */
 /* Fails while too many processes are still ending. */

@@ -17,7 +17,7 @@
 /* What is handed over, the link and two pidfds. */
 #define SPARE_DESCRIPTORS (LAUNCHER_MAX_SANDBOX_FDS + 3)
 
-bool machine_filter(struct machine *machine, struct bytes *program, struct error *error)
+bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *program, struct error *error)
 {
     enum tier tier = machine->tier;
     bool is_unix_scoped = tier == TIER_NAMESPACES || landlock_abi() >= LANDLOCK_ABI_UNIX_PATHS;
@@ -26,13 +26,14 @@ bool machine_filter(struct machine *machine, struct bytes *program, struct error
         (tier == TIER_NAMESPACES ? FILTER_NAMESPACES : 0U) | (tier != TIER_LANDLOCK ? FILTER_OWN_UID : 0U) |
         (machine->has_freezer ? FILTER_FREEZER : 0U) | (machine->has_watchdog ? 0U : FILTER_UNWATCHED) |
         (is_unix_scoped ? FILTER_UNIX_SCOPED : 0U) | (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U) |
-        (machine->has_broker ? FILTER_BROKER : 0U);
-    if (machine->filter.size == 0) {
-        buffer_clear(&machine->filter);
-        if (!filter_compile(context, SCMP_ARCH_NATIVE, &machine->filter, error))
+        (machine->has_broker ? FILTER_BROKER : 0U) | (is_tracking ? FILTER_TRACKING : 0U);
+    struct buffer *filter = &machine->filters[is_tracking];
+    if (filter->size == 0) {
+        buffer_clear(filter);
+        if (!filter_compile(context, SCMP_ARCH_NATIVE, filter, error))
             return false;
     }
-    *program = buffer_bytes(&machine->filter);
+    *program = buffer_bytes(filter);
     return true;
 }
 
@@ -182,7 +183,8 @@ void machine_close(struct machine *machine)
     loop_free_event(&machine->cleanup_timer);
     loop_free_event(&machine->events_writable);
     close_fd(&machine->events);
-    buffer_free(&machine->filter);
+    buffer_free(&machine->filters[false]);
+    buffer_free(&machine->filters[true]);
     free(machine->program);
     free(machine->store);
     free(machine->temporary);

@@ -81,11 +81,16 @@ static bool send_setup(const struct template *template, struct error *error)
 static bool send_filter(const struct template *template, struct error *error)
 {
     struct bytes program;
-    if (!machine_filter(template->pool->machine, &program, error))
+    struct machine *machine = template->pool->machine;
+    /* A session must not be able to keep busy an init that is also its watchdog. */
+    bool is_tracking = template->pool->tenant->profile->tracks_writes && machine->tier == TIER_NAMESPACES &&
+                       !machine->has_watchdog && !machine->config->one_shot;
+    if (!machine_filter(machine, is_tracking, &program, error))
         return false;
     AUTO_BUFFER struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
     wire_add_bin(&map, "program", program);
+    wire_add_bool(&map, "is_tracking", is_tracking);
     /* A template that has failed already has left its reason to be read. */
     return control_send(template->control, CONTROL_FILTER, &body, NULL, error) ||
            error->code == ERROR_WORKER_FAILED;

@@ -55,12 +55,18 @@ def edit_at_random(server, seed, saves):
     return counts
 
 
+# Writing a segment to compare it dirties its pages. So a third way only checks the tracker against the hashes.
+@pytest.mark.parametrize(("tracking", "mode"), [("off", "check"), ("on", "check"), ("on", "check-tracking")])
 @pytest.mark.parametrize("first", range(0, SAVES, SAVES_IN_SESSION))
-def test_each_incremental_snapshot_is_the_full_one(store, first):
+def test_each_incremental_snapshot_is_the_full_one(store, tmp_path, first, tracking, mode, record_property):
     saves = min(SAVES - first, SAVES_IN_SESSION)
-    with Server(store, "--venv", sys.prefix) as server:
+    (tmp_path / "ini").write_text(f"[profile default]\ntrack_writes = {tracking}\n")
+    options = "--config", tmp_path / "ini", "--venv", sys.prefix, "--env", f"CELLKEEP_SAVES={mode}"
+    with Server(store, *options) as server:
         counts = edit_at_random(server, FIRST_SEED + first // SAVES_IN_SESSION, saves)
     assert counts["repeated"] > saves, counts
+    assert tracking == "on" or counts["clean"] == 0
+    record_property("counts", counts)
 
 
 def test_the_comparison_fails_if_changes_to_memory_are_ignored(store):

@@ -27,9 +27,9 @@ const char *interpreter_version(void);
 /*
  * In a confined worker, a descendant of the template in which no Python has run since the fork: runs the
  * after-fork hooks, renews what forks must not share, and enters the workspace. Descriptors 0 to 2 are in
- * place.
+ * place. `tracking` is the socket on which init tells of writes to memory, or -1.
  */
-MUST_CHECK bool interpreter_after_fork(const struct channel *channel, struct error *error);
+MUST_CHECK bool interpreter_after_fork(const struct channel *channel, int tracking, struct error *error);
 /* For a worker that nobody waits for yet: takes now the page faults of a first run and save. Leaves no trace.
  */
 void interpreter_prefault(void);

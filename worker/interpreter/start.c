@@ -143,7 +143,7 @@ const char *interpreter_version(void)
     return version;
 }
 
-bool interpreter_after_fork(const struct channel *channel, struct error *error)
+bool interpreter_after_fork(const struct channel *channel, int tracking, struct error *error)
 {
     /* The template forked without telling Python, whose hooks for the child undo those for before the fork.
      */
@@ -153,5 +153,5 @@ bool interpreter_after_fork(const struct channel *channel, struct error *error)
     if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
     return streams_after_fork(channel->fd, error) && stack_after_fork(error) &&
-           succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(-1, error);
+           succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(tracking, error);
 }

@@ -237,7 +237,7 @@ static void answer(int listener, struct sys_seccomp_notif request, const struct 
 static void *serve(void *argument)
 {
     const struct confinement *confinement = argument;
-    struct pollfd calls = {.fd = confinement->listener, .events = POLLIN};
+    struct pollfd calls = {.fd = confinement->handed, .events = POLLIN};
     while (TEMP_FAILURE_RETRY(poll(&calls, 1, -1)) > 0 && (calls.revents & POLLIN)) {
         struct sys_seccomp_notif request = {0};
         if (ioctl(calls.fd, SYS_SECCOMP_NOTIF_RECV, &request) == 0)
@@ -249,7 +249,7 @@ static void *serve(void *argument)
 bool broker_start(struct confinement *confinement, struct error *error)
 {
     /* From Linux 6.6, the broker can take over the waiting caller's core, which is several times faster. */
-    ioctl(confinement->listener, SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
+    ioctl(confinement->handed, SYS_SECCOMP_NOTIF_SET_FLAGS, SYS_SECCOMP_SYNC_WAKE_UP);
     pthread_t thread;
     errno = pthread_create(&thread, NULL, serve, confinement);
     return errno == 0 || error_errno(error, ERROR_OVERLOADED, "cannot start a session's broker");

@@ -11,6 +11,7 @@
 #include "worker/folders.h"
 #include "worker/template/cores.h"
 #include "worker/template/scratch.h"
+#include "worker/template/tracking.h"
 
 /* Clear of the numbers that programs pick for themselves, and below the usual limit of 1024. */
 #define CHANNEL_FD 500
@@ -194,7 +195,8 @@ bool confine_worker(struct confinement *confinement, struct error *error)
     const struct template *template = confinement->template;
     enum tier tier = template->setup->tier;
     if (tier == TIER_NAMESPACES)
-        return set_dumpable(true, error);
+        return set_dumpable(true, error) &&
+               (!template->is_tracking || tracking_give_up(&confinement->handed, error));
     AUTO_CLOSE int ruleset = take_fd(&confinement->ruleset);
     uid_t uid = confinement->spawn->uid;
     if (uid != 0 && setresuid(uid, uid, uid) != 0)
@@ -202,5 +204,5 @@ bool confine_worker(struct confinement *confinement, struct error *error)
     return set_dumpable(true, error) && privileges_limit(tier, confinement->spawn, error) &&
            landlock_enforce(ruleset, error) &&
            filter_install(buffer_bytes(&template->filter),
-                          confinement->spawn->has_broker ? &confinement->listener : NULL, error);
+                          confinement->spawn->has_broker ? &confinement->handed : NULL, error);
 }

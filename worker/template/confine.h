@@ -12,11 +12,11 @@ struct confinement {
     int watchdog; /* to the supervisor; or -1 */
     int channel;
     struct machine_facts facts;
+    int handed; /* the broker's listener, or the userfaultfd: the worker makes it, and hands it to init */
     /* Only in the tiers that have no namespaces. */
     char *folder;               /* holds all that the session may write */
     struct string_list granted; /* the real paths that it may read */
     int ruleset;
-    int listener; /* for the broker; the worker makes it, and hands it to init */
 };
 
 /* In init. Once it has succeeded, kill(-1, ...) reaches the session's processes and no others. */

@@ -1,5 +1,6 @@
 #include "worker/template/init.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -14,20 +15,24 @@
 #include "worker/template/confine.h"
 #include "worker/template/environment.h"
 #include "worker/template/scratch.h"
+#include "worker/template/tracking.h"
 #include "worker/template/watchdog.h"
 
 struct init {
     struct confinement confinement;
     pid_t parent, worker;
-    int handover[2]; /* carries the broker's listener from the worker to init */
+    int handover[2]; /* carries `confinement.handed` to init, and then any requests of tracking.h */
     struct watchdog watchdog;
 };
 
-static bool hand_over_listener(struct init *init, struct error *error)
+/* A worker whose writes are tracked keeps its end of the socket, beside its channel, to ask about them. */
+static bool hand_over(struct init *init, int *tracking, struct error *error)
 {
-    AUTO_CONTROL_FDS struct control_fds listener = {{take_fd(&init->confinement.listener)}, 1};
+    AUTO_CONTROL_FDS struct control_fds handed = {{take_fd(&init->confinement.handed)}, 1};
     bool is_done =
-        listener.items[0] < 0 || control_send(init->handover[1], CONTROL_STARTED, NULL, &listener, error);
+        handed.items[0] < 0 || control_send(init->handover[1], CONTROL_STARTED, NULL, &handed, error);
+    if (handed.items[0] >= 0 && init->confinement.template->is_tracking)
+        *tracking = fcntl(init->handover[1], F_DUPFD_CLOEXEC, init->confinement.channel);
     close_fd(&init->handover[0]);
     close_fd(&init->handover[1]);
     return is_done;
@@ -36,16 +41,17 @@ static bool hand_over_listener(struct init *init, struct error *error)
 static bool prepare_worker(struct init *init, struct channel *channel, struct error *error)
 {
     struct confinement *confinement = &init->confinement;
+    int tracking = -1;
     close_fd(&confinement->link);
     close_fd(&confinement->watchdog);
-    if (!confine_worker(confinement, error) || !hand_over_listener(init, error))
+    if (!confine_worker(confinement, error) || !hand_over(init, &tracking, error))
         return false;
     if (!privileges_limit_descriptors(error))
         return false;
     if (confinement->folder != NULL &&
         !environment_relocate(confinement->template->setup, confinement->folder, error))
         return false;
-    if (!interpreter_after_fork(channel, error))
+    if (!interpreter_after_fork(channel, tracking, error))
         return false;
     if (confinement->spawn->is_spare)
         interpreter_prefault();
@@ -69,7 +75,7 @@ static _Noreturn void run_worker(struct init *init)
 
 static bool fork_worker(struct init *init, struct error *error)
 {
-    if (init->confinement.spawn->has_broker &&
+    if ((init->confinement.spawn->has_broker || init->confinement.template->is_tracking) &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, init->handover) != 0)
         return error_errno(error, ERROR_OVERLOADED, "cannot create a socket");
     init->worker = fork();
@@ -85,15 +91,17 @@ static bool fork_worker(struct init *init, struct error *error)
     return true;
 }
 
-/* No listener comes if there is no broker, or if the worker has failed. */
-static bool start_broker(struct init *init, struct error *error)
+/* Nothing comes if there is neither a broker nor tracking, or if the worker has failed. */
+static bool take_over(struct init *init, struct error *error)
 {
     AUTO_CONTROL_MESSAGE struct control_message message = {0};
     AUTO_CLOSE int socket = take_fd(&init->handover[0]);
     if (socket < 0 || control_receive(socket, &message) != CONTROL_RECEIVED || message.fds.count != 1)
         return true;
-    init->confinement.listener = take_fd(&message.fds.items[0]);
-    return broker_start(&init->confinement, error);
+    init->confinement.handed = take_fd(&message.fds.items[0]);
+    if (init->confinement.template->is_tracking)
+        init->handover[0] = take_fd(&socket);
+    return init->confinement.template->is_tracking || broker_start(&init->confinement, error);
 }
 
 static bool report_start(const struct init *init, struct error *error)
@@ -165,17 +173,20 @@ static bool watch(struct init *init, struct error *error)
     enum {
         LINK,
         ORDERS,
-        CHILDREN
+        CHILDREN,
+        TRACKING
     };
     struct pollfd watched[] = {
         [LINK] = {.fd = init->confinement.link, .events = POLLIN},
         [ORDERS] = {.fd = init->confinement.watchdog, .events = POLLIN},
         [CHILDREN] = {.fd = block_signals(), .events = POLLIN},
+        [TRACKING] = {.events = POLLIN},
     };
     if (watched[CHILDREN].fd < 0)
         return error_errno(error, ERROR_ISOLATION, "cannot watch a session's processes");
-    if (!start_broker(init, error) || !report_start(init, error))
+    if (!take_over(init, error) || !report_start(init, error))
         return false;
+    watched[TRACKING].fd = take_fd(&init->handover[0]);
     init->watchdog = (struct watchdog){.confinement = &init->confinement, .worker = init->worker};
     while (getppid() == init->parent && reap(init) && check_limits(init) &&
            TEMP_FAILURE_RETRY(poll(watched, COUNT_OF(watched), watchdog_rest(&init->watchdog))) >= 0) {
@@ -185,6 +196,9 @@ static bool watch(struct init *init, struct error *error)
             break;
         if (watched[CHILDREN].revents != 0 && read(watched[CHILDREN].fd, &unused, sizeof unused) < 0)
             break;
+        if (watched[TRACKING].revents != 0 &&
+            !tracking_answer(watched[TRACKING].fd, init->confinement.handed, init->worker))
+            close_fd(&watched[TRACKING].fd);
     }
     return true;
 }
@@ -210,7 +224,7 @@ _Noreturn void init_run(const struct template *template, const struct control_sp
                                         .watchdog = spawn->has_watchdog ? fds->items[fds->count - 1] : -1,
                                         .channel = -1,
                                         .ruleset = -1,
-                                        .listener = -1},
+                                        .handed = -1},
                         .parent = getppid(),
                         .handover = {-1, -1}};
     struct error error;

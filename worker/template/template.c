@@ -63,13 +63,14 @@ static bool gather_view(struct view *view, const struct control_setup *setup, st
            interpreter_listed_folders(&view->listed, error);
 }
 
-static bool receive_filter(struct buffer *filter, struct error *error)
+static bool receive_filter(struct template *template, struct error *error)
 {
     AUTO_CONTROL_MESSAGE struct control_message message = {0};
     if (control_receive(CONTROL_FD, &message) != CONTROL_RECEIVED || message.kind != CONTROL_FILTER)
         return error_set(error, ERROR_ISOLATION, "the template was given no system-call filter");
-    buffer_append_bytes(filter, unpack_data(unpack_get(message.body.data, "program")));
-    return !filter->failed || error_no_memory(error);
+    template->is_tracking = unpack_bool(unpack_get(message.body.data, "is_tracking"));
+    buffer_append_bytes(&template->filter, unpack_data(unpack_get(message.body.data, "program")));
+    return !template->filter.failed || error_no_memory(error);
 }
 
 static bool announce(const struct view *view, struct error *error)
@@ -119,7 +120,7 @@ static bool start(struct template *template, struct error *error)
     if (!(setup->tier == TIER_NAMESPACES ? start_in_namespaces(template, error)
                                          : start_on_host(template, error)))
         return false;
-    if (!gather_view(&template->view, setup, error) || !receive_filter(&template->filter, error))
+    if (!gather_view(&template->view, setup, error) || !receive_filter(template, error))
         return false;
     if (!announce(&template->view, error))
         return false;

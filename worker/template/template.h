@@ -10,6 +10,7 @@ struct template
 {
     const struct control_setup *setup;
     struct buffer filter;
+    bool is_tracking; /* the filter has FILTER_TRACKING */
     struct view view;
     struct machine_facts facts;
     unsigned turn;     /* counts sessions from a random start, so that they are spread over the cores */
