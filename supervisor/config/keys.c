@@ -222,6 +222,7 @@ static const struct key {
     {"ro_bind", PROFILE(ro_binds), add_path, true},
     {"env", PROFILE(environment), add_assignment, true},
     {"exact", PROFILE(exact), read_text, false},
+    {"track_writes", PROFILE(tracks_writes), read_flag, false},
 
     {"profile", TENANT(profile_name), read_text, false},
     {"token_sha256", TENANT(token_hashes), add_token_hash, true},

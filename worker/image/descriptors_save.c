@@ -13,6 +13,7 @@
 #include "policy/common/kernel_file.h"
 #include "worker/image/names.h"
 #include "worker/runtime/streams.h"
+#include "worker/snapshot/tracker.h"
 
 /* These keep no state. /proc may not show their paths, as the worker's stdin is opened under another root. */
 #define MEMORY_DEVICES 1
@@ -22,13 +23,15 @@ static const char *const device_paths[] = {
 static struct {
     int number;
     struct stat status;
-} streams[3];
+} streams[4];
 
 bool descriptors_note_streams(struct error *error)
 {
-    const int numbers[] = {streams_spare(STDOUT_FILENO), streams_spare(STDERR_FILENO), streams_channel()};
+    const int numbers[] = {streams_spare(STDOUT_FILENO), streams_spare(STDERR_FILENO), streams_channel(),
+                           tracker_socket()};
+    /* The last is -1 if writes are not tracked, and its status then matches no file. */
     for (size_t i = 0; i < COUNT_OF(streams); i++)
-        if (fstat(streams[i].number = numbers[i], &streams[i].status) != 0)
+        if (fstat(streams[i].number = numbers[i], &streams[i].status) != 0 && numbers[i] >= 0)
             return error_errno(error, ERROR_INTERNAL, "cannot examine descriptor %d", numbers[i]);
     return true;
 }

@@ -12,7 +12,7 @@
 
 /* In the template, before Python allocates anything. */
 void image_prepare(void);
-/* In a new worker, once its standard streams are in place. */
+/* In a new worker, once its own descriptors are in place. */
 MUST_CHECK bool image_after_fork(struct error *error);
 
 /* Returns once in this worker, and once more in each that replays the image. */

@@ -145,7 +145,7 @@ const char *interpreter_version(void)
     return version;
 }
 
-bool interpreter_after_fork(const struct channel *channel, struct error *error)
+bool interpreter_after_fork(const struct channel *channel, int tracking, struct error *error)
 {
     /* The template forked without telling Python, whose hooks for the child undo those for before the fork.
      */
@@ -154,6 +154,7 @@ bool interpreter_after_fork(const struct channel *channel, struct error *error)
     run_after_fork();
     if (chdir(folder_paths[FOLDER_WORKSPACE]) < 0)
         return error_errno(error, ERROR_WORKER_FAILED, "cannot enter %s", folder_paths[FOLDER_WORKSPACE]);
-    return streams_after_fork(channel->fd, error) && image_after_fork(error) && stack_after_fork(error) &&
-           succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(error);
+    return streams_after_fork(channel->fd, error) && stack_after_fork(error) &&
+           succeeded(embed_call(STARTUP, "renew", "()"), error) && snapshot_after_fork(tracking, error) &&
+           image_after_fork(error);
 }
