@@ -87,6 +87,21 @@ def test_a_replayed_session_saves_true_snapshots_that_name_what_only_the_image_k
         assert state["value"] == [["199999", "new"], "ab", b"piped"]
 
 
+def test_saves_after_a_replay_miss_no_change(server, exact):
+    edit = "data[{0} * 1000] = 'new'; big[{0} << 20] = 1"
+    exact.value(f"{LARGE}; big = bytearray(b'x') * (16 << 20)")
+    session = exact
+    for number in range(12):
+        session.value(edit.format(number))
+        session.value("pass")
+        if number % 3 == 2:
+            session = exact_fork(session)
+    session.value(edit.format(12))
+    session.call("close")
+    assert server.call("open", session=session.name, exact="never")["restored_from"] == "snapshot"
+    assert session.value("[data.count('new'), big.count(1)]") == [13, 13]
+
+
 # Each is code, then an expression, and its value in a fork of a fork.
 KEPT = {
     "files": (

@@ -69,9 +69,9 @@ void mappable_ask_malloc(void)
 
 static bool add_range(uint64_t start, uint64_t end, struct error *error)
 {
-    struct range *range = AREA_ADD(AREA_MAPPABLE, struct range, error);
+    struct span *range = AREA_ADD(AREA_MAPPABLE, struct span, error);
     if (range != NULL)
-        *range = (struct range){start, end};
+        *range = (struct span){start, end};
     return range != NULL;
 }
 
@@ -114,11 +114,11 @@ static bool find_blocks(int pagemap, struct error *error)
 }
 
 /* A shell sort, as qsort may call malloc. */
-static void sort_ranges(struct range *ranges, size_t count)
+static void sort_ranges(struct span *ranges, size_t count)
 {
     for (size_t gap = count / 2; gap > 0; gap /= 2) {
         for (size_t i = gap; i < count; i++) {
-            struct range moved = ranges[i];
+            struct span moved = ranges[i];
             size_t at = i;
             for (; at >= gap && ranges[at - gap].start > moved.start; at -= gap)
                 ranges[at] = ranges[at - gap];
@@ -129,7 +129,7 @@ static void sort_ranges(struct range *ranges, size_t count)
 
 bool mappable_find(int pagemap, struct error *error)
 {
-    struct range heap;
+    struct span heap;
     if (!find_blocks(pagemap, error) || !mappings_heap(&heap, error) ||
         !add_range(heap.start, heap.end, error))
         return false;
@@ -138,14 +138,14 @@ bool mappable_find(int pagemap, struct error *error)
         if (arena != 0 && !add_range(arena, arena + ARENA_SIZE, error))
             return false;
     }
-    sort_ranges(area_start(AREA_MAPPABLE), AREA_LENGTH(AREA_MAPPABLE, struct range));
+    sort_ranges(area_start(AREA_MAPPABLE), AREA_LENGTH(AREA_MAPPABLE, struct span));
     return true;
 }
 
 bool mappable_has(uint64_t address, size_t *cursor)
 {
-    const struct range *ranges = area_start(AREA_MAPPABLE);
-    size_t count = AREA_LENGTH(AREA_MAPPABLE, struct range);
+    const struct span *ranges = area_start(AREA_MAPPABLE);
+    size_t count = AREA_LENGTH(AREA_MAPPABLE, struct span);
     while (*cursor < count && ranges[*cursor].end < address + IMAGE_PAGE)
         ++*cursor;
     return *cursor < count && ranges[*cursor].start <= address;

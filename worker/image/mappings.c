@@ -89,7 +89,7 @@ bool mappings_read(enum area area, bool details, struct error *error)
     return true;
 }
 
-bool mappings_heap(struct range *heap, struct error *error)
+bool mappings_heap(struct span *heap, struct error *error)
 {
     const char *at = area_read_text("/proc/self/stat", error);
     if (at == NULL)
@@ -97,7 +97,7 @@ bool mappings_heap(struct range *heap, struct error *error)
     at = strrchr(at, ')');
     for (int field = 0; at != NULL && field < START_BRK_FIELD; field++)
         at = strchr(at + 1, ' ');
-    *heap = (struct range){at != NULL ? strtoull(at, NULL, 10) : 0, (uint64_t)syscall(SYS_brk, 0)};
+    *heap = (struct span){at != NULL ? strtoull(at, NULL, 10) : 0, (uint64_t)syscall(SYS_brk, 0)};
     return heap->start != 0 ||
            error_set(error, ERROR_SAVE_FAILED, "the kernel does not say where the heap is");
 }

@@ -45,11 +45,11 @@ extern const struct mapping_advice mapping_advice[MAPPING_ADVICE_COUNT];
 MUST_CHECK bool mappings_read(enum area area, bool details, struct error *error);
 
 /* The range that brk has given. It starts at the same address in all workers of a template. */
-struct range {
+struct span {
     uint64_t start, end;
 };
 
-MUST_CHECK bool mappings_heap(struct range *heap, struct error *error);
+MUST_CHECK bool mappings_heap(struct span *heap, struct error *error);
 
 /* mappable.c. The first finds, in AREA_MAPPINGS, the memory that a replay may map instead of copying. */
 MUST_CHECK bool mappable_find(int pagemap, struct error *error);

@@ -89,7 +89,7 @@ static bool covers(const struct mapping *found, const struct mapping *wanted)
 }
 
 /* Drops what this worker has and the image does not, and brings the files that both have to a clean state. */
-static void plan_clearing(struct plan *plan, struct range heap)
+static void plan_clearing(struct plan *plan, struct span heap)
 {
     struct mapping *wanted = area_start(AREA_MAPPINGS);
     AREA_FOREACH (struct mapping, found, AREA_FOUND_MAPPINGS) {
@@ -200,7 +200,7 @@ static void plan_mapping(struct plan *plan, const struct mapping *mapping)
 static bool plan_all(const struct replay *replay, struct error *error)
 {
     struct plan plan = {.replay = replay, .error = error};
-    struct range heap;
+    struct span heap;
     if (!mappings_read(AREA_FOUND_MAPPINGS, false, error) || !mappings_heap(&heap, error))
         return false;
     AUTO_CLOSE int lowest_free = dup(replay->layers[LAYER_TOP]);
