@@ -105,7 +105,8 @@ def test_saves_after_a_replay_miss_no_change(server, exact):
 # Each is code, then an expression, and its value in a fork of a fork.
 KEPT = {
     "files": (
-        "os.makedirs('d/e'); open('d/e/f', 'w').write('text'); os.link('d/e/f', 'g'); os.symlink('d', 's')\n"
+        "os.makedirs('d/e'); open('d/e/f', 'w').write('text'); os.link('d/e/f', 'g')\n"
+        "os.symlink('d', 's')\n"
         "os.utime('d/e/f', (1, 2)); os.chmod('d/e/f', 0o400); open('/dev/shm/h', 'w').write('shm')\n"
         "with open('sparse', 'wb') as f: f.seek(1 << 26); f.write(b'end')\n"
         "os.chdir('d'); os.umask(0o27)",
@@ -114,7 +115,8 @@ KEPT = {
         ["text", 2, 2, 0o400, "shm", (1 << 26) + 3, 0o27],
     ),
     "a shared offset": (
-        "a = os.open('f', os.O_RDWR | os.O_CREAT); b = os.dup(a); c = os.open('f', os.O_RDWR); os.write(a, b'abc')",
+        "a = os.open('f', os.O_RDWR | os.O_CREAT); b = os.dup(a); c = os.open('f', os.O_RDWR)\n"
+        "os.write(a, b'abc')",
         "[os.write(a, b'd'), os.lseek(b, 0, 1), os.lseek(c, 0, 1), os.get_inheritable(b)]",
         [1, 4, 0, False],
     ),
@@ -138,7 +140,8 @@ KEPT = {
     "locks": (
         "import fcntl; f = open('f', 'w'); fcntl.lockf(f, fcntl.LOCK_EX, 5, 2); g = open('g', 'w')\n"
         "fcntl.flock(g, fcntl.LOCK_SH)",
-        "[open(f'/proc/self/fdinfo/{x.fileno()}').read().split('lock:')[1].split()[i] for x in (f, g) for i in (1, 3, 7)]",
+        "[open(f'/proc/self/fdinfo/{x.fileno()}').read().split('lock:')[1].split()[i]"
+        " for x in (f, g) for i in (1, 3, 7)]",
         ["POSIX", "WRITE", "6", "FLOCK", "READ", "EOF"],
     ),
     "shared memory": (
@@ -197,7 +200,8 @@ KEPT = {
         "woken",
     ),
     "eventfd and epoll": (
-        "import select; e = os.eventfd(2, os.EFD_SEMAPHORE); p = select.epoll(); p.register(e, select.EPOLLIN)",
+        "import select; e = os.eventfd(2, os.EFD_SEMAPHORE); p = select.epoll()\n"
+        "p.register(e, select.EPOLLIN)",
         "[p.poll(0) == [(e, select.EPOLLIN)], os.eventfd_read(e), os.eventfd_read(e), p.poll(0)]",
         [True, 1, 1, []],
     ),

@@ -18,7 +18,8 @@ CASES = {
         "db.execute('begin; delete from t where n % 2 = 1'); rows = db.execute('from t order by n')\n"
         "rows.fetchone()",
         "count = lambda: db.execute('select count(*) from t').fetchone()[0]\n"
-        "[rows.fetchone()[0], count(), db.execute('rollback') and count(), db.execute('checkpoint') and count()]",
+        "[rows.fetchone()[0], count(), db.execute('rollback') and count(),"
+        " db.execute('checkpoint') and count()]",
         [2, 150_000, 300_000, 300_000],
     ),
     "polars and its threads": (

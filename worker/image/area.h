@@ -50,7 +50,9 @@ bool area_contains(uint64_t address);
 #define AREA_ADD(area, type, error) ((type *)area_add(area, sizeof(type), error))
 #define AREA_LENGTH(area, type) (area_size(area) / sizeof(type))
 #define AREA_END(area, type) ((type *)area_start(area) + AREA_LENGTH(area, type))
+/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are a type and a name */
 #define AREA_FOREACH(type, item, area) \
     for (type *item = area_start(area); item < AREA_END(area, type); item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

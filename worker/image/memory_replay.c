@@ -130,7 +130,8 @@ static void plan_close(struct plan *plan)
 static void plan_open(struct plan *plan, const struct mapping *mapping)
 {
     int flags = mapping->is_shared && (mapping->protection & PROT_WRITE) ? O_RDWR : O_RDONLY;
-    if (plan->open_path == mapping->path && plan->open_flags == flags && mapping->file == NULL)
+    if (plan->open_path != NULL && plan->open_path == mapping->path && plan->open_flags == flags &&
+        mapping->file == NULL)
         return;
     const char *path = plan->failed ? NULL : path_to_open(mapping, plan->error);
     plan->failed = path == NULL;

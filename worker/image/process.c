@@ -116,7 +116,7 @@ bool process_save(struct error *error)
                    sigaltstack(NULL, &process->alternate_stack) == 0;
     for (int signal = 1; is_read && signal <= SIGNAL_COUNT; signal++)
         is_read = signals_swap_action(signal, NULL, &process->actions[signal]);
-    for (int timer = 0; is_read && timer < TIMER_COUNT; timer++)
+    for (unsigned timer = 0; is_read && timer < TIMER_COUNT; timer++)
         is_read = getitimer(timer, &process->timers[timer]) == 0;
     for (unsigned limit = 0; is_read && limit < RLIMIT_NLIMITS; limit++)
         is_read = getrlimit(limit, &process->limits[limit]) == 0;
@@ -159,7 +159,7 @@ bool process_replay(struct error *error)
     for (int signal = 1; is_set && signal <= SIGNAL_COUNT; signal++)
         is_set = signal == SIGKILL || signal == SIGSTOP ||
                  signals_swap_action(signal, &process->actions[signal], NULL);
-    for (int timer = 0; is_set && timer < TIMER_COUNT; timer++)
+    for (unsigned timer = 0; is_set && timer < TIMER_COUNT; timer++)
         is_set = setitimer(timer, &process->timers[timer], NULL) == 0;
     for (unsigned limit = 0; is_set && limit < RLIMIT_NLIMITS; limit++)
         is_set = setrlimit(limit, &process->limits[limit]) == 0;
