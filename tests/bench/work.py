@@ -167,39 +167,56 @@ def snapshots():
         yield Row(f"Restore {name}", restoring, "pickle.loads", loads, {"dill": dill_loads})
 
 
+def fork_and_run(source, code):
+    copies = []
+
+    def rest():
+        while copies:
+            copies.pop().call("delete")
+        time.sleep(0.02)
+
+    def run():
+        copies.append(Session(source.server, source.call("fork")["session"]))
+        copies[0].value(code)
+
+    return timing(run, before=rest)
+
+
+def roll_back_and_run(session, code):
+    def crash():
+        session.run("import os; os._exit(1)")
+        time.sleep(0.02)
+
+    return timing(lambda: session.value(code), before=crash)
+
+
 def forks():
     """With the default settings. Each side starts from the same state, and gives one answer from it."""
-    set_up, question = f"import pandas\nscale = 1\n{RECORDS}", "len(data)"
-    namespace = {}
-    exec(f"scale = 1\n{RECORDS}", namespace)
+    question, namespace = "len(data)", {"scale": 1}
+    exec(RECORDS, namespace)
     with supervisor() as server, tempfile.NamedTemporaryFile() as file:
         pickle.dump(namespace.pop("data"), file, 5)
         file.flush()
-        load = f"import os, pandas, pickle; data = pickle.load(open({file.name!r}, 'rb')); {question}; os._exit(0)"
-        source, fallen, copies = server.open(limits=ROOMY), server.open(limits=ROOMY), []
-        source.value(set_up)
-        fallen.value(set_up)
-
-        def rest():
-            while copies:
-                copies.pop().call("delete")
-            time.sleep(0.02)
-
-        def fork():
-            copies.append(Session(server, source.call("fork")["session"]))
-            copies[0].value(question)
-
-        forked, rolled_back, theirs = in_turns(
-            timing(fork, before=rest),
-            timing(
-                lambda: fallen.value(question), before=lambda: (fallen.run("import os; os._exit(1)"), rest())
-            ),
-            timing(lambda: subprocess.run([sys.executable, "-c", load], env=peers.ENVIRONMENT, check=True)),
+        load = f"import os, pandas, pickle; data = pickle.load(open({file.name!r}, 'rb'))"
+        command = [sys.executable, "-c", f"{load}; {question}; os._exit(0)"]
+        used, new, fallen = (server.open(limits=ROOMY) for _ in range(3))
+        for session in (used, new, fallen):
+            session.value(f"import pandas\nscale = 1\n{RECORDS}")
+        used.value(question)
+        *ours, theirs = in_turns(
+            fork_and_run(used, question),
+            fork_and_run(new, question),
+            roll_back_and_run(fallen, question),
+            timing(lambda: subprocess.run(command, env=peers.ENVIRONMENT, check=True)),
             turns=4,
         )
-    peer = "a new Python and pickle.load"
-    yield Row("Fork and run, with pandas and 200,000 records", forked, peer, theirs, {})
-    yield Row("Roll back and run, with the same", rolled_back, peer, theirs, {})
+    names = (
+        "Fork and run, with pandas and 200,000 records",
+        "The same, forked just after the run that made them",
+        "Roll back and run, with the same state",
+    )
+    for name, sample in zip(names, ours, strict=True):
+        yield Row(name, sample, "a new Python and pickle.load", theirs, {})
 
 
 def cpu_bound():
