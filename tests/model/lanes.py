@@ -14,6 +14,14 @@ from support.listening import token_of
 from support.rpc import RpcError
 
 
+def without_image_warnings(reply):
+    """Whether a restore has an image must change nothing else, so the model does not follow that."""
+    if reply is None or "warnings" not in reply:
+        return reply
+    about_images = ("no image was kept", "the image could not be used")
+    return reply | {"warnings": [text for text in reply["warnings"] if not text.startswith(about_images)]}
+
+
 class Lane:
     def __init__(self, tenant, server, number):
         self.tenant, self.server, self.number = tenant, server, number
@@ -76,7 +84,9 @@ class SocketLane(Lane):
             case [1, number, error, result] if number != marker:
                 step = self.waiting.pop(number)
                 step.answered = time.monotonic()
-                step.reply = result if error is None else refused(error["code"], error["message"])
+                step.reply = without_image_warnings(
+                    result if error is None else refused(error["code"], error["message"])
+                )
                 for follow_up in self.follow_ups(step):
                     self.steps.append(follow_up)
                     self.send(follow_up)
@@ -147,7 +157,7 @@ class HttpLane(Lane):
                 if reply is None:
                     self.close()
                     return step.reaction == "leave"
-                step.answered, step.reply = time.monotonic(), reply
+                step.answered, step.reply = time.monotonic(), without_image_warnings(reply)
                 follow_ups = list(self.follow_ups(step))
                 steps += follow_ups
                 queue[:0] = follow_ups
