@@ -34,8 +34,9 @@ static void measure(struct monitor *monitor)
     if (monitor->link.fd < 0)
         return;
     struct sandbox_usage now = sandbox_usage(monitor->sandbox);
-    monitor->outcome.usage =
-        (struct sandbox_usage){.cpu = fmax(now.cpu - monitor->usage.cpu, 0), .memory = now.memory};
+    double cpu = monitor->carried_cpu + fmax(now.cpu - monitor->usage.cpu, 0);
+    monitor->outcome.usage = (struct sandbox_usage){.cpu = cpu, .memory = now.memory};
+    monitor->carried_cpu = monitor->exchange.carries_over ? cpu : 0;
     monitor->usage = now;
     if (monitor->outcome.wall == 0 || !outcome_worker_lives(&monitor->outcome))
         monitor->outcome.wall = clock_now() - monitor->started;
@@ -59,7 +60,7 @@ static void deliver(struct monitor *monitor)
     bool err_truncated = false;
     AUTO_BUFFER struct buffer out = {0};
     AUTO_BUFFER struct buffer err = {0};
-    if (!monitor->exchange.leaves_output) {
+    if (!monitor->exchange.carries_over) {
         out = take_output(&monitor->outputs[0], &out_truncated);
         err = take_output(&monitor->outputs[1], &err_truncated);
     }

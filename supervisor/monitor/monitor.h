@@ -36,7 +36,7 @@ struct outcome {
     int exit_code; /* of a worker that exited, or -1 */
     int signal;    /* that ended it, or 0 */
     double wall;
-    struct sandbox_usage usage; /* with the CPU time of this exchange alone */
+    struct sandbox_usage usage; /* with the CPU time of this exchange, and any that was carried over */
 };
 
 /* A frame that the operation does not allow, or that has no event to go to, is a violation. Only `done` may
@@ -63,8 +63,8 @@ struct exchange {
     const int *attached;  /* a descriptor, of which the worker gets a duplicate with the request; or NULL */
     struct limits limits; /* timeout, cpu, host_timeout, host_calls and output apply here */
     double save_timeout;
-    bool stay_thawed;   /* for a worker that is about to be used again or freed */
-    bool leaves_output; /* for the next exchange to report, as no client hears of this one */
+    bool stay_thawed;  /* for a worker that is about to be used again or freed */
+    bool carries_over; /* no client hears of it, so the next exchange reports its output and CPU time */
     const struct exchange_events *events;
     void *context;
 };

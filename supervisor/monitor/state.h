@@ -43,6 +43,7 @@ struct monitor {
     struct event *readable, *writable, *timer;
     struct output outputs[2];
     struct sandbox_usage usage; /* when the last exchange ended */
+    double carried_cpu;
 
     /* The exchange under way, if `exchange.events` is set. */
     struct exchange exchange;

@@ -156,7 +156,7 @@ static bool begin(struct pending_image *pending, struct error *error)
         .op = OP_IMAGE,
         .request = &message,
         .limits = {.timeout = fmax(limits->timeout, MIN_TIMEOUT), .output = limits->output},
-        .leaves_output = true,
+        .carries_over = true,
         .events = &events,
         .context = pending,
     };

@@ -167,7 +167,7 @@ static void send_layer(struct request *request, enum operation_id op, const stru
         .attached = &layer->fd,
         .limits = {.timeout = snapshot_loader_timeout(request), .output = session->settings.limits.output},
         .stay_thawed = op == OP_BASE,
-        .leaves_output = true,
+        .carries_over = true,
         .events = events,
         .context = request,
     };

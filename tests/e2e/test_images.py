@@ -426,6 +426,12 @@ def test_a_damaged_image_falls_back(server, exact, damage):
     assert exact_fork(exact).value(REVEAL) == b"hidden"
 
 
+def test_the_next_run_reports_the_cpu_time_of_an_image(exact):
+    first = exact.run("import time; data = b'x' * (64 << 20)")
+    second = exact.run("time.process_time()")
+    assert first["usage"]["cpu"] + second["usage"]["cpu"] > second["value"] - 0.01
+
+
 def test_what_a_thread_prints_around_an_image_is_delivered(exact):
     count = "import threading, time\ndef count():\n    for n in range(300): print(n); time.sleep(0.0002)\n"
     printed = exact.run(f"{count}(t := threading.Thread(target=count)).start()")["stdout"]
