@@ -55,7 +55,7 @@ def edit_at_random(server, seed, saves):
     return counts
 
 
-# Writing a segment to compare it dirties its pages. So a third way only checks the tracker against the hashes.
+# Writing a segment to compare it dirties its pages. So the third way checks only the tracker, by the hashes.
 @pytest.mark.parametrize(("tracking", "mode"), [("off", "check"), ("on", "check"), ("on", "check-tracking")])
 @pytest.mark.parametrize("first", range(0, SAVES, SAVES_IN_SESSION))
 def test_each_incremental_snapshot_is_the_full_one(store, tmp_path, first, tracking, mode, record_property):

@@ -6,9 +6,10 @@
 
 #include "policy/protocol/tracking.h"
 
-/* Every page size is a multiple of this, and divides a block. */
+/* Every page size is a multiple of this. */
 #define PAGE_BYTES (4 * KIB)
-#define BLOCK_PAGES 256
+/* A huge page. A scan that ended inside one would split it. */
+#define BLOCK_PAGES 512
 #define BLOCK_BYTES (BLOCK_PAGES * PAGE_BYTES)
 /* A scan takes in the tracked blocks to either side: this many at first, and more each time. */
 #define FIRST_REACH 1
@@ -38,6 +39,7 @@ static struct {
     ino_t inode;
     bool is_on, has_checks;
     struct table blocks; /* by number, plus 1 */
+    size_t blocks_asked; /* about, in this save */
     uint32_t scan;
     uint64_t period, save, clean_count;
     uint64_t reach;
@@ -91,7 +93,10 @@ uint64_t tracker_clean_count(void)
 
 void tracker_begin_save(void)
 {
-    drop_blocks(tracker.save++);
+    if (tracker.blocks_asked != tracker.blocks.count)
+        drop_blocks(tracker.save);
+    tracker.save++;
+    tracker.blocks_asked = 0;
     buffer_free(&tracker.mappings);
     tracker.registered = (struct mapping){0};
     tracker_expire();
@@ -184,6 +189,7 @@ static struct block *current_block(uint64_t number)
         note_pages(number * BLOCK_BYTES, (number + 1) * BLOCK_BYTES, false, false);
         block->period = 0;
     }
+    tracker.blocks_asked += block->save != tracker.save;
     block->save = tracker.save;
     return block->period == tracker.period || scan_around(number) ? block : NULL;
 }
