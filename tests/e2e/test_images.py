@@ -427,9 +427,9 @@ def test_a_damaged_image_falls_back(server, exact, damage):
 
 
 def test_the_next_run_reports_the_cpu_time_of_an_image(exact):
-    first = exact.run("import time; data = b'x' * (64 << 20)")
-    second = exact.run("time.process_time()")
-    assert first["usage"]["cpu"] + second["usage"]["cpu"] > second["value"] - 0.01
+    first = exact.run("import time; start = time.process_time(); data = b'x' * (64 << 20)")
+    second = exact.run("time.process_time() - start")
+    assert first["usage"]["cpu"] + second["usage"]["cpu"] > second["value"] - 0.005
 
 
 def test_what_a_thread_prints_around_an_image_is_delivered(exact):
