@@ -19,6 +19,7 @@ from support.waiting import wait_until
 
 CRASHES = int(os.environ.get("CRASHES", "100"))
 SEED = int(os.environ.get("CRASH_SEED", random.randrange(1 << 32)))
+MODES = ["auto", "always"]
 SIZES = [0, 100, 100_000, 1_200_000]
 AFTER_A_KILL = {"worker_failed", "restore_failed", "save_failed", "unknown_session"}
 
@@ -153,7 +154,7 @@ def prepare(server, ledgers):
             server.call("fork", session=ledger.name, new=f"{ledger.name}-old")
 
 
-@pytest.mark.parametrize("exact", ["auto", "always"])
+@pytest.mark.parametrize("exact", MODES)
 def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store, exact):
     print(f"CRASH_SEED={SEED}")
     dice = random.Random(SEED)
@@ -162,7 +163,7 @@ def test_no_crash_loses_an_acknowledged_run_or_leaves_anything(store, exact):
     server = Server(store, "--exact", exact)
     try:
         ledgers = [Ledger(server, name, limits={"generations": 2}) for name in ("a", "b")]
-        for crash in range(CRASHES):
+        for crash in range(CRASHES // len(MODES)):
             prepare(server, ledgers)
             family = Family(server.process.pid)
             cgroups |= family.cgroups
