@@ -126,6 +126,12 @@ def test_a_reducer_leads_to_what_was_written(session, code, is_same):
     assert restored(session, is_same)
 
 
+def test_a_reducer_leads_to_a_large_tuple_again(session):
+    settle(session, REACHING + "data = [(tuple([n] for n in range(20_000)),)]; reach = lambda: data[0]")
+    session.value("later = 1j")
+    assert restored(session, "all(ours is theirs for ours, theirs in zip(later[0], data[0][0]))")
+
+
 def test_a_weak_reference_leads_into_a_segment(session):
     settle(session, POINTS.format("x") + "import weakref; later = weakref.ref(data[15_000])")
     assert restored(session, "later() is data[15_000]")

@@ -247,10 +247,19 @@ static struct segment *find(struct encoder *encoder, const struct level *level)
     return NULL;
 }
 
+/*
+ * The trail does not stop the encoder from going through a tuple twice, nor through two arrays on one memory.
+ * The second time, only the references that it holds tell it that it has met their members.
+ */
+static bool is_walked_once(const struct level *level)
+{
+    return PyList_Check(level->object) || PyDict_Check(level->object) || PySet_Check(level->object);
+}
+
 /* Takes the caller's hold on it. */
 static bool repeat(struct segment *segment, struct encoder *encoder, struct level *level)
 {
-    bool leaves_gap = !attempt.is_evicted && writer_keep_holding(encoder->writer);
+    bool leaves_gap = !attempt.is_evicted && is_walked_once(level) && writer_keep_holding(encoder->writer);
     attempt.has_gaps |= leaves_gap;
     attempt.is_steady = true;
     encoder->identity.watched = &cache.addresses;
