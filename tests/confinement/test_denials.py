@@ -203,9 +203,10 @@ def kind(fd):
     try:
         return stat.filemode(os.fstat(fd).st_mode)[0]
     except OSError:
-        return ""
+        return " "
 "".join(map(kind, range(3, 1024)))
 """
     kinds = session.value(code)
-    assert kinds.count("s") == 1
+    # The channel, and where writes are tracked, the socket on which it asks init about them.
+    assert [fd for fd, kind in enumerate(kinds, 3) if kind == "s"] in ([500], [500, 501])
     assert "d" not in kinds
