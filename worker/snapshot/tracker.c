@@ -1,5 +1,6 @@
 #include "worker/snapshot/tracker.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -134,6 +135,7 @@ static void note_pages(uint64_t start, uint64_t end, bool is_listed, bool is_cle
 {
     while (start < end) {
         struct block *block = block_at(start / BLOCK_BYTES);
+        assert(block != NULL);
         size_t first = start % BLOCK_BYTES / PAGE_BYTES;
         size_t left = (end - start + PAGE_BYTES - 1) / PAGE_BYTES;
         size_t count = left < BLOCK_PAGES - first ? left : BLOCK_PAGES - first;

@@ -37,7 +37,7 @@ static PyObject *view_of_members(PyObject *array)
     AUTO_DECREF PyObject *members = PyMemoryView_FromObject(array);
     const Py_buffer *view = members != NULL ? PyMemoryView_GET_BUFFER(members) : NULL;
     if (view != NULL && (strcmp(view->format, "O") != 0 || view->ndim != 1 ||
-                         !PyBuffer_IsContiguous(view, 'C') || (uintptr_t)view->buf % sizeof array != 0))
+                         !PyBuffer_IsContiguous(view, 'C') || (uintptr_t)view->buf % sizeof(PyObject *) != 0))
         return PyErr_Format(lost_cannot_save, "its rule did not say how to fill it");
     return Py_XNewRef(members);
 }

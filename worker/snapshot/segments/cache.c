@@ -197,7 +197,7 @@ void cache_commit(bool is_saved)
 static void keep(struct segment *segment)
 {
     if (!attempt.is_evicted)
-        buffer_append(&attempt.segments, (void *)&segment, sizeof segment);
+        buffer_append(&attempt.segments, (void *)&segment, sizeof(struct segment *));
     if (attempt.is_evicted || attempt.segments.failed)
         segment_release(segment);
     else

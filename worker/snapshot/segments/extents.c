@@ -21,8 +21,8 @@ static void add_object(struct footprint *footprint, PyObject *object, size_t siz
 #else
     bool has_pointers = (flags & Py_TPFLAGS_MANAGED_DICT) != 0;
 #endif
-    size_t before =
-        ((flags & Py_TPFLAGS_HAVE_GC) != 0 ? sizeof(PyGC_Head) : 0) + (has_pointers ? 2 * sizeof object : 0);
+    size_t before = ((flags & Py_TPFLAGS_HAVE_GC) != 0 ? sizeof(PyGC_Head) : 0) +
+                    (has_pointers ? 2 * sizeof(PyObject *) : 0);
     footprint_add(footprint, (char *)object - before, before + size);
 }
 
@@ -68,12 +68,12 @@ struct slots extents_slots(PyObject *container)
         return entries_of(dict->ma_keys, dict->ma_values == NULL ? dict->ma_keys->dk_nentries : 0);
     }
     if (PyList_Check(container) || PyTuple_Check(container))
-        return (struct slots){
-            bytes_of((void *)PySequence_Fast_ITEMS(container), (size_t)Py_SIZE(container) * sizeof container),
-            sizeof container};
+        return (struct slots){bytes_of((void *)PySequence_Fast_ITEMS(container),
+                                       (size_t)Py_SIZE(container) * sizeof(PyObject *)),
+                              sizeof(PyObject *)};
     if (PyMemoryView_Check(container)) {
         const Py_buffer *view = PyMemoryView_GET_BUFFER(container);
-        return (struct slots){bytes_of(view->buf, (size_t)view->len), sizeof container};
+        return (struct slots){bytes_of(view->buf, (size_t)view->len), sizeof(PyObject *)};
     }
     const PySetObject *set = (PySetObject *)container;
     return (struct slots){bytes_of(set->table, (size_t)(set->mask + 1) * sizeof(setentry)), sizeof(setentry)};
@@ -122,11 +122,11 @@ void extents_of_container(struct footprint *footprint, PyObject *container)
     if (PyDict_Check(container)) {
         add_dict(footprint, (PyDictObject *)container);
     } else if (PyTuple_Check(container)) {
-        size += (size_t)Py_SIZE(container) * sizeof container;
+        size += (size_t)Py_SIZE(container) * sizeof(PyObject *);
     } else if (PyList_Check(container)) {
         const PyListObject *list = (PyListObject *)container;
         Py_ssize_t count = list->allocated > Py_SIZE(container) ? list->allocated : Py_SIZE(container);
-        footprint_add(footprint, (void *)list->ob_item, (size_t)count * sizeof container);
+        footprint_add(footprint, (void *)list->ob_item, (size_t)count * sizeof(PyObject *));
     } else {
         struct bytes table = extents_slots(container).all;
         footprint_add(footprint, table.data, table.size);
@@ -198,7 +198,7 @@ static bool has_pointer(struct footprint *footprint, const PyObject *pointer)
         return false;
     for (size_t i = 0; i < ARRAY_COUNT(&footprint->ranges, struct range); i++) {
         struct bytes data = range_bytes(ARRAY_ITEMS(&footprint->ranges, struct range)[i]);
-        if (memmem(data.data, data.size, (const void *)&pointer, sizeof pointer) != NULL)
+        if (memmem(data.data, data.size, (const void *)&pointer, sizeof(PyObject *)) != NULL)
             return true;
     }
     return false;

@@ -53,7 +53,7 @@ void recorder_note_container(struct recorder *recorder, PyObject *container)
 {
     extents_of_container(&recorder->footprint, container);
     if (PyTuple_CheckExact(container) || PyFrozenSet_CheckExact(container))
-        buffer_append(&recorder->tuples, (void *)&container, sizeof container);
+        buffer_append(&recorder->tuples, (void *)&container, sizeof(PyObject *));
     check_room(recorder);
 }
 
@@ -63,7 +63,7 @@ static bool note_class(struct recorder *recorder, const struct plan *plan)
     for (size_t i = 0; i < count; i++)
         if (ARRAY_ITEMS(&recorder->classes, PyTypeObject *)[i] == plan->type)
             return true;
-    buffer_append(&recorder->classes, (const void *)&plan->type, sizeof plan->type);
+    buffer_append(&recorder->classes, (const void *)&plan->type, sizeof(PyTypeObject *));
     recorder_note_reference(recorder, (PyObject *)plan->type);
     AUTO_BUFFER struct buffer description = {0};
     return count < MAX_CLASSES && extents_describe_class(&description, plan);
@@ -82,7 +82,7 @@ static void add_once(struct recorder *recorder, struct buffer *objects, PyObject
 {
     PyObject **recent = &recorder->recent[((uintptr_t)object * 0x9e3779b97f4a7c15U >> 32) % RECORDER_RECENT];
     if (*recent != object)
-        buffer_append(objects, (void *)&object, sizeof object);
+        buffer_append(objects, (void *)&object, sizeof(PyObject *));
     *recent = object;
 }
 
