@@ -138,15 +138,18 @@ def _flat(array: "Any") -> "Any":
 
 
 def _owner_of_objects(cls: type, array: "Any") -> Recipe:
-    is_dense = _is_dense(array) and array.flags.aligned
+    is_dense = _is_dense(array)
     strides = array.strides if is_dense and not array.flags.c_contiguous else None
 
     def batch(start: int) -> "Any":
+        if is_dense:
+            return _flat(array)[start : start + BATCH_LENGTH].tolist()
         places = numpy.arange(start, min(start + BATCH_LENGTH, array.size))
         return array[numpy.unravel_index(places, array.shape)].tolist()
 
     batches: Iterator[Any] = map(batch, range(0, array.size, BATCH_LENGTH))
-    if is_dense:
+    # An array of numpy's own strings counts as having objects too.
+    if is_dense and array.flags.aligned and array.dtype.kind == "O":
         row = _flat(array)
         batches = (row[start : start + _ROW_LENGTH] for start in range(0, array.size, _ROW_LENGTH))
     return Recipe(new_array, cls, array.shape, array.dtype, strides).members(fill_members, batches)
