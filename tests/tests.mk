@@ -6,7 +6,7 @@ INSTALL_PACKAGES = PYTHON='$(PYTHON)' .ci/install
 PYTEST = CELLKEEP=$(abspath $(BUILD))/cellkeep $(VENV)/bin/python -m pytest -q -p no:cacheprovider
 # These need more than the product and the virtualenv, and have targets of their own.
 OTHER_SUITES := tests/cli tests/faults tests/libraries tests/notebooks tests/packaging tests/ray tests/verl tests/versions \
-	tests/workspace/test_large.py
+	tests/frameworks tests/workspace/test_large.py
 # These take too long for `make test`, and repeat by other ways what it checks.
 LONG_TESTS := tests/model/test_model.py tests/workspace/test_random_changes.py tests/server/test_openapi.py \
 	tests/snapshot/test_cases.py::test_through_a_preloaded_server \

@@ -9,6 +9,7 @@ from cellkeep._blocking import Session, Supervisor
 from cellkeep._grading import GradeOptions
 from cellkeep._host import HostFunction
 from cellkeep._peer import Limits, Options
+from cellkeep._source import Source
 from cellkeep.errors import (
     BadReference,
     BadRequest,
@@ -116,6 +117,7 @@ __all__ = [
     "ShuttingDown",
     "Snapshot",
     "SnapshotError",
+    "Source",
     "StoreError",
     "Supervisor",
     "TestResult",
