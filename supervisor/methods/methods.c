@@ -1,7 +1,10 @@
 /* The table of methods, and the way in for every front end. */
 #include "supervisor/methods/methods.h"
 
+#include <assert.h>
+
 #include "supervisor/session/driver.h"
+#include "supervisor/session/repeats.h"
 #include "supervisor/session/task.h"
 
 /* clang-format off */
@@ -12,8 +15,10 @@
 #define COMPARES SESSION, OPTIONAL("base", MAP), OPTIONAL("paths", STRINGS)
 
 #define IN_SESSION METHOD_IN_SESSION
-#define RUNS_CODE (METHOD_IN_SESSION | METHOD_RUNS_CODE)
-#define READS_STORE (METHOD_IN_SESSION | METHOD_KEEPS_IMPORT | METHOD_IGNORES_ROLLBACK)
+#define CHANGES (METHOD_IN_SESSION | METHOD_CHANGES_SESSION)
+#define READS (METHOD_IN_SESSION | METHOD_ONLY_READS)
+#define RUNS_CODE (CHANGES | METHOD_RUNS_CODE)
+#define READS_STORE (READS | METHOD_KEEPS_IMPORT | METHOD_IGNORES_ROLLBACK)
 
 /* A handler whose needs depend on its params names them itself, for its next step. */
 static const struct method methods[] = {
@@ -32,7 +37,7 @@ static const struct method methods[] = {
     {"resume", RUNS_CODE | METHOD_RESUMES | METHOD_WHILE_BLOCKED, NEED_WORKER, method_resume,
      SCHEMA(LIKE_A_RUN, REQUIRED("answers", MAPS)),
      .check = method_check_resume},
-    {"resolve", 0, 0, method_resolve,
+    {"resolve", METHOD_ONLY_READS, 0, method_resolve,
      .params = SCHEMA(REQUIRED("ref", TEXT), OPTIONAL("paths", STRINGS), OPTIONAL("include", STRINGS))},
     {"cancel", METHOD_FREES, 0, method_cancel,
      .params = SCHEMA(SESSION, OPTIONAL("interrupt", BOOL))},
@@ -43,50 +48,50 @@ static const struct method methods[] = {
             OPTIONAL("all_tests", BOOL), OPTIONAL("details", BOOL)),
      .session = method_grade_session},
 
-    {"start", IN_SESSION, NEED_WORKER, method_start,
+    {"start", CHANGES | METHOD_STARTS_JOB, NEED_WORKER, method_start,
      SCHEMA(SESSION, COMMAND, OPTIONAL("pty", BOOL)),
      .check = method_check_command, .ended = method_start_ended},
-    {"jobs", 0, 0, method_jobs,
+    {"jobs", METHOD_ONLY_READS, 0, method_jobs,
      .params = SCHEMA(SESSION)},
-    {"job_read", 0, 0, method_job_read,
+    {"job_read", METHOD_ONLY_READS, 0, method_job_read,
      .params = SCHEMA(JOB, OPTIONAL("cursor", COUNT), OPTIONAL("wait", NUMBER))},
     {"job_write", 0, 0, method_job_write,
      .params = SCHEMA(JOB, OPTIONAL("data", DATA), OPTIONAL("close", BOOL))},
     {"job_signal", METHOD_FREES, 0, method_job_signal,
      .params = SCHEMA(JOB, REQUIRED("signal", ANY))},
 
-    {"hello", 0, 0, method_hello,
+    {"hello", METHOD_ONLY_READS, 0, method_hello,
      .params = SCHEMA(OPTIONAL("token", TEXT))},
-    {"sessions", 0, 0, method_sessions,
+    {"sessions", METHOD_ONLY_READS, 0, method_sessions,
      .params = SCHEMA({0})},
-    {"open", IN_SESSION | METHOD_WHILE_BLOCKED, 0, method_open,
+    {"open", CHANGES | METHOD_WHILE_BLOCKED, 0, method_open,
      SCHEMA(OPTIONAL("session", TEXT), OPTIONAL("limits", MAP), OPTIONAL("snapshot", TEXT),
             OPTIONAL("temporary", BOOL), OPTIONAL("exact", TEXT), OPTIONAL("allow_hosts", TEXTS)),
      .check = method_check_open},
-    {"snapshot", IN_SESSION, NEED_WORKER, method_snapshot,
+    {"snapshot", CHANGES, NEED_WORKER, method_snapshot,
      SCHEMA(SESSION),
      .check = method_check_stored},
-    {"close", IN_SESSION | METHOD_FREES, NEED_SAVED, method_close,
+    {"close", CHANGES | METHOD_FREES, NEED_SAVED, method_close,
      .params = SCHEMA(SESSION)},
-    {"delete", IN_SESSION | METHOD_FREES | METHOD_IGNORES_ROLLBACK, NEED_LEASE, method_delete,
+    {"delete", CHANGES | METHOD_FREES | METHOD_IGNORES_ROLLBACK, NEED_LEASE, method_delete,
      .params = SCHEMA(SESSION)},
 
-    {"write_file", IN_SESSION, NEED_WORKER, method_file,
+    {"write_file", CHANGES, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA), REQUIRED("data", DATA), OPTIONAL("offset", COUNT),
                       OPTIONAL("in_place", BOOL))},
-    {"read_file", IN_SESSION, NEED_WORKER, method_file,
+    {"read_file", READS, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA), OPTIONAL("offset", COUNT), OPTIONAL("length", COUNT))},
-    {"list_files", IN_SESSION, NEED_WORKER, method_file,
+    {"list_files", READS, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, OPTIONAL("path", DATA), OPTIONAL("depth", COUNT))},
-    {"remove_file", IN_SESSION, NEED_WORKER, method_file,
+    {"remove_file", CHANGES, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA))},
-    {"stat_file", IN_SESSION, NEED_WORKER, method_file,
+    {"stat_file", READS, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA), OPTIONAL("follow", BOOL))},
-    {"make_folder", IN_SESSION, NEED_WORKER, method_file,
+    {"make_folder", CHANGES, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA))},
-    {"move_file", IN_SESSION, NEED_WORKER, method_file,
+    {"move_file", CHANGES, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, REQUIRED("path", DATA), REQUIRED("target", DATA))},
-    {"write_folder", IN_SESSION, NEED_WORKER, method_file,
+    {"write_folder", CHANGES, NEED_WORKER, method_file,
      .params = SCHEMA(SESSION, OPTIONAL("path", DATA), REQUIRED("data", DATA), OPTIONAL("cursor", COUNT),
                       OPTIONAL("more", BOOL))},
     {"read_folder", IN_SESSION, NEED_WORKER, method_file,
@@ -98,25 +103,25 @@ static const struct method methods[] = {
     {"vars", READS_STORE, 0, method_vars,
      SCHEMA(SESSION, OPTIONAL("generation", COUNT)),
      .check = method_check_stored},
-    {"fork", IN_SESSION, 0, method_fork,
+    {"fork", CHANGES, 0, method_fork,
      SCHEMA(SESSION, OPTIONAL("new", TEXT), OPTIONAL("generation", COUNT)),
      .check = method_check_stored},
-    {"rewind", IN_SESSION, NEED_LEASE, method_rewind,
+    {"rewind", CHANGES, NEED_LEASE, method_rewind,
      SCHEMA(SESSION, REQUIRED("generation", COUNT)),
      .check = method_check_stored},
-    {"pin", IN_SESSION | METHOD_IGNORES_ROLLBACK, NEED_LEASE, method_pin,
+    {"pin", CHANGES | METHOD_IGNORES_ROLLBACK, NEED_LEASE, method_pin,
      SCHEMA(SESSION, REQUIRED("generation", COUNT), OPTIONAL("pinned", BOOL)),
      .check = method_check_stored},
-    {"diff", IN_SESSION | METHOD_CANCELLABLE, 0, method_diff,
+    {"diff", READS | METHOD_CANCELLABLE, 0, method_diff,
      SCHEMA(COMPARES, OPTIONAL("generation", COUNT), OPTIONAL("patch", BOOL)),
      .check = method_check_stored},
-    {"merge", IN_SESSION | METHOD_CANCELLABLE, 0, method_merge,
+    {"merge", CHANGES | METHOD_CANCELLABLE, 0, method_merge,
      SCHEMA(COMPARES, REQUIRED("source", TEXT), OPTIONAL("force", BOOL), OPTIONAL("variables", BOOL)),
      .check = method_check_stored},
-    {"export", IN_SESSION, 0, method_export,
+    {"export", READS, 0, method_export,
      SCHEMA(SESSION, OPTIONAL("generation", COUNT), OPTIONAL("cursor", COUNT)),
      .check = method_check_stored},
-    {"import", IN_SESSION | METHOD_KEEPS_IMPORT, 0, method_import,
+    {"import", CHANGES | METHOD_KEEPS_IMPORT, 0, method_import,
      SCHEMA(SESSION, REQUIRED("data", DATA), OPTIONAL("offset", COUNT), OPTIONAL("more", BOOL)),
      .check = method_check_stored, .ended = method_import_ended},
 };
@@ -137,8 +142,7 @@ static struct request *create(struct service *service, const struct tenant *tena
 {
     AUTO_BUFFER struct buffer copy = {0};
     buffer_append_bytes(&copy, params);
-    struct request *request =
-        copy.failed ? NULL : request_create(&service->tenants[tenant - service->config->tenants]);
+    struct request *request = copy.failed ? NULL : request_create(service_tenant_state(service, tenant));
     if (request == NULL) {
         error_no_memory(error);
         return NULL;
@@ -149,14 +153,32 @@ static struct request *create(struct service *service, const struct tenant *tena
     return request;
 }
 
+/* Every method takes `request_id` after its own params. */
+static bool check_params(struct request *request, const struct method *method, struct bytes *id)
+{
+    struct schema all[SCHEMA_MAX_FIELDS + 1];
+    size_t count = 0;
+    for (; method->params[count].name != NULL; count++)
+        all[count] = method->params[count];
+    assert(count < SCHEMA_MAX_FIELDS);
+    all[count] = (struct schema)OPTIONAL("request_id", TEXT);
+    all[count + 1] = (struct schema){0};
+    if (!schema_check(all, buffer_bytes(&request->params), request->given, &request->error))
+        return error_prefix(&request->error, "%s", method->name);
+    *id = request->given[count];
+    return true;
+}
+
 static void submit(struct request *request, const struct method *method)
 {
-    if (schema_check(method->params, buffer_bytes(&request->params), request->given, &request->error)) {
+    struct bytes id;
+    if (!check_params(request, method, &id)) {
+        request_fail_noted(request);
+    } else if (wire_is_given(id)) {
+        repeats_submit(request, method, wire_text(id));
+    } else {
         request_begin(request, method);
         driver_submit(request);
-    } else {
-        error_prefix(&request->error, "%s", method->name);
-        request_fail_noted(request);
     }
 }
 

@@ -7,6 +7,8 @@
 #include "supervisor/session/jobs.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/network.h"
+#include "supervisor/session/receipt_store.h"
+#include "supervisor/session/repeats.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/session_table.h"
@@ -20,8 +22,8 @@
 static bool check_load(const struct request *request, struct error *error)
 {
     const struct tenant_state *owner = request->owner;
-    uint64_t queued =
-        owner->requests - 1 - resources_total(owner->in_use, RESOURCE_TURNS) - owner->waiting_unrefusable;
+    uint64_t queued = owner->requests - 1 - owner->receipts.waiters -
+                      resources_total(owner->in_use, RESOURCE_TURNS) - owner->waiting_unrefusable;
     bool frees = request_has_trait(request, METHOD_FREES);
     if (frees && !request_has_trait(request, METHOD_IN_SESSION))
         return true;
@@ -90,13 +92,13 @@ static void deliver(const struct request *request, const struct error *error)
         .result = error == NULL ? buffer_bytes(&request->result) : BYTES_NONE,
         .seconds = clock_now() - request->received,
     };
-    if (service->observer != NULL)
+    if (service->observer != NULL && !request->is_repeat)
         service->observer(service->observer_context, &record);
     if (request->events != NULL)
         request->events->reply(request->context, error, record.result);
 }
 
-static void answer(struct request *request)
+static void finish_answer(struct request *request)
 {
     struct session *session = request->session;
     if (request->restored_from != NULL && !request->has_failed)
@@ -113,7 +115,16 @@ static void answer(struct request *request)
         error_prefix(
             error, session_is_rolled_back(session) ? "'%s' must have a request of its own first" : "in '%s'",
             session->name);
+    request->is_answer_final = true;
+}
+
+static void answer(struct request *request)
+{
+    struct session *session = request->session;
+    const struct error *error = request->has_failed ? &request->error : NULL;
     deliver(request, error);
+    if (request->is_repeat)
+        return;
     /* What the session's own client has not heard of is for the next request to tell. */
     if (session != NULL && request->events != NULL && request->away_from == NULL) {
         network_note_told(request);
@@ -132,9 +143,14 @@ static void image_taken(void *request)
 /* A request that owes an image keeps its place and its room, so that nothing changes the session first. */
 static void finish(struct request *request)
 {
-    if (!request->has_been_answered) {
+    if (!request->has_been_answered && !request->is_answer_final) {
         if (!network_finish_result(request))
             return;
+        finish_answer(request);
+        if (request->receipt != NULL && !receipt_store_settle(request))
+            return;
+    }
+    if (!request->has_been_answered) {
         answer(request);
         request->has_been_answered = true;
         request->events = NULL;
@@ -191,6 +207,8 @@ static step *choose_step(const struct request *request)
 {
     const struct session *session = request->session;
     unsigned needs = request->needs;
+    if (needs & NEED_RECEIPT)
+        return receipt_store_claim;
     if (needs & NEED_TURN)
         return begin_turn;
     if ((needs & (NEED_LEASE | NEED_WORKER)) && !session_is_held(session))
@@ -237,18 +255,24 @@ void driver_run(struct service *service)
 
 void request_resume(struct request *request)
 {
-    if (request->monitor != NULL)
+    if (request->is_waiter)
+        repeats_resume(request);
+    else if (request->monitor != NULL)
         monitor_hold_output(request->monitor, false);
 }
 
 void request_answer(struct request *request, uint32_t call, struct bytes failure, struct bytes value)
 {
-    if (request->monitor != NULL)
+    if (request->is_waiter)
+        repeats_answer(request, call, failure, value);
+    else if (request->monitor != NULL)
         monitor_answer(request->monitor, call, failure, value);
 }
 
 void request_cancel(struct request *request)
 {
+    if (request->is_waiter)
+        repeats_cancel(request);
     /* Closing and deleting are what a caller who is leaving still wants done. */
     if (request->is_cancelled || request->method == NULL || request_has_trait(request, METHOD_FREES))
         return;
@@ -263,6 +287,10 @@ void request_cancel(struct request *request)
 
 void request_abandon(struct request *request)
 {
+    if (request->is_waiter) {
+        repeats_abandon(request);
+        return;
+    }
     request->events = NULL;
     request_resume(request);
     request_cancel(request);

@@ -39,6 +39,7 @@ struct put {
 };
 
 struct pending_generation {
+    const struct session *session;
     const struct manifest *base;
     struct store_queue *queue;
     struct store_lease lease;
@@ -72,6 +73,7 @@ struct pending_generation *pending_generation_create(const struct session *sessi
     if (pending == NULL)
         return NULL;
     const struct limits *limits = &session->settings.limits;
+    pending->session = session;
     pending->base = &session->manifest;
     pending->queue = session->owner->service->store;
     pending->job.tenant = session->owner;
@@ -468,6 +470,10 @@ void pending_generation_commit(struct pending_generation *pending,
     buffer_append_bytes(&pending->index, bytes_head(record->index, MAX_INDEX_SIZE + 1));
     pending->commit.status = record->status;
     pending->commit.hash_seed = pending->manifest.hash_seed = record->hash_seed;
+    /* A save on the way to a request's own step does not carry it out. */
+    const struct request *request = TAILQ_FIRST(&pending->session->requests);
+    if ((request->needs & NEED_SAVED) == 0)
+        pending->job.receipt = request->receipt_key;
     pending->job.run = run_commit;
     submit(pending, done, context);
 }

@@ -36,6 +36,7 @@ void request_free(struct request *request)
     assert(request->session == NULL && request->reservation.state == RESERVATION_NONE);
     struct tenant_state *owner = request->owner;
     owner->requests--;
+    owner->receipts.waiters -= request->is_waiter;
     if (request->method != NULL && !request_has_trait(request, METHOD_UNREFUSABLE))
         owner->request_bytes -= request->params.size;
     TAILQ_REMOVE(&owner->service->requests, request, link);
@@ -137,6 +138,8 @@ void request_store(struct request *request, store_step *on_store, step *after)
     request->job.run = run_job;
     request->job.done = job_done;
     request->job.tenant = request->owner;
+    /* An `open` that fails erases the session that it made, and that is not to count as its work. */
+    request->job.receipt = request->claim.created ? (struct store_receipt_key){0} : request->receipt_key;
     store_queue_submit(store, &request->job);
 }
 
@@ -159,5 +162,5 @@ struct bytes request_param(const struct request *request, const char *name)
 
 bool request_streams(const struct request *request)
 {
-    return wire_bool(request_param(request, "stream"), false);
+    return request->is_waiter ? request->wait.streams : wire_bool(request_param(request, "stream"), false);
 }

@@ -17,11 +17,12 @@ typedef bool store_step(struct request *request, struct store *store, struct err
 
 /* What the driver sees to, in this order, before it calls a step. */
 enum need {
-    NEED_TURN = 1,   /* the session's earlier requests have ended; every first step has this */
-    NEED_LEASE = 2,  /* taken as the request's `claim` says */
-    NEED_ROOM = 4,   /* the scheduler has granted the request's `reservation` */
-    NEED_SAVED = 8,  /* the store has all of the session's state, unless the session is temporary */
-    NEED_WORKER = 16 /* the lease, room, and a worker that holds the session's state */
+    NEED_RECEIPT = 32, /* the store has the request's id, and did not have it before */
+    NEED_TURN = 1,     /* the session's earlier requests have ended; every first step has this */
+    NEED_LEASE = 2,    /* taken as the request's `claim` says */
+    NEED_ROOM = 4,     /* the scheduler has granted the request's `reservation` */
+    NEED_SAVED = 8,    /* the store has all of the session's state, unless the session is temporary */
+    NEED_WORKER = 16   /* the lease, room, and a worker that holds the session's state */
 };
 
 enum method_trait {
@@ -35,6 +36,10 @@ enum method_trait {
     METHOD_RESUMES = 128,         /* goes on with a run that has `suspend`, and may be a notebook cell */
     METHOD_WHILE_BLOCKED = 256,   /* any other is refused the worker of a blocked run */
     METHOD_CANCELLABLE = 512,     /* `cancel` stops it too, though it runs no code */
+    METHOD_STARTS_JOB = 1024,
+    /* Without either of these, the reply to a request with an id is kept in memory alone. */
+    METHOD_CHANGES_SESSION = 2048, /* it is kept in the store too */
+    METHOD_ONLY_READS = 4096,      /* it is not kept, unless it tells of a rollback */
 };
 
 struct method {
@@ -122,6 +127,14 @@ struct reservation {
     TAILQ_ENTRY(reservation) link;
 };
 
+/* Of a request that only waits for another with its id. See repeats.h. */
+struct request_wait {
+    struct receipt *receipt; /* NULL once it has stopped waiting */
+    uint64_t last_event;
+    bool streams, is_behind;
+    LIST_ENTRY(request) link;
+};
+
 struct request {
     struct tenant_state *owner;
     const struct method *method; /* NULL if it was refused at once */
@@ -154,9 +167,17 @@ struct request {
     step *after_store;
     struct store_generation stored; /* what the store's thread has read for it */
 
+    struct receipt *receipt;              /* if it has an id, until it is answered */
+    struct store_receipt_key receipt_key; /* if the store has that id as its own */
+    bool is_repeat;                       /* the store had the id, and gave the answer */
+    bool is_waiter;
+    struct request_wait wait;
+
     struct buffer result;
     struct error error; /* a place for any step's error */
     bool has_failed;
+    bool has_begun;             /* so a failure is no refusal, and a repeat is not to try again */
+    bool is_answer_final;       /* it may still have to be stored */
     bool has_asked_for_account; /* of its session's use of the network */
     bool owes_image;            /* its session's worker is to make one once the reply has gone */
     bool has_been_answered;     /* and it lasts only for that */

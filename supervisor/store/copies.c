@@ -145,6 +145,7 @@ bool store_fork(struct store *store, struct store_name source, int64_t generatio
         db_run(db, SQL_SESSION_SHOW, DB_INT(copy.target.id), DB_INT(HOLDER_NONE));
         /* A source that was deleted meanwhile may have looked empty. */
         sessions_check_still_named(db, source, copy.source.id);
+        receipts_mark(store, name, copy.number);
         if (source_id != NULL)
             *source_id = copy.source.id;
         if (db_end(db, error))

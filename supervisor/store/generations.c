@@ -162,6 +162,7 @@ bool generations_append(struct store *store, const struct session_row *session, 
     generations_add(store, session->id, after, row);
     if (!session->is_visible)
         db_run(db, SQL_SESSION_SHOW, DB_INT(session->id), DB_INT(db->holder));
+    receipts_mark(store, "", after.newest);
     bool reached_commit = !db->failed;
     if (!db_end(db, error)) {
         if (reached_commit && error->code == ERROR_STORE_UNAVAILABLE &&

@@ -5,7 +5,7 @@
 #include "supervisor/store/blob.h"
 #include "supervisor/store/db.h"
 #include "supervisor/store/id_ranges.h"
-#include "supervisor/store/store.h"
+#include "supervisor/store/receipts.h"
 #include "supervisor/thread/queue.h"
 
 enum {
@@ -40,6 +40,8 @@ struct store {
     double sweep_time, renew_time, retry_time;
     struct buffer recounted;   /* notes: 1 for each tenant that this supervisor has recounted */
     struct buffer unconfirmed; /* notes: for a session whose last commit got no answer, the last that did */
+    bool has_receipts;         /* the table is known to be there */
+    struct store_receipt_key receipt; /* of the job that is running */
 };
 
 struct session_row {
@@ -182,6 +184,11 @@ MUST_CHECK bool generations_append(struct store *store, const struct session_row
 MUST_CHECK bool generations_make_room(struct store *store, struct store_lease lease, uint64_t keep,
                                       const struct id_ranges *listed, struct quota *quota,
                                       struct error *error);
+
+/* receipts.c */
+
+/* This transaction carries out the request of the job, if that has a receipt. `session` is "" for its own. */
+void receipts_mark(struct store *store, const char *session, int64_t generation);
 
 /* pins.c */
 

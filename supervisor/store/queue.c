@@ -5,7 +5,10 @@
 static void run_job(struct thread_job *inner)
 {
     struct store_job *job = CONTAINER_OF(inner, struct store_job, inner);
+    struct store_receipt_key outer = job->store->receipt; /* of a job that has yielded */
+    job->store->receipt = job->receipt;
     job->succeeded = job->run(job, job->store, &job->error);
+    job->store->receipt = outer;
 }
 
 static void finish_job(struct thread_job *inner)

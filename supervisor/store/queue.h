@@ -6,7 +6,7 @@
 #ifndef SUPERVISOR_STORE_QUEUE_H
 #define SUPERVISOR_STORE_QUEUE_H
 
-#include "supervisor/store/store.h"
+#include "supervisor/store/receipts.h"
 #include "supervisor/thread/queue.h"
 
 struct store_queue;
@@ -17,7 +17,8 @@ struct store_job {
     bool (*run)(struct store_job *job, struct store *store, struct error *error);
     /* On the loop, with NULL for success. May free the job. */
     void (*done)(struct store_job *job, const struct error *error);
-    const void *tenant; /* whose work it is; NULL for the supervisor's own */
+    const void *tenant;               /* whose work it is; NULL for the supervisor's own */
+    struct store_receipt_key receipt; /* marked by any commit, rewind, fork or deletion that it makes */
     /* The queue's own. */
     struct thread_job inner;
     struct store *store;

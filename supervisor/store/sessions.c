@@ -329,6 +329,7 @@ bool store_delete(struct store *store, struct store_lease lease, struct error *e
 {
     db_begin(store->db, DB_DURABLE);
     mark_deleted(store, sessions_leased(store->db, lease).id);
+    receipts_mark(store, "", -1);
     return db_end(store->db, error);
 }
 

@@ -25,6 +25,9 @@
  *              the first, for each of the `span` chunks from `id`.
  * loose        Lists of chunks that no generation references: those that `session` has put and not yet
  *              committed or, where `session` is 0, those from which the collector must drop one reference.
+ * receipts     Requests that had an id, as receipts.h describes them. `number` rises with each of a tenant's,
+ *              and `holder` is the supervisor that served it. `position` is NULL unless it has a `reply`. The
+ *              first request with an id adds this table, and builds that do not know it ignore it.
  */
 #include "supervisor/store/statements.h"
 
@@ -84,6 +87,12 @@ static const char *const upgrades[] = {
 #define ROW_USAGE                                                                                            \
     "CREATE TABLE IF NOT EXISTS row_usage (tenant bigint, slot bigint, bytes bigint NOT NULL,"               \
     " chunk_bytes bigint NOT NULL, PRIMARY KEY (tenant, slot))"
+
+#define RECEIPTS(TEXT, BLOB)                                                                                 \
+    "CREATE TABLE IF NOT EXISTS receipts (tenant bigint NOT NULL, id " TEXT " NOT NULL,"                     \
+    " number bigint NOT NULL, digest bigint NOT NULL, holder bigint NOT NULL, state bigint NOT NULL,"        \
+    " session " TEXT " NOT NULL, generation bigint NOT NULL, position bigint, reply " BLOB " NOT NULL,"      \
+    " UNIQUE (tenant, id), UNIQUE (tenant, number), UNIQUE (tenant, position))"
 
 /*
  * No index is trusted: a damaged entry could lead to another tenant's row.
@@ -155,6 +164,8 @@ static const char *const upgrades[] = {
 #define UNSHARED                                                                                             \
     "coalesce((SELECT shares.id + span FROM shares WHERE shares.id <= chunks.id"                             \
     " ORDER BY shares.id DESC LIMIT 1), 0) <= chunks.id"
+#define RECEIPT "tenant = $1 AND number = $2"
+#define SET_RECEIPT(changes) {"UPDATE receipts SET digest = " IF_ROW(RECEIPT, "digest") ", " changes " WHERE " RECEIPT}
 #define SUM(value) "CAST(coalesce(sum(" value "), 0) AS bigint)"
 #define ALL_ROWS(condition) "count(*) = count(" IF_ROW(condition, "1") ")"
 #define ADD_TO_SLOT(table, bytes)                                                                            \
@@ -285,6 +296,23 @@ static const struct {
     /* Each of these two follows SQL_UNREFERENCED_OF_SESSION, which has checked the same entries. */
     [SQL_UNREFERENCED_ABANDON] = {"UPDATE loose SET session = 0 WHERE session = $1"},
     [SQL_UNREFERENCED_REMOVE_OF_SESSION] = {"DELETE FROM loose WHERE session = $1"},
+
+    [SQL_ADD_RECEIPTS] = {RECEIPTS("text", "blob"),
+                          "DO $$ BEGIN IF to_regclass('receipts') IS NULL THEN PERFORM pg_advisory_xact_lock(0); "
+                          RECEIPTS("text COLLATE \"C\"", "bytea") "; END IF; END $$"},
+    [SQL_RECEIPT_FIND] = FIND("number, holder, state, digest, generation, session, reply", "receipts",
+                              "tenant = $1 AND id = $2", ""),
+    [SQL_RECEIPT_LAST_NUMBER] = {"SELECT coalesce(max(number), 0) FROM receipts WHERE tenant = $1"},
+    [SQL_RECEIPT_LAST_POSITION] = {"SELECT coalesce(max(position), 0) FROM receipts WHERE tenant = $1"},
+    [SQL_RECEIPT_ADD] = {"INSERT INTO receipts VALUES ($1, $2, $3, $4, $5, 0, $6, -1, NULL, '')"},
+    [SQL_RECEIPT_HOLD] = SET_RECEIPT("holder = $3"),
+    [SQL_RECEIPT_MARK] = SET_RECEIPT("state = 1, session = coalesce(nullif($3, ''), session), generation = $4"),
+    [SQL_RECEIPT_SETTLE] = SET_RECEIPT("state = $3, session = $4, generation = $5"),
+    [SQL_RECEIPT_ADD_REPLY] = SET_RECEIPT("position = $3, reply = $4"),
+    [SQL_RECEIPT_DROP_REPLIES] = {"UPDATE receipts SET position = NULL, reply = ''"
+                                  " WHERE tenant = $1 AND position <= $2"},
+    [SQL_RECEIPT_WITHDRAW] = {"DELETE FROM receipts WHERE " RECEIPT " AND state = 0"},
+    [SQL_RECEIPT_REMOVE_OLD] = {"DELETE FROM receipts WHERE tenant = $1 AND number <= $2"},
 };
 /* clang-format on */
 

@@ -24,10 +24,12 @@ struct http_call {
     const struct tenant *tenant;
     const struct route *route;
     char *path, *query;
+    char *key;               /* the Idempotency-Key; or NULL */
     struct request *request; /* while the service has it */
     bool streams, is_head;
     /* Of a long upload or download. */
-    int64_t cursor; /* or 0, for the first piece */
+    int64_t cursor;       /* or 0, for the first piece */
+    uint64_t body_digest; /* so far */
     bool has_more, waits_for_client;
 
     struct thread_job conversion;
@@ -40,6 +42,7 @@ static void call_free(struct http_call *call)
 {
     free(call->path);
     free(call->query);
+    free(call->key);
     buffer_free(&call->input);
     buffer_free(&call->output);
     free(call);
@@ -234,17 +237,24 @@ static bool has_left(void *context)
     return call->route->kind == ROUTE_RUN_CODE && http_peer_has_left(call->peer);
 }
 
+static uint64_t whole_data(void *context)
+{
+    return ((const struct http_call *)context)->body_digest;
+}
+
 static bool submit(struct http_call *call)
 {
     static const struct request_events events = {
         .reply = on_reply, .output = on_output, .has_left = has_left};
+    static const struct request_events upload_events = {.reply = on_reply, .whole_data = whole_data};
     struct service *service = call->server->handler.listener->service;
     AUTO_BUFFER struct buffer params = buffer_take(&call->output);
     call->request =
         call->route->kind == ROUTE_RUN_CODE
             ? service_run_code(service, call->tenant, buffer_bytes(&params), &events, call, &call->error)
-            : service_request(service, call->tenant, bytes_of_string(call->route->text),
-                              buffer_bytes(&params), &events, call, &call->error);
+            : service_request(
+                  service, call->tenant, bytes_of_string(call->route->text), buffer_bytes(&params),
+                  call->route->kind == ROUTE_LONG_UPLOAD ? &upload_events : &events, call, &call->error);
     call->streams = call->request != NULL && request_streams(call->request);
     return call->request != NULL;
 }
@@ -256,10 +266,16 @@ static void convert_body(struct thread_job *job)
     buffer_printf(&query, "%s%s", call->query, call->has_more ? "&more=true" : "");
     if (call->cursor != 0)
         buffer_printf(&query, "&cursor=%" PRId64, call->cursor);
-    const char *text = buffer_string(&query);
-    call->has_params =
-        (text != NULL || error_no_memory(&call->error)) &&
-        route_params(call->route, call->path, text, buffer_bytes(&call->input), &call->output, &call->error);
+    struct route_input input = {
+        .path = call->path,
+        .query = buffer_string(&query),
+        .key = call->key,
+        .body = buffer_bytes(&call->input),
+        .drops_id =
+            call->has_more || call->route->kind == ROUTE_LONG_DOWNLOAD || call->route->kind == ROUTE_RUN_CODE,
+    };
+    call->has_params = (input.query != NULL || error_no_memory(&call->error)) &&
+                       route_params(call->route, &input, &call->output, &call->error);
     buffer_free(&call->input);
     if (call->has_params && call->route->kind == ROUTE_RUN_CODE) {
         AUTO_BUFFER struct buffer fields = buffer_take(&call->output);
@@ -332,11 +348,14 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
     struct http_call *call = malloc(sizeof *call);
     char *path = strdup(request->path);
     char *query = strdup(request->query);
-    if (call == NULL || path == NULL || query == NULL) {
+    const char *header = request->headers[HEADER_IDEMPOTENCY_KEY];
+    char *key = header != NULL ? strdup(header) : NULL;
+    if (call == NULL || path == NULL || query == NULL || (header != NULL && key == NULL)) {
         struct error error;
         free(call);
         free(path);
         free(query);
+        free(key);
         error_no_memory(&error);
         refuse(peer, &error);
         return;
@@ -350,6 +369,8 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
                                .has_more = request->has_more,
                                .path = path,
                                .query = query,
+                               .key = key,
+                               .body_digest = (uint64_t)request->body_size << 32 | request->body_checksum,
                                .input = buffer_take(&request->body)};
     http_peer_watch(peer, call);
     if (route->kind == ROUTE_READY)
@@ -407,7 +428,8 @@ static void admit(void *context, struct http_peer *peer, const struct http_reque
         warn_if_script(server, route, tenant, &error);
         refuse(peer, &error);
     } else if (route->kind == ROUTE_LONG_UPLOAD) {
-        http_peer_take_parts(peer);
+        http_peer_take_parts(peer, request->headers[HEADER_IDEMPOTENCY_KEY] != NULL ||
+                                       strstr(request->query, "request_id") != NULL);
     }
 }
 

@@ -69,8 +69,9 @@ void http_peer_watch(struct http_peer *peer, void *call)
     peer->call = call;
 }
 
-void http_peer_take_parts(struct http_peer *peer)
+void http_peer_take_parts(struct http_peer *peer, bool with_checksum)
 {
+    peer->reader.keeps_checksum = with_checksum;
     peer->reader.is_unbounded = true;
 }
 

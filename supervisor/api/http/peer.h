@@ -36,7 +36,7 @@ struct connection *http_peer_connection(struct http_peer *peer);
  */
 void http_peer_watch(struct http_peer *peer, void *call);
 /* For `admit`. The body may be of any size, and `serve` gets it in parts. */
-void http_peer_take_parts(struct http_peer *peer);
+void http_peer_take_parts(struct http_peer *peer, bool with_checksum);
 /* In place of an answer to a part that `has_more`. It takes the peer back, and the next part has `cursor`. */
 void http_peer_read_on(struct http_peer *peer, int64_t cursor);
 /* Counts `size` bytes more against the connection, until it is answered. `gone` may follow. */

@@ -6,6 +6,7 @@
 
 #include <ctype.h>
 #include <strings.h>
+#include <zlib.h>
 
 #include "policy/protocol/wire.h"
 
@@ -14,6 +15,7 @@
 static const char *const header_names[HEADER_COUNT] = {
     [HEADER_HOST] = "Host",
     [HEADER_AUTHORIZATION] = "Authorization",
+    [HEADER_IDEMPOTENCY_KEY] = "Idempotency-Key",
     [HEADER_CONTENT_LENGTH] = "Content-Length",
     [HEADER_TRANSFER_ENCODING] = "Transfer-Encoding",
     [HEADER_CONTENT_TYPE] = "Content-Type",
@@ -117,6 +119,9 @@ static int on_body(http_parser *parser, const char *at, size_t size)
 {
     struct http_reader *reader = parser->data;
     reader->request.body_size += size;
+    if (reader->keeps_checksum)
+        reader->request.body_checksum =
+            (uint32_t)crc32(reader->request.body_checksum, (const Bytef *)at, (uInt)size);
     if (reader->keeps_body)
         buffer_append(&reader->request.body, at, size);
     return verdict(!reader->request.body.failed || out_of_memory(reader));

@@ -12,6 +12,7 @@ enum http_header {
     /* A second one of these is refused, since a proxy might have used the other. */
     HEADER_HOST,
     HEADER_AUTHORIZATION,
+    HEADER_IDEMPOTENCY_KEY,
     HEADER_CONTENT_LENGTH,
     HEADER_TRANSFER_ENCODING,
     /* Of these the first counts. */
@@ -27,15 +28,16 @@ struct http_request {
     char *headers[HEADER_COUNT]; /* NULL if absent */
     struct buffer body;          /* empty unless the reader `keeps_body` */
     size_t body_size;
-    bool has_more;  /* `body` is a part of it, and not the last */
-    int64_t cursor; /* what the handler made of the part before; or 0 */
+    uint32_t body_checksum; /* so far, if the reader `keeps_checksum` */
+    bool has_more;          /* `body` is a part of it, and not the last */
+    int64_t cursor;         /* what the handler made of the part before; or 0 */
     bool is_version_1_0, keeps_alive, expects_continue;
 };
 
 /* All zeros is a new reader. */
 struct http_reader {
     struct http_request request;
-    bool keeps_body, is_unbounded; /* for the caller to set, after the head */
+    bool keeps_body, keeps_checksum, is_unbounded; /* for the caller to set, after the head */
     bool has_head, is_complete;
     int refusal; /* the status for HTTP_FOUND_REFUSAL */
 

@@ -74,6 +74,8 @@ static const int statuses[] = {
     [ERROR_NOT_SUSPENDED] = 409,
     [ERROR_NAME_CLASH] = 409,
     [ERROR_CANCELLED] = 409,
+    [ERROR_INTERRUPTED] = 409,
+    [ERROR_REPLY_LOST] = 410,
     [ERROR_TOO_LARGE] = 413,
     [ERROR_BAD_SNAPSHOT] = 422,
     [ERROR_SAVE_FAILED] = 422,
@@ -141,9 +143,9 @@ static const char *unescape(struct buffer *out, const char *text, const char *en
 
 static bool takes_string(struct bytes name)
 {
-    static const char *const names[] = {"code",     "compare",  "cwd",      "data", "job", "on_timeout",
-                                        "exact",    "filename", "language", "new",  "ref", "session",
-                                        "snapshot", "source",   "stdin",    "token"};
+    static const char *const names[] = {
+        "code", "compare", "cwd",     "data",     "job",    "on_timeout", "exact", "filename",  "language",
+        "new",  "ref",     "session", "snapshot", "source", "stdin",      "token", "request_id"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (bytes_is(name, names[i]))
             return true;
@@ -174,14 +176,15 @@ static void add_query_entry(struct wire_map *params, struct bytes name, struct b
         wire_put_bin(out, value);
 }
 
-static void add_query(struct wire_map *params, const char *query)
+static void add_query(struct wire_map *params, const char *query, bool drops_id)
 {
     while (*(query += strspn(query, "&")) != '\0') {
         AUTO_BUFFER struct buffer name = {0};
         AUTO_BUFFER struct buffer value = {0};
         query = unescape(&name, query, "=&", ' ');
         query = unescape(&value, query + (*query == '='), "&", ' ');
-        add_query_entry(params, buffer_bytes(&name), buffer_bytes(&value));
+        if (!drops_id || !bytes_is(buffer_bytes(&name), "request_id"))
+            add_query_entry(params, buffer_bytes(&name), buffer_bytes(&value));
         params->out->failed |= name.failed || value.failed;
     }
 }
@@ -201,24 +204,38 @@ static bool add_body(struct wire_map *params, struct bytes body, struct error *e
     return true;
 }
 
-bool route_params(const struct route *route, const char *path, const char *query, struct bytes body,
-                  struct buffer *out, struct error *error)
+static bool add_key(struct wire_map *params, struct bytes key, struct error *error)
 {
+    struct bytes given = params->out->failed ? BYTES_NONE : wire_get(buffer_bytes(params->out), "request_id");
+    if (!utf8_is_valid(key))
+        return error_set(error, ERROR_BAD_PARAMS, "the Idempotency-Key is not UTF-8");
+    if (given.size == 0)
+        wire_add_text(params, "request_id", key);
+    return given.size == 0 || bytes_equal(wire_text(given), key) ||
+           error_set(error, ERROR_BAD_PARAMS, "the Idempotency-Key and 'request_id' differ; give only one");
+}
+
+bool route_params(const struct route *route, const struct route_input *input, struct buffer *out,
+                  struct error *error)
+{
+    struct bytes body = input->body;
     struct wire_map params = wire_begin_map(out);
     const char *wildcard = strchr(route->path, '*');
     if (wildcard != NULL) {
         AUTO_BUFFER struct buffer name = {0};
-        unescape(&name, path + (wildcard - route->path), "/", '+');
+        unescape(&name, input->path + (wildcard - route->path), "/", '+');
         wire_add_text(&params, "session", buffer_bytes(&name));
         out->failed |= name.failed;
     }
-    add_query(&params, query);
+    add_query(&params, input->query, input->drops_id);
     /* In the map, a value of the query is one level deeper than its reader saw. */
     if (!out->failed && !wire_check(buffer_bytes(out), error))
         return error_prefix(error, "the query");
     if (route->kind == ROUTE_UPLOAD || route->kind == ROUTE_LONG_UPLOAD)
         wire_add_bin(&params, "data", body);
     else if (body.size > 0 && !add_body(&params, body, error))
+        return false;
+    if (input->key != NULL && !input->drops_id && !add_key(&params, bytes_of_string(input->key), error))
         return false;
     return !out->failed || error_no_memory(error);
 }

@@ -30,9 +30,18 @@ struct route {
 const struct route *route_find(const char *verb, const char *path);
 /* Appends the verbs that the path takes, as the Allow header lists them. */
 void route_list_verbs(const char *path, struct buffer *out);
+
+/* What a method's params are made of. */
+struct route_input {
+    const char *path, *query;
+    const char *key; /* the Idempotency-Key; or NULL */
+    struct bytes body;
+    bool drops_id; /* it is a piece of a long transfer, and not the one that changes the session */
+};
+
 /* Appends the msgpack map of the method's params. Any thread may call it. */
-MUST_CHECK bool route_params(const struct route *route, const char *path, const char *query,
-                             struct bytes body, struct buffer *out, struct error *error);
+MUST_CHECK bool route_params(const struct route *route, const struct route_input *input, struct buffer *out,
+                             struct error *error);
 int route_status_of(enum error_code code);
 
 static inline bool route_is_public(const struct route *route)
