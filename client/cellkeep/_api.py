@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import ssl
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -10,7 +11,7 @@ from typing import Any, BinaryIO, Literal
 
 from cellkeep import _archives, _files, errors
 from cellkeep._compat import Self, Unpack
-from cellkeep._connection import Connection
+from cellkeep._connection import BaseConnection, Connection
 from cellkeep._grading import Batch, GradeOptions, NamedSession, Row, Sample, params_of
 from cellkeep._host import Answers, Offered, list_answers, split
 from cellkeep._job import AsyncJob, Job, OnOutput
@@ -84,10 +85,10 @@ class AsyncSupervisor:
     _job_type: type[Job] = AsyncJob
 
     def __init__(self, store: StrPath | None = None, **options: Unpack[Options]) -> None:
-        self._attach(Child(serve_command(store, options)))
+        self._attach(Connection(Child(serve_command(store, options))))
 
-    def _attach(self, peer: Peer, token: str | None = None) -> None:
-        self._connection = Connection(peer)
+    def _attach(self, connection: BaseConnection, token: str | None = None) -> None:
+        self._connection = connection
         self._token = token
         weakref.finalize(self, self._connection.hang_up).atexit = False
 
@@ -102,10 +103,29 @@ class AsyncSupervisor:
         return max(32, 2 * (os.cpu_count() or 1))
 
     @classmethod
-    async def connect(cls, path: StrPath, *, token: str | None = None) -> Self:
-        """Connects to `cellkeep serve --socket PATH`."""
+    async def connect(
+        cls,
+        path: StrPath,
+        *,
+        token: str | None = None,
+        verify: StrPath | ssl.SSLContext | None = None,
+        retry_for: float | None = None,
+    ) -> Self:
+        """Connects to a listening server, by its http:// or https:// URL or by its socket's path.
+
+        The last two are for a URL. `verify` is the file of a private CA, or a context. `retry_for` is how
+        many seconds a call goes on trying after a lost connection or a busy server; the default is 60.
+        """
         self = cls.__new__(cls)
-        self._attach(await cls._job_type.offload(Peer.at, path), token)
+        if isinstance(path, str) and path.lower().startswith(("http://", "https://")):
+            from cellkeep import _http, _remote  # only these import httpx
+
+            server = await cls._job_type.offload(_http.Server, path, token, verify, retry_for)
+            self._attach(_remote.RemoteConnection(server))
+        elif verify is not None or retry_for is not None:
+            raise TypeError("verify and retry_for go only with a URL")
+        else:
+            self._attach(Connection(await cls._job_type.offload(Peer.at, path)), token)
         return await self.__aenter__()
 
     async def __aenter__(self) -> Self:
@@ -123,7 +143,7 @@ class AsyncSupervisor:
     @property
     def pid(self) -> int | None:
         """The supervisor's process, if it is our child."""
-        return self._connection.peer.pid
+        return self._connection.pid
 
     async def close(self) -> None:
         """Cancels the runs under way and disconnects. A child saves every session and exits first."""

@@ -1,6 +1,7 @@
 """The API for threads. Each method is that of _api.py, run to its end on the caller's thread."""
 
 import functools
+import ssl
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -48,10 +49,17 @@ class Supervisor:
         self._inner = finish(_NeverSuspending(store, **options).__aenter__())
 
     @classmethod
-    def connect(cls, path: StrPath, *, token: str | None = None) -> Self:
-        """Connects to `cellkeep serve --socket PATH`."""
+    def connect(
+        cls,
+        path: StrPath,
+        *,
+        token: str | None = None,
+        verify: StrPath | ssl.SSLContext | None = None,
+        retry_for: float | None = None,
+    ) -> Self:
+        """Connects to a listening server, by its URL or its socket's path. See AsyncSupervisor.connect."""
         self = cls.__new__(cls)
-        self._inner = finish(_NeverSuspending.connect(path, token=token))
+        self._inner = finish(_NeverSuspending.connect(path, token=token, verify=verify, retry_for=retry_for))
         return self
 
     def __enter__(self) -> Self:

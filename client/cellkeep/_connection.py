@@ -16,8 +16,9 @@ import os
 import socket
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ from cellkeep._peer import Peer
 
 REQUEST, REPLY, NOTIFICATION = range(3)
 
-_RUNS = ("run", "call", "exec", "resume")
+RUNS = ("run", "call", "exec", "resume")
 _READ_SIZE = 64 << 10
 # On Linux, a Unix socket takes this much whole or not at all. Elsewhere the writer thread sends everything.
 _SMALL_MESSAGE = 16 << 10 if sys.platform == "linux" else 0
@@ -74,11 +75,11 @@ class Caller:
     gone: bool = False
 
 
-def split_messages(stream: socket.socket) -> Iterator[bytes]:
+def split_pieces(pieces: Iterable[bytes]) -> Iterator[bytes]:
     pending = bytearray()
     scanner = msgpack.Unpacker(max_buffer_size=2 * _plain.MAX_SIZE)
     start = 0
-    while data := stream.recv(_READ_SIZE):
+    for data in pieces:
         pending += data
         scanner.feed(data)
         with contextlib.suppress(msgpack.OutOfData):
@@ -90,6 +91,17 @@ def split_messages(stream: socket.socket) -> Iterator[bytes]:
                 yield message
 
 
+def split_messages(stream: socket.socket) -> Iterator[bytes]:
+    return split_pieces(iter(lambda: stream.recv(_READ_SIZE), b""))
+
+
+def head_of(message: bytes) -> tuple[int, Any, msgpack.Unpacker]:
+    """Its kind, its id or method, and a reader of the rest."""
+    head = msgpack.Unpacker(io.BytesIO(message), read_size=256, max_buffer_size=2 * _plain.MAX_SIZE)
+    head.read_array_header()
+    return head.unpack(), head.unpack(), head
+
+
 def _session_of(params: msgpack.Unpacker) -> Any:
     params.read_array_header()
     for _ in range(params.read_map_header()):
@@ -99,9 +111,12 @@ def _session_of(params: msgpack.Unpacker) -> Any:
     return None
 
 
-class Connection:
-    def __init__(self, peer: Peer) -> None:
-        self.peer = peer
+class BaseConnection(ABC):
+    """The callers and their turns, whatever carries the messages."""
+
+    pid: int | None = None
+
+    def __init__(self) -> None:
         self.failure: errors.Disconnected | None = None  # once set, nothing more is sent
         self._bad_ending: errors.Disconnected | None = None
         self._closing = False
@@ -111,12 +126,7 @@ class Connection:
         self._numbers = itertools.count()
         self._callers: dict[int, Caller] = {}
         self._turns: dict[str, deque[Caller]] = {}
-        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
-        self._unwritten = 0
         self._ended = threading.Event()
-        for work in self._read, self._write:
-            threading.Thread(target=work, name=f"cellkeep{work.__name__}", daemon=True).start()
-        atexit.register(self.close)
 
     def _check(self) -> None:
         if os.getpid() != self._owner:
@@ -144,7 +154,7 @@ class Connection:
             caller.gone = True
             if caller.awaited:
                 self._cancel(caller)
-                self._changed.notify()
+                self._changed.notify_all()
             else:
                 self._end_turn(caller)
 
@@ -164,6 +174,83 @@ class Connection:
             line[1].post(None)
         line.remove(caller)
 
+    @abstractmethod
+    def request(self, caller: Caller, method: str, params: dict[str, Any]) -> int: ...
+
+    @abstractmethod
+    def answer(self, caller: Caller, message: bytes) -> None:
+        """Sends the reply to a host call of the caller's run."""
+
+    @abstractmethod
+    def _cancel(self, caller: Caller) -> None: ...
+
+    @abstractmethod
+    def hang_up(self) -> None:
+        """Safe in a finaliser. The connection ends once the requests that were made have their replies."""
+
+    def _conclude(self, number: int, event: Reply | errors.Error) -> None:
+        asker = self._callers.pop(number)
+        del asker.awaited[number]
+        if not asker.gone:
+            asker.post(event)
+        if (asker.gone or asker.has_sent_last) and not asker.awaited:
+            self._end_turn(asker)
+
+    def _fail_callers(self) -> None:
+        for caller in {*self._callers.values(), *itertools.chain(*self._turns.values())}:
+            caller.post(copy.copy(self.failure))
+        self._callers.clear()
+        self._turns.clear()
+
+    def output_read(self, caller: Caller, output: Output) -> None:
+        with self._lock:
+            caller.unread_output -= len(output.data)
+            self._changed.notify_all()
+
+    def _post_output(self, caller: Caller, output: Output) -> None:
+        """Stops reading while the caller is behind. Other callers, whom it may be waiting for, only slow."""
+        caller.unread_output += len(output.data)
+        caller.post(output)
+        while caller.unread_output > _MAX_UNREAD_OUTPUT and not caller.gone and self.failure is None:
+            is_alone = len(self._callers) == 1
+            if not self._changed.wait(None if is_alone else _PAUSE):
+                return
+
+    def retire(self, reason: str) -> None:
+        """Refuses new requests, and hangs up."""
+        with self._lock:
+            self.failure = self.failure or errors.Disconnected(reason)
+            self.hang_up()
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """Cancels the runs and waits for the end. Raises Disconnected if the supervisor could not save."""
+        if os.getpid() != self._owner:
+            return
+        with self._lock:
+            was_open = self.failure is None
+            if was_open:
+                for line in self._turns.values():
+                    self._cancel(line[0])
+                self.retire("the supervisor was closed")
+        self._ended.wait()
+        if was_open and self._bad_ending is not None:
+            raise self._bad_ending
+
+
+class Connection(BaseConnection):
+    """Over one socket."""
+
+    def __init__(self, peer: Peer) -> None:
+        super().__init__()
+        self.peer = peer
+        self.pid = peer.pid
+        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self._unwritten = 0
+        for work in self._read, self._write:
+            threading.Thread(target=work, name=f"cellkeep{work.__name__}", daemon=True).start()
+        atexit.register(self.close)
+
     def _cancel(self, caller: Caller) -> None:
         def on_reply(event: Event) -> None:
             # A cancel can overtake a run that a busy supervisor has yet to read.
@@ -172,7 +259,7 @@ class Connection:
                     threading.Timer(_PAUSE, self._cancel, [caller]).start()
 
         with self._lock:
-            if self.failure is None and any(method in _RUNS for method in caller.awaited.values()):
+            if self.failure is None and any(method in RUNS for method in caller.awaited.values()):
                 self.request(Caller(on_reply), "cancel", {"session": caller.session})
 
     def request(self, caller: Caller, method: str, params: dict[str, Any]) -> int:
@@ -181,10 +268,10 @@ class Connection:
         with self._lock:
             self._check()
             self._send(message, (number, method, caller))
-            self._changed.notify()
+            self._changed.notify_all()
         return number
 
-    def answer(self, message: bytes) -> None:
+    def answer(self, caller: Caller, message: bytes) -> None:
         with self._lock:
             if self.failure is None:
                 self._send(message)
@@ -216,38 +303,17 @@ class Connection:
                     self._unwritten -= 1
             self.peer.socket.shutdown(socket.SHUT_WR)
 
-    def output_read(self, caller: Caller, output: Output) -> None:
-        with self._lock:
-            caller.unread_output -= len(output.data)
-            self._changed.notify()
-
-    def _post_output(self, caller: Caller, output: Output) -> None:
-        """Stops reading while the caller is behind. Other callers, whom it may be waiting for, only slow."""
-        caller.unread_output += len(output.data)
-        caller.post(output)
-        while caller.unread_output > _MAX_UNREAD_OUTPUT and not caller.gone and self.failure is None:
-            is_alone = len(self._callers) == 1
-            if not self._changed.wait(None if is_alone else _PAUSE):
-                return
-
     def _running(self, session: str) -> Caller | None:
         line = self._turns.get(session)
         return line[0] if line and not line[0].gone else None
 
     def _dispatch(self, message: bytes) -> None:
-        head = msgpack.Unpacker(io.BytesIO(message), read_size=256, max_buffer_size=2 * _plain.MAX_SIZE)
-        head.read_array_header()
-        kind, subject = head.unpack(), head.unpack()
+        kind, subject, head = head_of(message)
         if kind == REPLY and subject is None:
             raise errors.from_reply(head.unpack())
         with self._lock:
             if kind == REPLY:
-                asker = self._callers.pop(subject)
-                del asker.awaited[subject]
-                if not asker.gone:
-                    asker.post(Reply(subject, message))
-                if (asker.gone or asker.has_sent_last) and not asker.awaited:
-                    self._end_turn(asker)
+                self._conclude(subject, Reply(subject, message))
             elif kind == REQUEST and head.unpack() == "host_call":
                 if caller := self._running(_session_of(head)):
                     caller.post(HostCall(subject, message))
@@ -277,37 +343,13 @@ class Connection:
         with self._lock:
             self._bad_ending = fault or ending
             self.failure = fault or ending or errors.Disconnected("the supervisor was closed")
-            for caller in {*self._callers.values(), *itertools.chain(*self._turns.values())}:
-                caller.post(copy.copy(self.failure))
-            self._callers.clear()
-            self._turns.clear()
+            self._fail_callers()
             self._outbox.put(None)
             self.peer.socket.close()
         atexit.unregister(self.close)
         self._ended.set()
 
     def hang_up(self) -> None:
-        """Safe in a finaliser. The supervisor answers what it has, saves and exits."""
+        """The supervisor answers what it has, saves and exits."""
         self._closing = True
         self._outbox.put(None)
-
-    def retire(self, reason: str) -> None:
-        """Refuses new requests, and hangs up."""
-        with self._lock:
-            self.failure = self.failure or errors.Disconnected(reason)
-            self.hang_up()
-            self._changed.notify()
-
-    def close(self) -> None:
-        """Cancels the runs and waits for the end. Raises Disconnected if the supervisor could not save."""
-        if os.getpid() != self._owner:
-            return
-        with self._lock:
-            was_open = self.failure is None
-            if was_open:
-                for line in self._turns.values():
-                    self._cancel(line[0])
-                self.retire("the supervisor was closed")
-        self._ended.wait()
-        if was_open and self._bad_ending is not None:
-            raise self._bad_ending

@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from cellkeep import _plain, errors
 from cellkeep._compat import Self
-from cellkeep._connection import REPLY, Caller, Connection, Event, HostCall, Output, Reply
+from cellkeep._connection import REPLY, BaseConnection, Caller, Event, HostCall, Output, Reply
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,7 +60,7 @@ async def _wait_for(awaitable: Awaitable[T]) -> T:
 
 
 class Job(ABC):
-    def __init__(self, connection: Connection, session: str | None) -> None:
+    def __init__(self, connection: BaseConnection, session: str | None) -> None:
         self.connection = connection
         self.functions: Functions = {}
         self.on_output: OnOutput | None = None
@@ -162,7 +162,7 @@ class Job(ABC):
                 and threading.current_thread() is threading.main_thread()
             ):
                 raise
-        self.connection.answer(answer)
+        self.connection.answer(self._caller, answer)
 
 
 def _start_thread(function: Callable[[], object]) -> None:
@@ -172,7 +172,7 @@ def _start_thread(function: Callable[[], object]) -> None:
 
 
 class BlockingJob(Job):
-    def __init__(self, connection: Connection, session: str | None) -> None:
+    def __init__(self, connection: BaseConnection, session: str | None) -> None:
         super().__init__(connection, session)
         self._events: SimpleQueue[Event] = SimpleQueue()
         _begun.get().append(self)
@@ -196,7 +196,7 @@ class BlockingJob(Job):
 
 
 class AsyncJob(Job):
-    def __init__(self, connection: Connection, session: str | None) -> None:
+    def __init__(self, connection: BaseConnection, session: str | None) -> None:
         super().__init__(connection, session)
         self._loop = asyncio.get_running_loop()
         self._events: asyncio.Queue[Event] = asyncio.Queue()

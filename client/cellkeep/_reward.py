@@ -16,7 +16,7 @@ from cellkeep.results import Verdict
 
 # The timeout is that of verl's own sandbox client.
 _DEFAULTS: GradeOptions = {"timeout": 10, "extract": True, "all_tests": True}
-_TO_CONNECT = ("socket", "token_file")
+_TO_CONNECT = ("socket", "url", "token_file", "verify", "retry_for")
 _TO_START = ("store", *Options.__annotations__)
 # verl adds these when it also serves a reward model.
 _UNUSED = ("reward_router_address", "reward_model_tokenizer")
@@ -25,13 +25,18 @@ _log = logging.getLogger("cellkeep")
 
 
 def _open(settings: Mapping[str, Any]) -> Supervisor:
+    server = "url" if "url" in settings else "socket" if "socket" in settings else None
     for name in settings:
-        if name not in (_TO_CONNECT if "socket" in settings else _TO_START):
-            raise TypeError(f"{name} cannot be used {'with' if 'socket' in settings else 'without'} socket")
-    if "socket" not in settings:
+        if name not in (_TO_CONNECT if server else _TO_START) or (name, server) == ("socket", "url"):
+            raise TypeError(
+                f"{name} cannot be used " + (f"with {server}" if server else "without socket or url")
+            )
+    if server is None:
         return Supervisor(**settings)
     token = Path(settings["token_file"]).read_text().strip() if "token_file" in settings else None
-    return Supervisor.connect(settings["socket"], token=token)
+    return Supervisor.connect(
+        settings[server], token=token, verify=settings.get("verify"), retry_for=settings.get("retry_for")
+    )
 
 
 class _Supervisors:

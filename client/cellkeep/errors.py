@@ -117,6 +117,18 @@ class ShuttingDown(Error):
     code = "shutting_down"
 
 
+class ReplyLost(Error):
+    """The request was served once, but its reply is no longer kept. The message says how it ended."""
+
+    code = "reply_lost"
+
+
+class Interrupted(Error):
+    """The server died during the request. Its code may have begun, and its changes were not saved."""
+
+    code = "interrupted"
+
+
 class Disconnected(Error):
     """The supervisor did not start, has died or was closed. `stderr` is the end of what it wrote there."""
 

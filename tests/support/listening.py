@@ -53,7 +53,7 @@ class Connection(Peer):
 
 
 class Listener:
-    def __init__(self, folder, config="", *options, store=None):
+    def __init__(self, folder, config="", *options, store=None, port=0):
         # A socket's path must be short, and pytest's are not.
         self._short = tempfile.TemporaryDirectory()
         self.path = Path(self._short.name, "socket")
@@ -67,12 +67,23 @@ class Listener:
             "--store",
             store or Path(folder, "store"),
         ]
-        command += ["--socket", self.path, "--http", "127.0.0.1:0", "--allow-no-cgroups", *map(str, options)]
+        command += [
+            "--socket",
+            self.path,
+            "--http",
+            f"127.0.0.1:{port}",
+            "--allow-no-cgroups",
+            *map(str, options),
+        ]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
         wait_until(lambda: self.process.poll() is not None or "http://" in self.log.read_text())
         assert self.process.poll() is None, self.log.read_text()
         self.port = int(self.log.read_text().split("http://127.0.0.1:")[1].split()[0])
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}"
 
     def __enter__(self):
         return self

@@ -14,6 +14,7 @@ from cellkeep import errors
 from cellkeep._api import AsyncSupervisor
 from cellkeep._blocking import Supervisor
 from cellkeep._compat import Unpack
+from cellkeep._connection import Connection
 from cellkeep._job import AsyncJob, BlockingJob, Job, finish
 from cellkeep._peer import Options, Peer
 from cellkeep.ray._cluster import Cluster, Node
@@ -154,7 +155,7 @@ class AsyncPool(AsyncSupervisor):
         self._cluster = Cluster(store, resource, options)
         self._homes = _Homes(is_shared=store is not None)
         ours, theirs = socket.socketpair()
-        self._attach(Peer(ours))
+        self._attach(Connection(Peer(ours)))
         weakref.finalize(self, self._cluster.hang_up).atexit = False
         threading.Thread(
             target=Grader(self._cluster, theirs).serve, name="cellkeep-ray_grade", daemon=True

@@ -80,12 +80,11 @@ const struct tenant *http_guard_bearer(const struct config *config, const struct
                : NULL;
 }
 
-bool http_guard_check_type(const struct http_request *request, struct error *error)
+bool http_guard_check_type(const struct http_request *request, const char *wanted, struct error *error)
 {
-    static const char json[] = "application/json";
     const char *type = request->headers[HEADER_CONTENT_TYPE];
-    bool is_json =
-        type != NULL && strcspn(type, "; \t") == strlen(json) && strncasecmp(type, json, strlen(json)) == 0;
-    return is_json || strcmp(request->verb, "POST") != 0 || (type == NULL && request->body_size == 0) ||
-           error_set(error, ERROR_BAD_MESSAGE, "the Content-Type must be application/json");
+    bool fits = type != NULL && strcspn(type, "; \t") == strlen(wanted) &&
+                strncasecmp(type, wanted, strlen(wanted)) == 0;
+    return fits || strcmp(request->verb, "POST") != 0 || (type == NULL && request->body_size == 0) ||
+           error_set(error, ERROR_BAD_MESSAGE, "the Content-Type must be %s", wanted);
 }

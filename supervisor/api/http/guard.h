@@ -13,6 +13,7 @@ MUST_CHECK bool http_guard_admit(const struct config *config, const struct route
 /* For a public route: the tenant whose token came all the same; or NULL. */
 const struct tenant *http_guard_bearer(const struct config *config, const struct http_request *request);
 /* A POST must say that it is JSON, which no page can send across origins unasked, or be empty and untyped. */
-MUST_CHECK bool http_guard_check_type(const struct http_request *request, struct error *error);
+MUST_CHECK bool http_guard_check_type(const struct http_request *request, const char *wanted,
+                                      struct error *error);
 
 #endif

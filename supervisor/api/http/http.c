@@ -7,6 +7,7 @@
 #include "policy/common/random.h"
 #include "policy/protocol/wire.h"
 #include "supervisor/api/http/guard.h"
+#include "supervisor/api/http/rpc_routes.h"
 #include "supervisor/api/http/sandboxfusion.h"
 #include "supervisor/json/json.h"
 #include "supervisor/thread/queue.h"
@@ -372,7 +373,8 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
                                .key = key,
                                .body_digest = (uint64_t)request->body_size << 32 | request->body_checksum,
                                .input = buffer_take(&request->body)};
-    http_peer_watch(peer, call);
+    static const struct http_watcher watcher = {on_gone, on_drained};
+    http_peer_watch(peer, &watcher, call);
     if (route->kind == ROUTE_READY)
         probe_readiness(server, call);
     else
@@ -385,9 +387,13 @@ static void serve(void *context, struct http_peer *peer, struct http_request *re
     const struct route *route = route_find(request->verb, request->path);
     struct error error;
     /* An archive has whatever type curl gave it. A page that posts one is known by its Origin. */
-    if (route->kind != ROUTE_LONG_UPLOAD && !http_guard_check_type(request, &error)) {
+    if (route->kind != ROUTE_LONG_UPLOAD &&
+        !http_guard_check_type(request, route_is_rpc(route) ? HTTP_MSGPACK : HTTP_JSON, &error)) {
         warn_if_script(server, route, http_peer_connection(peer)->tenant, &error);
         http_peer_refuse(peer, 415, &error);
+    } else if (route_is_rpc(route)) {
+        if (!rpc_routes_serve(server->handler.listener, peer, route, request, &error))
+            refuse(peer, &error);
     } else if (route->kind == ROUTE_FIXED) {
         reply_text(peer, route->text);
     } else if (route->kind == ROUTE_METRICS) {
@@ -437,7 +443,7 @@ bool http_server_start(struct http_server *server, const struct listener *listen
                        struct telemetry *telemetry, struct error *error)
 {
     *server =
-        (struct http_server){.handler = {admit, serve, on_gone, on_drained, server, listener},
+        (struct http_server){.handler = {admit, serve, server, listener},
                              .telemetry = telemetry,
                              .queues = calloc(listener->config->tenant_count, sizeof(struct thread_queue *))};
     return (server->queues != NULL || error_no_memory(error)) &&

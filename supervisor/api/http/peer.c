@@ -42,6 +42,7 @@ struct http_peer {
     bool in_pieces, is_behind;
     bool leaving_cancels; /* the client's half was open when the pieces began */
     void *call;           /* the handler's, or NULL */
+    const struct http_watcher *watcher;
 };
 
 static void set_state(struct http_peer *peer, enum peer_state state)
@@ -64,8 +65,9 @@ struct connection *http_peer_connection(struct http_peer *peer)
     return &peer->connection;
 }
 
-void http_peer_watch(struct http_peer *peer, void *call)
+void http_peer_watch(struct http_peer *peer, const struct http_watcher *watcher, void *call)
 {
+    peer->watcher = watcher;
     peer->call = call;
 }
 
@@ -242,7 +244,7 @@ static void on_output_taken(struct http_peer *peer)
     } else if (peer->is_behind) {
         peer->is_behind = false;
         stream_set_deadline(peer->stream, false);
-        peer->handler->drained(peer->call);
+        peer->watcher->drained(peer->call);
     }
 }
 
@@ -297,7 +299,7 @@ static void on_closed(struct connection *connection)
 {
     AUTO_FREE struct http_peer *peer = CONTAINER_OF(connection, struct http_peer, connection);
     if (peer->call != NULL)
-        peer->handler->gone(peer->call);
+        peer->watcher->gone(peer->call);
     stream_free(peer->stream);
     http_reader_clear(&peer->reader);
     buffer_free(&peer->headers);

@@ -7,6 +7,7 @@
 
 #define HTTP_OK 200
 #define HTTP_JSON "application/json"
+#define HTTP_MSGPACK "application/msgpack"
 
 /* A connection with a request to answer. The answer's end, or `gone`, takes it back. */
 struct http_peer;
@@ -19,12 +20,15 @@ struct http_handler {
     void (*admit)(void *context, struct http_peer *peer, const struct http_request *request);
     /* The whole request has come. It may take the request's strings and its body, and must answer in time. */
     void (*serve)(void *context, struct http_peer *peer, struct http_request *request);
+    void *context;
+    const struct listener *listener;
+};
+
+struct http_watcher {
     /* The client has gone. There is nothing more to send, and nothing else is called. */
     void (*gone)(void *call);
     /* What http_peer_send_piece queued has left. */
     void (*drained)(void *call);
-    void *context;
-    const struct listener *listener;
 };
 
 /* `handler` outlives the connections. */
@@ -34,7 +38,7 @@ MUST_CHECK struct connections *http_listen(struct http_handler *handler, struct 
 struct connection *http_peer_connection(struct http_peer *peer);
 /* For a handler that does not answer at once. `gone` and `drained` get `call`, and come only from the loop.
  */
-void http_peer_watch(struct http_peer *peer, void *call);
+void http_peer_watch(struct http_peer *peer, const struct http_watcher *watcher, void *call);
 /* For `admit`. The body may be of any size, and `serve` gets it in parts. */
 void http_peer_take_parts(struct http_peer *peer, bool with_checksum);
 /* In place of an answer to a part that `has_more`. It takes the peer back, and the next part has `cursor`. */

@@ -12,6 +12,10 @@ static const struct route routes[] = {
     {"GET", "/healthz", ROUTE_FIXED, "{\"status\":\"ok\"}\n"},
     {"GET", "/readyz", ROUTE_READY, NULL},
     {"GET", "/metrics", ROUTE_METRICS, NULL},
+    {"POST", "/v1/rpc", ROUTE_RPC, NULL},
+    {"POST", "/v1/requests/*/answer", ROUTE_RPC_ANSWER, NULL},
+    {"POST", "/v1/requests/*/confirm", ROUTE_RPC_CONFIRM, NULL},
+    {"POST", "/v1/requests/*/cancel", ROUTE_RPC_CANCEL, NULL},
     {"GET", "/v1/hello", ROUTE_JSON, "hello"},
     {"POST", "/v1/resolve", ROUTE_JSON, "resolve"},
     {"POST", "/v1/grade", ROUTE_JSON, "grade"},
@@ -224,7 +228,7 @@ bool route_params(const struct route *route, const struct route_input *input, st
     if (wildcard != NULL) {
         AUTO_BUFFER struct buffer name = {0};
         unescape(&name, input->path + (wildcard - route->path), "/", '+');
-        wire_add_text(&params, "session", buffer_bytes(&name));
+        wire_add_text(&params, route_is_rpc(route) ? "request_id" : "session", buffer_bytes(&name));
         out->failed |= name.failed;
     }
     add_query(&params, input->query, input->drops_id);

@@ -13,6 +13,11 @@ enum route_kind {
     ROUTE_LONG_UPLOAD,
     ROUTE_LONG_DOWNLOAD,
     ROUTE_RUN_CODE,
+    /* rpc_routes.h */
+    ROUTE_RPC,
+    ROUTE_RPC_ANSWER,
+    ROUTE_RPC_CONFIRM,
+    ROUTE_RPC_CANCEL,
     /* These need no token. */
     ROUTE_FIXED,
     ROUTE_READY,
@@ -21,7 +26,7 @@ enum route_kind {
 
 struct route {
     const char *verb;
-    const char *path; /* a '*' stands for a session's name */
+    const char *path; /* a '*' stands for a session's name, or for rpc_routes.h a request's id */
     enum route_kind kind;
     const char *text; /* the method's name, or the reply of ROUTE_FIXED */
 };
@@ -43,6 +48,11 @@ struct route_input {
 MUST_CHECK bool route_params(const struct route *route, const struct route_input *input, struct buffer *out,
                              struct error *error);
 int route_status_of(enum error_code code);
+
+static inline bool route_is_rpc(const struct route *route)
+{
+    return route->kind >= ROUTE_RPC && route->kind <= ROUTE_RPC_CANCEL;
+}
 
 static inline bool route_is_public(const struct route *route)
 {
