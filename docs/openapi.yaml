@@ -37,6 +37,54 @@ paths:
                       layers: {$ref: "#/components/schemas/Strings"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/rpc:
+    post:
+      operationId: rpc
+      summary: Make one msgpack-RPC request, whose params have a `request_id`. See remote.md.
+      parameters:
+        - {name: seen, in: query, description: The outputs and host calls that earlier attempts brought, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: instance, in: query, description: Refuse with 409 unless this is the server's Cellkeep-Instance, schema: {type: string}}
+      requestBody: {$ref: "#/components/requestBodies/Message"}
+      responses:
+        "200":
+          description: Any `output`, `host_call` and `heartbeat` messages, and then the reply, which may be an error
+          headers:
+            Cellkeep-Instance: {description: It changes when the server restarts, required: true, schema: {type: string}}
+          content:
+            application/msgpack:
+              schema: {type: string, format: binary}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/requests/{request}/answer:
+    parameters: [{$ref: "#/components/parameters/Request"}]
+    post:
+      operationId: answer_request
+      summary: Answer a host call with a msgpack-RPC reply
+      requestBody: {$ref: "#/components/requestBodies/Message"}
+      responses:
+        "200": {$ref: "#/components/responses/UnderWay"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/requests/{request}/confirm:
+    parameters: [{$ref: "#/components/parameters/Request"}]
+    post:
+      operationId: confirm_request
+      summary: Say how many outputs and host calls have arrived
+      parameters:
+        - {name: seen, in: query, required: true, schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200": {$ref: "#/components/responses/UnderWay"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/requests/{request}/cancel:
+    parameters: [{$ref: "#/components/parameters/Request"}]
+    post:
+      operationId: cancel_request
+      summary: Cancel the request that has this id
+      responses:
+        "200": {$ref: "#/components/responses/UnderWay"}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/sessions:
     get:
       operationId: sessions
@@ -65,6 +113,7 @@ paths:
     post:
       operationId: open
       summary: Create or resume a session
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -72,6 +121,7 @@ paths:
               type: object
               additionalProperties: false
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 session: {$ref: "#/components/schemas/OptionalName"}
                 limits: {$ref: "#/components/schemas/Limits"}
                 snapshot: {enum: [each_run, manual, null]}
@@ -90,6 +140,7 @@ paths:
     delete:
       operationId: delete
       summary: Erase a session
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200":
           description: It is gone
@@ -107,6 +158,7 @@ paths:
     post:
       operationId: run
       summary: Run code
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -116,6 +168,7 @@ paths:
               additionalProperties: false
               required: [code]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 code: {$ref: "#/components/schemas/Data"}
                 inputs: {type: [object, "null"]}
                 stdin: {$ref: "#/components/schemas/OptionalData"}
@@ -137,6 +190,7 @@ paths:
     post:
       operationId: exec
       summary: Run a command in the workspace
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -146,6 +200,7 @@ paths:
               additionalProperties: false
               required: [argv]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 argv: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Data"}}
                 cwd: {$ref: "#/components/schemas/OptionalData"}
                 env: {$ref: "#/components/schemas/Environment"}
@@ -164,6 +219,7 @@ paths:
     post:
       operationId: call
       summary: Call package.module:function
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -173,6 +229,7 @@ paths:
               additionalProperties: false
               required: [ref]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 ref: {type: string}
                 paths: {$ref: "#/components/schemas/OptionalDataList"}
                 include: {$ref: "#/components/schemas/OptionalDataList"}
@@ -193,6 +250,7 @@ paths:
     post:
       operationId: resume
       summary: Answer calls that a suspended run waits for
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -202,6 +260,7 @@ paths:
               additionalProperties: false
               required: [answers]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 answers: {type: array, items: {$ref: "#/components/schemas/Answer"}}
                 timeout: {$ref: "#/components/schemas/Seconds"}
                 stream: {type: [boolean, "null"]}
@@ -216,6 +275,7 @@ paths:
     post:
       operationId: cancel
       summary: Stop the run that is under way or next in line
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -223,6 +283,7 @@ paths:
               type: object
               additionalProperties: false
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 interrupt: {type: [boolean, "null"], description: "Stop only the code, and keep the session's state"}
       responses:
         "200":
@@ -241,6 +302,7 @@ paths:
     post:
       operationId: start
       summary: Start a job, which runs on between requests
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -250,6 +312,7 @@ paths:
               additionalProperties: false
               required: [argv]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 argv: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Data"}}
                 cwd: {$ref: "#/components/schemas/OptionalData"}
                 env: {$ref: "#/components/schemas/Environment"}
@@ -324,6 +387,7 @@ paths:
     post:
       operationId: job_write
       summary: Add to a job's input
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -333,6 +397,7 @@ paths:
               additionalProperties: false
               required: [job]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 job: {type: string}
                 data: {$ref: "#/components/schemas/OptionalData"}
                 close: {type: [boolean, "null"]}
@@ -346,6 +411,7 @@ paths:
     post:
       operationId: job_signal
       summary: Send a signal to a job's process group
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -355,6 +421,7 @@ paths:
               additionalProperties: false
               required: [job, signal]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 job: {type: string}
                 signal: {type: [string, integer], description: "A number, or a name such as TERM"}
             example: {job: j-0a1b2c3d, signal: TERM}
@@ -367,6 +434,7 @@ paths:
     post:
       operationId: snapshot
       summary: Commit a generation
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200": {$ref: "#/components/responses/Saved"}
         default: {$ref: "#/components/responses/Error"}
@@ -376,6 +444,7 @@ paths:
     post:
       operationId: close
       summary: Save the session and release its worker
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200": {$ref: "#/components/responses/Saved"}
         default: {$ref: "#/components/responses/Error"}
@@ -385,6 +454,7 @@ paths:
     post:
       operationId: fork
       summary: Copy a generation into a new session
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -392,6 +462,7 @@ paths:
               type: object
               additionalProperties: false
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 new: {$ref: "#/components/schemas/OptionalName"}
                 generation: {type: [integer, "null"], minimum: 0}
       responses:
@@ -403,6 +474,7 @@ paths:
     post:
       operationId: rewind
       summary: Add a generation that holds what an earlier one held
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -412,6 +484,7 @@ paths:
               additionalProperties: false
               required: [generation]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 generation: {$ref: "#/components/schemas/Count"}
       responses:
         "200": {$ref: "#/components/responses/Opened"}
@@ -422,6 +495,7 @@ paths:
     post:
       operationId: pin
       summary: Keep a generation from being pruned, or let it go
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -431,6 +505,7 @@ paths:
               additionalProperties: false
               required: [generation]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 generation: {$ref: "#/components/schemas/Count"}
                 pinned: {type: [boolean, "null"]}
       responses:
@@ -451,6 +526,7 @@ paths:
     post:
       operationId: diff_with
       summary: List the files and variables that differ from a base
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         content:
           application/json:
@@ -458,6 +534,7 @@ paths:
               type: object
               additionalProperties: false
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 generation: {type: [integer, "null"], minimum: 0}
                 base: {$ref: "#/components/schemas/BaseChoice"}
                 paths: {$ref: "#/components/schemas/OptionalDataList"}
@@ -471,6 +548,7 @@ paths:
     post:
       operationId: merge
       summary: Take another session's changes, three ways and by whole files
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -480,6 +558,7 @@ paths:
               additionalProperties: false
               required: [source]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 source: {$ref: "#/components/schemas/Name"}
                 base: {$ref: "#/components/schemas/BaseChoice"}
                 paths: {$ref: "#/components/schemas/OptionalDataList"}
@@ -577,6 +656,7 @@ paths:
       operationId: import
       summary: Send a snapshot, whole or a piece at a time
       parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
         - {$ref: "#/components/parameters/Offset"}
         - {name: more, in: query, description: True on all pieces but the last, schema: {type: boolean}}
       requestBody: {$ref: "#/components/requestBodies/Raw"}
@@ -644,6 +724,7 @@ paths:
       operationId: write_file
       summary: Replace a file, or write at an offset
       parameters:
+        - {$ref: "#/components/parameters/IdempotencyKey"}
         - {$ref: "#/components/parameters/Offset"}
         - {name: in_place, in: query, description: Keep the file itself as a shell does, schema: {type: boolean}}
       requestBody: {$ref: "#/components/requestBodies/Raw"}
@@ -653,6 +734,7 @@ paths:
     delete:
       operationId: remove_file
       summary: Remove a file or a folder
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       responses:
         "200": {$ref: "#/components/responses/Changed"}
         default: {$ref: "#/components/responses/Error"}
@@ -678,6 +760,7 @@ paths:
     post:
       operationId: make_folder
       summary: Make a folder, and those above it
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -687,6 +770,7 @@ paths:
               additionalProperties: false
               required: [path]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 path: {$ref: "#/components/schemas/Data"}
             example: {path: out}
       responses:
@@ -698,6 +782,7 @@ paths:
     post:
       operationId: move_file
       summary: Give a file or a folder another name
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -707,6 +792,7 @@ paths:
               additionalProperties: false
               required: [path, target]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 path: {$ref: "#/components/schemas/Data"}
                 target: {$ref: "#/components/schemas/Data"}
             example: {path: out, target: results}
@@ -733,6 +819,7 @@ paths:
     put:
       operationId: write_folder
       summary: Unpack a tar archive of any size, plain or gzipped, as one generation
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody: {$ref: "#/components/requestBodies/Raw"}
       responses:
         "200": {$ref: "#/components/responses/Changed"}
@@ -740,6 +827,7 @@ paths:
     post:
       operationId: write_folder_by_post
       summary: The same as PUT, with any Content-Type, for `curl --data-binary`
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody: {$ref: "#/components/requestBodies/Raw"}
       responses:
         "200": {$ref: "#/components/responses/Changed"}
@@ -749,6 +837,7 @@ paths:
     post:
       operationId: resolve
       summary: Find package.module:function without running it
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -758,6 +847,7 @@ paths:
               additionalProperties: false
               required: [ref]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 ref: {type: string}
                 paths: {$ref: "#/components/schemas/OptionalDataList"}
                 include: {$ref: "#/components/schemas/OptionalDataList"}
@@ -782,6 +872,7 @@ paths:
     post:
       operationId: grade
       summary: Grade one sample against one problem
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -791,6 +882,7 @@ paths:
               additionalProperties: false
               required: [problem, sample]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 problem: {type: object, description: A row of a problems file}
                 sample: {type: object, description: "A row with `completion`, `solution`, `files` or `session`"}
                 timeout: {$ref: "#/components/schemas/Seconds"}
@@ -839,6 +931,7 @@ paths:
       description: >-
         Scripts share the cores in time slices, and one whose client has left is stopped. A limit above the profile's
         is lowered, and the reply's `message` says so.
+      parameters: [{$ref: "#/components/parameters/IdempotencyKey"}]
       requestBody:
         required: true
         content:
@@ -847,6 +940,7 @@ paths:
               type: object
               required: [code]
               properties:
+                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 code: {type: string}
                 language: {type: [string, "null"], default: python}
                 stdin: {type: [string, "null"]}
@@ -910,17 +1004,33 @@ components:
     token: {type: http, scheme: bearer}
 
   parameters:
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: The same as `request_id`, which may also be in the query. A repeat gets the first reply and runs nothing.
+      schema: {$ref: "#/components/schemas/RequestId"}
+    Request: {name: request, in: path, required: true, schema: {$ref: "#/components/schemas/RequestId"}}
     Session: {name: session, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}, example: demo}
     Generation: {name: generation, in: query, schema: {$ref: "#/components/schemas/Count"}}
     Offset: {name: offset, in: query, schema: {$ref: "#/components/schemas/Count"}}
 
   requestBodies:
+    Message:
+      required: true
+      content:
+        application/msgpack:
+          schema: {type: string, format: binary}
     Raw:
       content:
         application/octet-stream:
           schema: {type: string, format: binary}
 
   responses:
+    UnderWay:
+      description: The request was under way. Otherwise the status is 404.
+      content:
+        application/json:
+          schema: {type: object, maxProperties: 0}
     Error:
       description: A refusal or a failure. Even a request that is not valid HTTP gets this form.
       content:
@@ -1080,6 +1190,8 @@ components:
                   stderr: {type: string}
 
   schemas:
+    RequestId: {type: string, minLength: 1, maxLength: 255, description: Up to 255 bytes with no control character}
+    OptionalRequestId: {anyOf: [{$ref: "#/components/schemas/RequestId"}, {type: "null"}]}
     File:
       type: object
       required: [path, type, size, mode, modified]

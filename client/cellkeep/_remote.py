@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -39,6 +39,7 @@ _Work = Callable[[_Client], object]
 
 # The server holds a run's output once 2 MiB of it is unconfirmed, and counts 64 bytes more for each piece.
 _CONFIRM_EVERY, _EVENT_OVERHEAD = 512 << 10, 64
+_ENDING_UNSAVED = ("close", "snapshot", "rewind", "import")
 _IDLE_SECONDS = 20
 _CLOSING_RETRY_SECONDS = 5
 _CANCEL_PAUSE = 0.02
@@ -49,6 +50,7 @@ class _Exchange:
     number: int
     id: str
     caller: Caller
+    method: str
     message: bytes = field(repr=False)
     attempts: int = 0
     received: int = 0  # messages of any kind
@@ -59,6 +61,26 @@ class _Exchange:
     failure: errors.Error | None = None  # of an answer, without which the run cannot end well
 
 
+class _Unsaved(NamedTuple):
+    """A session has changes since `generation` that only this instance of the server holds."""
+
+    instance: str
+    generation: int
+
+
+def _state_in(reply: bytes) -> dict[str, Any]:
+    """The result's `state` and `generation`, with none of a session's values decoded."""
+    _, _, rest = head_of(reply)
+    fields = {}
+    if rest.unpack() is None:
+        for _ in range(rest.read_map_header()):
+            if (key := rest.unpack()) in ("state", "generation"):
+                fields[key] = rest.unpack()
+            else:
+                rest.skip()
+    return fields
+
+
 class RemoteConnection(BaseConnection):
     def __init__(self, server: Server) -> None:
         super().__init__()
@@ -66,6 +88,7 @@ class RemoteConnection(BaseConnection):
         self._prefix = secrets.token_hex(16)
         self._exchanges: dict[int, _Exchange] = {}
         self._work: queue.SimpleQueue[_Work | None] = queue.SimpleQueue()
+        self._unsaved: dict[str, _Unsaved] = {}
         self._idle = 0
         self._add_thread()
         atexit.register(self.close)
@@ -121,7 +144,7 @@ class RemoteConnection(BaseConnection):
         number, id = serial & 0xFFFFFFFF, f"{self._prefix}-{serial}"
         message = _plain.encode([REQUEST, number, method, [{**params, "request_id": id}]])
         shown = {"stdout": 0, "stderr": 0} if params.get("stream") else None
-        exchange = _Exchange(number, id, caller, message, shown=shown)
+        exchange = _Exchange(number, id, caller, method, message, shown=shown)
         work = functools.partial(self._carry_out, exchange)
         with self._lock:
             self._check()
@@ -151,15 +174,55 @@ class RemoteConnection(BaseConnection):
             if self._closing and not self._exchanges:
                 self._work.put(None)
 
-    def _attempt(self, exchange: _Exchange, client: httpx.Client) -> None:
+    def _post(self, exchange: _Exchange, client: httpx.Client, query: str = "") -> tuple[bytes, str]:
+        """The reply, and the instance of the server that gave it."""
         exchange.attempts += 1
-        path = f"/v1/rpc?seen={exchange.seen}"
-        with self._server.post(client, path, exchange.message, MSGPACK) as response:
-            reply = None
+        reply, received = None, exchange.received
+        with self._server.post(
+            client, f"/v1/rpc?seen={exchange.seen}{query}", exchange.message, MSGPACK
+        ) as response:
             for message in split_pieces(response.iter_bytes()):
                 reply = self._receive(exchange, message)
         if reply is None:
             raise TryAgain(errors.Disconnected(f"the reply from {self._server.url} was cut short"))
+        if (error := head_of(reply)[2].unpack()) and error["code"] in ("overloaded", "shutting_down"):
+            exchange.received = received  # to wait for a refusal is no progress
+            raise TryAgain(errors.from_reply(error))
+        return reply, response.headers.get("Cellkeep-Instance", "")
+
+    def _check_saved(self, session: str, client: httpx.Client) -> None:
+        """A server saves every session as it stops, but not if it crashes, which the next cannot know."""
+        params = {"session": session, "request_id": secrets.token_hex(16)}
+        message = _plain.encode([REQUEST, 0, "history", [params]])
+        reply, _ = self._post(_Exchange(0, "", Caller(lambda _: None), "history", message), client)
+        known = self._unsaved.pop(session).generation
+        with contextlib.suppress(errors.UnknownSession):  # which the request itself will say
+            if all(one["generation"] <= known for one in Reply(0, reply).result()["generations"]):
+                raise errors.Interrupted(
+                    f"the server ended without saving {session!r}, so the session is back at generation "
+                    f"{known}, and this request is not sent again"
+                )
+
+    def _note_state(self, session: str, method: str, reply: bytes, instance: str) -> None:
+        fields = _state_in(reply)
+        if fields.get("state") == "kept" and instance:
+            self._unsaved[session] = _Unsaved(instance, fields["generation"])
+        elif "state" in fields or (method in _ENDING_UNSAVED and fields):
+            self._unsaved.pop(session, None)
+
+    def _attempt(self, exchange: _Exchange, client: httpx.Client) -> None:
+        session = exchange.caller.session
+        if session is not None and exchange.method == "delete":
+            self._unsaved.pop(session, None)
+        unsaved = None if session is None else self._unsaved.get(session)
+        try:
+            reply, instance = self._post(exchange, client, f"&instance={unsaved.instance}" if unsaved else "")
+        except errors.Interrupted:
+            assert session is not None
+            self._check_saved(session, client)
+            reply, instance = self._post(exchange, client)
+        if session is not None:
+            self._note_state(session, exchange.method, reply, instance)
         if exchange.attempts > 1:
             self._show_the_rest(exchange, reply)
         with self._lock:
@@ -171,9 +234,6 @@ class RemoteConnection(BaseConnection):
             raise exchange.failure
         kind, subject, rest = head_of(message)
         if kind == REPLY:
-            error = rest.unpack()
-            if error is not None and error["code"] in ("overloaded", "shutting_down"):
-                raise TryAgain(errors.from_reply(error))
             return message
         exchange.received += 1
         if kind == REQUEST:

@@ -124,7 +124,7 @@ class ReplyLost(Error):
 
 
 class Interrupted(Error):
-    """The server died during the request. Its code may have begun, and its changes were not saved."""
+    """The server died, and took this request's changes or earlier unsaved ones with it."""
 
     code = "interrupted"
 

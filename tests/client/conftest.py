@@ -55,8 +55,8 @@ def transport(request, monkeypatch, tmp_path):
         connection = reach(owned, name, listener)
         owned.callback(connection.close)
 
-        def close(owner=os.getpid()):
-            if os.getpid() == owner:
+        def close():
+            if os.getpid() == connection._owner:
                 owned.close()
                 assert listener.process.returncode == 0, listener.log.read_text()[-2000:]
 

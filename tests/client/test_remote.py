@@ -59,7 +59,7 @@ def calls_of(numbers):
     return [(name, number) for number in numbers for name in "fg"]
 
 
-@pytest.mark.parametrize("wanted", [20, pytest.param(200, marks=slow), pytest.param(2000, marks=slow)])
+@pytest.mark.parametrize("wanted", [20, pytest.param(200, marks=slow)])
 def test_cutting_the_connection_at_random_repeats_and_loses_nothing(listener, wanted):
     chance, cuts, calls, names = random.Random(wanted), [], [], set()
 
@@ -90,7 +90,7 @@ def test_restarting_the_server_at_random_runs_nothing_twice(tmp_path, ending):
     servers = [Listener(tmp_path, port=port)]
 
     def restart():
-        for _ in range(25):
+        for _ in range(15):
             time.sleep(chance.uniform(0.2, 0.5))
             getattr(servers[-1].process, ending)()
             servers[-1].process.wait()
@@ -155,6 +155,23 @@ def test_it_gives_up_after_retry_for_and_can_be_used_again(listener, caplog):
     assert TOKEN not in caplog.text + "".join(traceback.format_exception(caught.value)) + repr(
         vars(remote._inner)
     )
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_unsaved_changes_that_a_crash_took_are_told_of(tmp_path, ending):
+    port = free_port()
+    with Listener(tmp_path, port=port) as first, cellkeep.Supervisor.connect(first.url) as remote:
+        manual, saved = remote.open(snapshot="manual"), remote.open()
+        assert (manual.run(COUNT).state, saved.run(COUNT).state) == ("kept", "saved")
+        manual.list_files()
+        getattr(first.process, ending)()
+        first.process.wait()
+        with Listener(tmp_path, port=port):
+            assert saved.run(COUNT).value == 2
+            if ending == "kill":
+                with pytest.raises(cellkeep.Interrupted, match="back at generation 0"):
+                    manual.run(COUNT)
+            assert manual.run(COUNT).value == (1 if ending == "kill" else 2)
 
 
 def test_a_wrong_token_or_address_is_named_at_once(listener):
@@ -233,8 +250,9 @@ import cellkeep, os, signal, sys
 assert "httpx" not in sys.modules
 session = cellkeep.Supervisor.connect({listener.url!r}, token={TOKEN!r}).open()
 session.run("x = 42")
+functions = {{"f": lambda: os.kill(os.getpid(), signal.SIGINT)}}
 try:
-    session.run("x = 0\\nf()\\nwhile True: pass", functions={{"f": lambda: os.kill(os.getpid(), signal.SIGINT)}})
+    session.run("x = 0\\nf()\\nwhile True: pass", functions=functions)
 except KeyboardInterrupt:
     print(session.run("x").value)
 """

@@ -20,7 +20,7 @@ def test_it_describes_exactly_the_routes():
         r'\{"(GET|POST|PUT|DELETE)", "([^"]+)"', (ROOT / "supervisor/api/http/route.c").read_text()
     )
     paths = yaml.safe_load(DESCRIPTION.read_text())["paths"]
-    described = {(verb.upper(), path.replace("{session}", "*")) for path in paths for verb in paths[path]}
+    described = {(verb.upper(), re.sub("{.*}", "*", path)) for path in paths for verb in paths[path]}
     assert {route for route in described if route[0] != "PARAMETERS"} == set(routes)
 
 

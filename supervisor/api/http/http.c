@@ -392,7 +392,7 @@ static void serve(void *context, struct http_peer *peer, struct http_request *re
         warn_if_script(server, route, http_peer_connection(peer)->tenant, &error);
         http_peer_refuse(peer, 415, &error);
     } else if (route_is_rpc(route)) {
-        if (!rpc_routes_serve(server->handler.listener, peer, route, request, &error))
+        if (!rpc_routes_serve(server, peer, route, request, &error))
             refuse(peer, &error);
     } else if (route->kind == ROUTE_FIXED) {
         reply_text(peer, route->text);
@@ -446,6 +446,7 @@ bool http_server_start(struct http_server *server, const struct listener *listen
         (struct http_server){.handler = {admit, serve, server, listener},
                              .telemetry = telemetry,
                              .queues = calloc(listener->config->tenant_count, sizeof(struct thread_queue *))};
+    snprintf(server->instance, sizeof server->instance, "i%015" PRIx64, random_bits() >> 4);
     return (server->queues != NULL || error_no_memory(error)) &&
            (server->connections = http_listen(&server->handler, error)) != NULL;
 }

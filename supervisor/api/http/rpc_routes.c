@@ -196,10 +196,10 @@ static bool serve_cancel(const struct rpc_input *input, struct error *error)
     return reply_found(input, service_cancel(input->listener->service, input->tenant, input->id), error);
 }
 
-bool rpc_routes_serve(const struct listener *listener, struct http_peer *peer, const struct route *route,
+bool rpc_routes_serve(const struct http_server *server, struct http_peer *peer, const struct route *route,
                       const struct http_request *request, struct error *error)
 {
-    static const struct schema request_fields[] = {OPTIONAL("seen", COUNT), {0}};
+    static const struct schema request_fields[] = {OPTIONAL("seen", COUNT), OPTIONAL("instance", TEXT), {0}};
     static const struct schema confirm_fields[] = {
         REQUIRED("seen", COUNT), REQUIRED("request_id", TEXT), {0}};
     static const struct {
@@ -217,7 +217,11 @@ bool rpc_routes_serve(const struct listener *listener, struct http_peer *peer, c
                       error) ||
         !schema_check(kinds[route->kind].fields, buffer_bytes(&params), given, error))
         return false;
-    struct rpc_input input = {.listener = listener,
+    struct bytes instance = wire_get(buffer_bytes(&params), "instance");
+    http_peer_add_header(peer, "Cellkeep-Instance", server->instance);
+    if (wire_is_given(instance) && !bytes_is(wire_text(instance), server->instance))
+        return error_set(error, ERROR_INTERRUPTED, "the server is not that instance: it has restarted");
+    struct rpc_input input = {.listener = server->handler.listener,
                               .peer = peer,
                               .tenant = http_peer_connection(peer)->tenant,
                               .request = request,

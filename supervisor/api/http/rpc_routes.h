@@ -5,11 +5,11 @@
 #ifndef SUPERVISOR_API_HTTP_RPC_ROUTES_H
 #define SUPERVISOR_API_HTTP_RPC_ROUTES_H
 
-#include "supervisor/api/http/peer.h"
+#include "supervisor/api/http/http.h"
 #include "supervisor/api/http/route.h"
 
 /* For a route that route_is_rpc. If it fails, the caller is to refuse the request. */
-MUST_CHECK bool rpc_routes_serve(const struct listener *listener, struct http_peer *peer,
+MUST_CHECK bool rpc_routes_serve(const struct http_server *server, struct http_peer *peer,
                                  const struct route *route, const struct http_request *request,
                                  struct error *error);
 
