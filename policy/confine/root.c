@@ -381,8 +381,7 @@ static bool build(struct builder *builder, const struct view *view, struct error
         return false;
     if (view->store != NULL && is_shown(builder, view->store) && !(cover(view->store) && seal(view->store)))
         return error_errno(error, ERROR_ISOLATION, "cannot hide the store %s", view->store);
-    /* A discovery worker saves nothing, and its search paths may be anywhere. */
-    for (size_t i = 0; view->search_paths == NULL && i < view->writable.count; i++)
+    for (size_t i = 0; i < view->writable.count; i++)
         if (!add_writable(builder, view->writable.items[i], error))
             return false;
     return (make_own_links(builder) && count_carried(builder->root) && pivot()) ||

@@ -108,13 +108,13 @@ static bool gather(const struct view *view, const struct string_list *paths, enu
             (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
             continue;
         if (real == NULL && origin == VIEW_SEARCHED)
-            return error_errno(error, ERROR_NOT_FOUND, "cannot search %s", path);
+            return error_errno(error, ERROR_NOT_FOUND, "cannot use %s", path);
         if (real == NULL)
             return error_errno(error, ERROR_USAGE, "cannot show %s to a session", path);
         entries->items[entries->count++] = (struct entry){path, real, origin};
         /* The launcher granted a real path. A link put in its place since then could lead anywhere. */
         if (origin == VIEW_SEARCHED && strcmp(path, real) != 0)
-            return error_set(error, ERROR_FORBIDDEN, "the search path %s has become a link", path);
+            return error_set(error, ERROR_FORBIDDEN, "the path %s has become a link", path);
         if (!check_may_show(view, &entries->items[entries->count - 1], error))
             return false;
     }

@@ -9,7 +9,7 @@ struct view {
     struct string_list runtime;  /* the system's and the interpreter's; passed over where missing */
     struct string_list required; /* the virtualenv and the operator's read-only paths */
     struct string_list listed;   /* real paths above some of `runtime`, whose names an import must list */
-    const struct string_list *search_paths; /* of one discovery worker; or NULL */
+    const struct string_list *search_paths; /* of one sandbox; or NULL */
     struct string_list writable; /* borrowed: the operator's further folders, which are the session's own */
     const char *store;           /* a real path, hidden even inside one of the above; or NULL */
     const char *scratch; /* the real path that holds sessions' folders; NULL if they are in namespaces */

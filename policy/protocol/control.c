@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "policy/protocol/fields.h"
 #include "policy/protocol/wire.h"
 
 union ancillary {
@@ -106,24 +107,6 @@ void control_message_free(struct control_message *message)
     buffer_free(&message->packet);
 }
 
-/* Both ends are of one build, so a field that holds no pointer travels as its bytes. */
-enum field_kind {
-    FIELD_PLAIN,
-    FIELD_PATH, /* a char *, or NULL */
-    FIELD_STRINGS,
-    FIELD_BYTES /* borrowed from the message */
-};
-
-struct field {
-    const char *key;
-    size_t offset, size;
-    enum field_kind kind;
-};
-
-#define FIELD(type, name, kind)                                      \
-    {                                                                \
-#name, offsetof(type, name), sizeof(((type *)0)->name), kind \
-    }
 #define SETUP(name, kind) FIELD(struct control_setup, name, FIELD_##kind)
 #define SPAWN(name, kind) FIELD(struct control_spawn, name, FIELD_##kind)
 
@@ -136,77 +119,41 @@ static const struct field setup_fields[] = {
 };
 
 static const struct field spawn_fields[] = {
-    SPAWN(use, PLAIN),           SPAWN(uid, PLAIN),
-    SPAWN(limits, PLAIN),        SPAWN(has_unified_cgroup, PLAIN),
-    SPAWN(has_watchdog, PLAIN),  SPAWN(has_broker, PLAIN),
-    SPAWN(needs_rlimits, PLAIN), SPAWN(is_spare, PLAIN),
-    SPAWN(is_on_disk, PLAIN),    SPAWN(fills_base, PLAIN),
-    SPAWN(has_base, PLAIN),      SPAWN(search_paths, STRINGS),
-    SPAWN(reuse_filter, BYTES),  {0},
+    SPAWN(use, PLAIN),
+    SPAWN(uid, PLAIN),
+    SPAWN(limits, PLAIN),
+    SPAWN(has_unified_cgroup, PLAIN),
+    SPAWN(has_watchdog, PLAIN),
+    SPAWN(has_broker, PLAIN),
+    SPAWN(needs_rlimits, PLAIN),
+    SPAWN(is_spare, PLAIN),
+    SPAWN(is_on_disk, PLAIN),
+    SPAWN(fills_base, PLAIN),
+    SPAWN(has_base, PLAIN),
+    SPAWN(search_paths, STRINGS),
+    SPAWN(reuse_filter, BYTES),
+    SPAWN(is_discovery, PLAIN),
+    {0},
 };
-
-static void pack_fields(struct buffer *out, const struct field *field, const void *record)
-{
-    struct wire_map map = wire_begin_map(out);
-    wire_add_string(&map, "version", CELLKEEP_VERSION);
-    for (; field->key != NULL; field++) {
-        const void *value = (const char *)record + field->offset;
-        if (field->kind == FIELD_STRINGS)
-            wire_put_strings(wire_add_key(&map, field->key), value);
-        else if (field->kind != FIELD_PATH)
-            wire_add_bin(&map, field->key,
-                         field->kind == FIELD_BYTES ? *(const struct bytes *)value
-                                                    : bytes_of(value, field->size));
-        else if (*(char *const *)value != NULL)
-            wire_add_bin(&map, field->key, bytes_of_string(*(char *const *)value));
-    }
-}
-
-static bool unpack_field(const struct field *field, void *value, msgpack_object item, struct error *error)
-{
-    struct bytes data = unpack_data(item);
-    if (field->kind == FIELD_STRINGS)
-        return unpack_strings(value, item, error);
-    if (field->kind == FIELD_PATH)
-        return data.size == 0 || (*(char **)value = strndup((const char *)data.data, data.size)) != NULL ||
-               error_no_memory(error);
-    if (field->kind == FIELD_PLAIN && data.size != field->size)
-        return error_set(error, ERROR_WORKER_FAILED,
-                         "cellkeep-worker is not of cellkeep's build; install both again");
-    memcpy(value, field->kind == FIELD_BYTES ? (const void *)&data : data.data, field->size);
-    return true;
-}
-
-static bool unpack_fields(const struct field *field, void *record, msgpack_object body, struct error *error)
-{
-    if (!bytes_is(unpack_data(unpack_get(body, "version")), CELLKEEP_VERSION))
-        return error_set(error, ERROR_WORKER_FAILED,
-                         "cellkeep-worker is version " CELLKEEP_VERSION
-                         " and cellkeep is not; install both again");
-    for (; field->key != NULL; field++)
-        if (!unpack_field(field, (char *)record + field->offset, unpack_get(body, field->key), error))
-            return false;
-    return true;
-}
 
 void control_setup_pack(struct buffer *out, const struct control_setup *setup)
 {
-    pack_fields(out, setup_fields, setup);
+    fields_pack(out, setup_fields, setup);
 }
 
 bool control_setup_unpack(struct control_setup *setup, msgpack_object body, struct error *error)
 {
     *setup = (struct control_setup){0};
-    return unpack_fields(setup_fields, setup, body, error);
+    return fields_unpack(setup_fields, setup, body, error);
 }
 
 void control_spawn_pack(struct buffer *out, const struct control_spawn *spawn)
 {
-    pack_fields(out, spawn_fields, spawn);
+    fields_pack(out, spawn_fields, spawn);
 }
 
 bool control_spawn_unpack(struct control_spawn *spawn, msgpack_object body, struct error *error)
 {
     *spawn = (struct control_spawn){0};
-    return unpack_fields(spawn_fields, spawn, body, error);
+    return fields_unpack(spawn_fields, spawn, body, error);
 }

@@ -139,8 +139,9 @@ struct control_spawn {
     bool needs_rlimits; /* no cgroup caps memory and processes */
     bool is_spare;      /* it is for a session, and nobody waits for it yet, so it has time to prefault */
     bool is_on_disk, fills_base, has_base;
-    struct string_list search_paths;
-    struct bytes reuse_filter; /* for any use but the first; it lies in the message */
+    bool is_discovery;
+    struct string_list search_paths; /* of a discovery worker, or a session's own read-only paths */
+    struct bytes reuse_filter;       /* for any use but the first; it lies in the message */
 };
 
 void control_spawn_pack(struct buffer *out, const struct control_spawn *spawn);

@@ -24,6 +24,7 @@ static const struct {
     [FRAME_FETCH] = {"FETCH", WIRE_ARRAY, 1, 32},
     [FRAME_NETWORK] = {"NETWORK", WIRE_MAP, 1, WIRE_MAX_SIZE},
     [FRAME_LISTENER] = {"LISTENER", RAW, 0, 0},
+    [FRAME_ENVIRONMENT] = {"ENVIRONMENT", WIRE_MAP, 1, WIRE_MAX_SIZE},
 };
 
 const char *frame_name(enum frame_kind kind)

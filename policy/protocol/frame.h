@@ -29,22 +29,23 @@
 #define FRAME_INTERRUPT_SIGNAL (SIGRTMAX - 3)
 
 enum frame_kind {
-    FRAME_READY = 1,  /* worker, once, when confined: {} */
-    FRAME_REQUEST,    /* supervisor: {op, ...} */
-    FRAME_REPLY,      /* worker: a map */
-    FRAME_REFUSAL,    /* worker: {code, message, errno?} */
-    FRAME_DATA,       /* either: raw, and not empty */
-    FRAME_END,        /* supervisor: raw and empty */
-    FRAME_REUSE,      /* worker: [first, count], in chunks */
-    FRAME_HOST_CALL,  /* worker: {id, name, args, kwargs} */
-    FRAME_HOST_REPLY, /* supervisor: {id, value} or {id, error: {type, message}} */
-    FRAME_TRACEBACK,  /* worker: raw text */
-    FRAME_OUTPUT,     /* worker, in a notebook cell: see operations.h. It is answered as a HOST_CALL is. */
-    FRAME_STREAMS,    /* worker: raw and empty, with the reading ends of its new standard output and error */
-    FRAME_FETCH,      /* worker: [snapshot, first, count], in chunks. So many DATA frames answer it. */
-    FRAME_NETWORK,    /* supervisor, first: {variables?, placeholders?, has_certificates?}, and their file */
-    FRAME_LISTENER,   /* worker, in answer: raw and empty, with a socket that listens for the proxy if it has
-                         one */
+    FRAME_READY = 1,   /* worker, once, when confined: {} */
+    FRAME_REQUEST,     /* supervisor: {op, ...} */
+    FRAME_REPLY,       /* worker: a map */
+    FRAME_REFUSAL,     /* worker: {code, message, errno?} */
+    FRAME_DATA,        /* either: raw, and not empty */
+    FRAME_END,         /* supervisor: raw and empty */
+    FRAME_REUSE,       /* worker: [first, count], in chunks */
+    FRAME_HOST_CALL,   /* worker: {id, name, args, kwargs} */
+    FRAME_HOST_REPLY,  /* supervisor: {id, value} or {id, error: {type, message}} */
+    FRAME_TRACEBACK,   /* worker: raw text */
+    FRAME_OUTPUT,      /* worker, in a notebook cell: see operations.h. It is answered as a HOST_CALL is. */
+    FRAME_STREAMS,     /* worker: raw and empty, with the reading ends of its new standard output and error */
+    FRAME_FETCH,       /* worker: [snapshot, first, count], in chunks. So many DATA frames answer it. */
+    FRAME_NETWORK,     /* supervisor, first: {variables?, placeholders?, has_certificates?}, and their file */
+    FRAME_LISTENER,    /* worker, in answer: raw and empty, with a socket that listens for the proxy if it has
+                          one */
+    FRAME_ENVIRONMENT, /* supervisor, before its first REQUEST: the session's own variables, by name */
     FRAME_KIND_END
 };
 

@@ -1,45 +1,66 @@
 #include "supervisor/api/access.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 #include <sys/types.h>
 
 #include <sha2.h>
 
 #include "policy/protocol/wire.h"
 
-/* Hashes are compared, so the time that a comparison takes tells nothing about a token. */
-const struct tenant *access_by_token(const struct config *config, struct bytes token, struct error *error)
+static bool lists(const struct string_list *list, const char *text)
 {
-    char hash[SHA256_DIGEST_STRING_LENGTH];
-    if (token.size > 0) {
-        SHA256Data(token.data, token.size, hash);
-        for (const struct tenant *tenant = config->tenants; tenant < config->tenants + config->tenant_count;
-             tenant++)
-            for (size_t i = 0; i < tenant->token_hashes.count; i++)
-                if (strcmp(hash, tenant->token_hashes.items[i]) == 0)
-                    return tenant;
-    }
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return true;
+    return false;
+}
+
+/* Hashes are compared, so the time that a comparison takes tells nothing about a token. */
+const struct tenant *access_by_credential(const struct config *config, const struct credential *credential,
+                                          struct error *error)
+{
+    if (credential->token_hash[0] == '\0' || !config->has_tenants)
+        return access_by_uid(config, credential->uid, error);
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (lists(&config->tenants[i]->token_hashes, credential->token_hash))
+            return config->tenants[i];
     error_set(error, ERROR_UNAUTHORIZED, "no tenant has this token");
     return NULL;
 }
 
+/* An empty token must not match the hash of one, which an operator gets from a variable that is not set. */
+static void hash_token(struct credential *credential, struct bytes token)
+{
+    if (token.size > 0)
+        SHA256Data(token.data, token.size, credential->token_hash);
+    else
+        snprintf(credential->token_hash, sizeof credential->token_hash, "none");
+}
+
+const struct tenant *access_by_token(const struct config *config, struct bytes token, struct error *error)
+{
+    struct credential credential = {.uid = (uid_t)-1};
+    hash_token(&credential, token);
+    return access_by_credential(config, &credential, error);
+}
+
 const struct tenant *access_anonymous(const struct config *config, struct error *error)
 {
-    for (const struct tenant *tenant = config->tenants; tenant < config->tenants + config->tenant_count;
-         tenant++)
-        if (tenant->is_anonymous || !config->has_tenants)
-            return tenant;
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (config->tenants[i]->is_anonymous || !config->has_tenants)
+            return config->tenants[i];
     error_set(error, ERROR_UNAUTHORIZED, "this server needs a token");
     return NULL;
 }
 
 const struct tenant *access_by_uid(const struct config *config, uid_t uid, struct error *error)
 {
-    for (const struct tenant *tenant = config->tenants; tenant < config->tenants + config->tenant_count;
-         tenant++)
-        for (size_t i = 0; i < tenant->uid_count; i++)
-            if (tenant->uids[i] == uid)
-                return tenant;
+    char number[24];
+    snprintf(number, sizeof number, "%u", uid);
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (lists(&config->tenants[i]->uids, number))
+            return config->tenants[i];
     if (config->has_tenants || uid == geteuid() || uid == 0)
         return access_anonymous(config, error);
     error_set(error, ERROR_UNAUTHORIZED,
@@ -47,13 +68,13 @@ const struct tenant *access_by_uid(const struct config *config, uid_t uid, struc
     return NULL;
 }
 
-const struct tenant *access_by_hello(const struct config *config, struct bytes params, uid_t uid,
-                                     struct error *error)
+struct credential access_read_hello(struct bytes params, uid_t uid)
 {
+    struct credential credential = {.uid = uid};
     struct bytes token = wire_get(params, "token");
-    if (config->has_tenants && wire_is_given(token))
-        return access_by_token(config, wire_text(token), error);
-    return access_by_uid(config, uid, error);
+    if (wire_is_given(token))
+        hash_token(&credential, wire_text(token));
+    return credential;
 }
 
 bool access_is_address(const char *host, bool *is_loopback)

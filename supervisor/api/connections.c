@@ -22,17 +22,31 @@ struct connections {
     size_t max, max_unclaimed;
     bool *drained; /* or NULL */
     struct usage total;
-    struct usage usages[]; /* of the unclaimed connections, and then of each tenant's */
+    struct usage *usages; /* of the unclaimed connections, and then of each tenant's that has claimed one */
+    size_t usage_count;
 };
 
-static size_t index_of(const struct connections *all, const struct tenant *tenant)
+static size_t index_of(const struct tenant *tenant)
 {
-    return tenant != NULL ? (size_t)(tenant - all->config->tenants) + 1 : 0;
+    return tenant != NULL ? tenant->number + 1 : 0;
+}
+
+static bool make_room_for(struct connections *all, const struct tenant *tenant, struct error *error)
+{
+    if (index_of(tenant) < all->usage_count)
+        return true;
+    struct usage *usages = reallocarray(all->usages, index_of(tenant) + 1, sizeof *usages);
+    if (usages == NULL)
+        return error_no_memory(error);
+    while (all->usage_count <= index_of(tenant))
+        usages[all->usage_count++] = (struct usage){0};
+    all->usages = usages;
+    return true;
 }
 
 static struct usage *usage_of(const struct connection *connection)
 {
-    return &connection->all->usages[index_of(connection->all, connection->tenant)];
+    return &connection->all->usages[index_of(connection->tenant)];
 }
 
 static void set_tenant(struct connection *connection, const struct tenant *tenant)
@@ -46,7 +60,12 @@ static void set_tenant(struct connection *connection, const struct tenant *tenan
 
 size_t connections_claimed_by(const struct connections *all, const struct tenant *tenant)
 {
-    return all->usages[index_of(all, tenant)].count;
+    return index_of(tenant) < all->usage_count ? all->usages[index_of(tenant)].count : 0;
+}
+
+bool connection_is_of(const struct connection *connection, const struct tenant *tenant)
+{
+    return tenant != NULL && index_of(tenant) == index_of(connection->tenant);
 }
 
 /*
@@ -63,6 +82,8 @@ bool connection_claim(struct connection *connection, const struct tenant *tenant
         return error_set(error, ERROR_OVERLOADED,
                          "the tenant has %zu connections in use, which is its share; try again later",
                          claimed);
+    if (!make_room_for(connection->all, tenant, error))
+        return false;
     set_tenant(connection, tenant);
     return true;
 }
@@ -114,8 +135,8 @@ static void on_trim(evutil_socket_t fd, short what, void *context)
         struct connection *victim = TAILQ_FIRST(&all->list);
         struct connection *other;
         TAILQ_FOREACH (other, &all->list, link)
-            if (other->tenant == victim->tenant ? other->memory > victim->memory
-                                                : usage_of(other)->memory > usage_of(victim)->memory)
+            if (usage_of(other) == usage_of(victim) ? other->memory > victim->memory
+                                                    : usage_of(other)->memory > usage_of(victim)->memory)
                 victim = other;
         connection_close(victim);
     }
@@ -160,8 +181,7 @@ struct connections *connections_create(const struct listener *listener, size_t m
                                        const struct connection_events *events, void *context,
                                        struct error *error)
 {
-    struct connections *all =
-        allocate(sizeof *all + (listener->config->tenant_count + 1) * sizeof *all->usages, error);
+    struct connections *all = allocate(sizeof *all, error);
     if (all == NULL)
         return NULL;
     *all = (struct connections){
@@ -176,7 +196,8 @@ struct connections *connections_create(const struct listener *listener, size_t m
         .max_unclaimed = max_unclaimed,
     };
     TAILQ_INIT(&all->list);
-    if (all->acceptor == NULL || all->resume == NULL || all->trim == NULL) {
+    if (all->acceptor == NULL || all->resume == NULL || all->trim == NULL ||
+        !make_room_for(all, NULL, error)) {
         connections_free(all);
         error_no_memory(error);
         return NULL;
@@ -196,6 +217,18 @@ void connections_drain(struct connections *all, bool *drained)
     *drained = all->total.count == 0;
 }
 
+void connections_review(struct connections *all)
+{
+    if (all == NULL || all->events->is_still_allowed == NULL)
+        return;
+    for (struct connection *connection = TAILQ_FIRST(&all->list), *next; connection != NULL;
+         connection = next) {
+        next = TAILQ_NEXT(connection, link);
+        if (connection->tenant != NULL && !all->events->is_still_allowed(connection))
+            connection_close(connection);
+    }
+}
+
 void connections_free(struct connections *all)
 {
     if (all == NULL)
@@ -206,5 +239,6 @@ void connections_free(struct connections *all)
         evconnlistener_free(all->acceptor);
     loop_free_event(&all->resume);
     loop_free_event(&all->trim);
+    free(all->usages);
     free(all);
 }

@@ -36,6 +36,8 @@ struct connection_events {
     void (*finish)(struct connection *connection);
     /* Frees the structure around `connection`. Its descriptor is closed afterwards. */
     void (*closed)(struct connection *connection);
+    /* After a reload: whether it is still its tenant's. NULL if each request says anew whose it is. */
+    bool (*is_still_allowed)(struct connection *connection);
 };
 
 MUST_CHECK struct connections *connections_create(const struct listener *listener, size_t max_unclaimed,
@@ -43,6 +45,8 @@ MUST_CHECK struct connections *connections_create(const struct listener *listene
                                                   struct error *error);
 /* Accepts no more, has each connection finish, and sets `*drained` when none is left. */
 void connections_drain(struct connections *all, bool *drained);
+/* After a reload: closes each that is no longer allowed. NULL is allowed. */
+void connections_review(struct connections *all);
 /* Calls `closed` for each connection. NULL is allowed. */
 void connections_free(struct connections *all);
 size_t connections_claimed_by(const struct connections *all, const struct tenant *tenant);
@@ -53,6 +57,8 @@ void connection_close(struct connection *connection);
 /* Counts the connection as `tenant`'s. ERROR_OVERLOADED if that would leave too few for others. */
 MUST_CHECK bool connection_claim(struct connection *connection, const struct tenant *tenant,
                                  struct error *error);
+/* False for NULL. */
+bool connection_is_of(const struct connection *connection, const struct tenant *tenant);
 void connection_release(struct connection *connection);
 /* Says how many bytes the connection holds. When all together hold too many, some will be closed. */
 void connection_set_memory(struct connection *connection, size_t memory);

@@ -128,21 +128,49 @@ bool server_start(struct server *server, struct event_base *loop, struct service
     size_t for_http =
         config->http != NULL ? MIN(for_clients / (config->socket != NULL ? 2 : 1), MAX_HTTP_CONNECTIONS) : 0;
 
+    server->service = service;
     service_observe(service, telemetry_observe, &server->telemetry);
     if (config->socket != NULL) {
         server->unix_listener =
             (struct listener){loop, service, config, server->unix_listener.fd, for_clients - for_http};
         if ((server->socket = socket_listen(&server->unix_listener, error)) == NULL)
             return false;
-        fprintf(stderr, "cellkeep: listening on %s\n", config->socket);
     }
     if (config->http != NULL) {
         server->tcp_listener = (struct listener){loop, service, config, server->tcp_listener.fd, for_http};
         if (!http_server_start(&server->http, &server->tcp_listener, &server->telemetry, error))
             return false;
-        announce_url(server->tcp_listener.fd);
     }
     return true;
+}
+
+void server_announce(const struct server *server)
+{
+    if (server->config->socket != NULL)
+        fprintf(stderr, "cellkeep: listening on %s\n", server->config->socket);
+    if (server->config->http != NULL)
+        announce_url(server->tcp_listener.fd);
+}
+
+static void on_reloaded(void *context, const struct error *error, struct bytes result)
+{
+    struct server *server = context;
+    server->reload = NULL;
+    connections_review(server->socket);
+    telemetry_log_reload(&server->telemetry, error, result);
+    if (server->is_reload_due && !service_load(server->service).stopping)
+        server_reload(server);
+}
+
+void server_reload(struct server *server)
+{
+    static const struct request_events events = {.reply = on_reloaded};
+    struct error error;
+    /* The file may have changed since that one read it. */
+    server->is_reload_due = server->reload != NULL;
+    if (server->reload == NULL &&
+        (server->reload = service_reload(server->service, &events, server, &error)) == NULL)
+        telemetry_log_reload(&server->telemetry, &error, BYTES_NONE);
 }
 
 void server_drain(struct server *server)

@@ -11,6 +11,9 @@ struct server {
     struct telemetry telemetry;
     struct connections *socket;
     struct http_server http;
+    struct service *service;
+    struct request *reload; /* under way; or NULL */
+    bool is_reload_due;     /* after that one */
     bool socket_drained, http_drained;
 };
 
@@ -27,9 +30,13 @@ enum {
 MUST_CHECK bool server_bind(int sockets[2], struct config *config, struct error *error);
 /* It borrows the sockets. server_close follows. */
 struct server server_on(const int sockets[2], const struct config *config);
-/* Starts to serve, and says where on standard error. */
+/* Starts to serve. */
 MUST_CHECK bool server_start(struct server *server, struct event_base *loop, struct service *service,
                              struct error *error);
+/* Says on standard error where it listens. */
+void server_announce(const struct server *server);
+/* Reads the configuration again, after any reload that is under way, and logs how that went. */
+void server_reload(struct server *server);
 /* Once the service has stopped: the two `drained` flags then say when every reply has been sent. */
 void server_drain(struct server *server);
 /* Drops the clients. After server_start, and before the service is freed. */

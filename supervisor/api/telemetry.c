@@ -95,6 +95,22 @@ void telemetry_warn_unserved(struct telemetry *telemetry, const struct tenant *t
     write_line(telemetry, &fields);
 }
 
+void telemetry_log_reload(struct telemetry *telemetry, const struct error *error, struct bytes result)
+{
+    AUTO_BUFFER struct buffer fields = {0};
+    struct wire_map map = begin_line(&fields, NULL);
+    wire_add_string(&map, "event", "reload");
+    wire_add_string(&map, "outcome", error != NULL ? error_code_name(error->code) : "ok");
+    if (error != NULL) {
+        wire_add_string(&map, "error", error->message);
+        wire_add_string(&map, "warning", "the old configuration is still in force");
+    }
+    struct wire_items items = wire_items_of(result);
+    for (struct bytes key, value; wire_next_pair(&items, &key, &value);)
+        wire_put_value(wire_add_text_key(&map, wire_text(key)), value);
+    write_line(telemetry, &fields);
+}
+
 static void log_run(struct telemetry *telemetry, const struct service_record *record, struct bytes outcome,
                     const struct bytes *result)
 {
@@ -224,7 +240,10 @@ void telemetry_write_metrics(const struct telemetry *telemetry, const struct ser
         buffer_printf(out, "cellkeep_%s %.15g\n", plain[i].name, plain[i].value);
     }
     write_network_use(service, NULL, out);
-    if (reader != NULL && profile_has_network(reader->profile))
+    bool has_network = false;
+    for (size_t i = 0; reader != NULL && i < reader->profile_count; i++)
+        has_network |= profile_has_network(reader->profiles[i]);
+    if (has_network)
         write_network_use(service, reader, out);
 }
 

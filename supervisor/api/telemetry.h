@@ -25,6 +25,8 @@ void telemetry_observe(void *context, const struct service_record *record);
  */
 void telemetry_warn_unserved(struct telemetry *telemetry, const struct tenant *tenant,
                              const struct error *error);
+/* With the reply to service_reload. */
+void telemetry_log_reload(struct telemetry *telemetry, const struct error *error, struct bytes result);
 /* Appends the text format. It names no session, and no tenant but `reader`, which may be NULL. */
 void telemetry_write_metrics(const struct telemetry *telemetry, const struct service *service,
                              const struct tenant *reader, struct buffer *out);

@@ -20,6 +20,7 @@ const struct command *const commands[] = {
     &command_resume,
     &command_resolve,
     &command_sessions,
+    &command_info,
     &command_history,
     &command_vars,
     &command_fork,
@@ -30,6 +31,7 @@ const struct command *const commands[] = {
     &command_export,
     &command_import,
     &command_rm,
+    &command_usage,
     &command_grade,
     &command_test,
     &command_serve,
@@ -179,7 +181,7 @@ static bool prepare_command(struct invocation *invocation, struct error *error)
         return false;
     for (size_t i = 0; i < invocation->search_paths.count; i++) {
         AUTO_FREE char *real = realpath(invocation->search_paths.items[i], NULL);
-        if (real != NULL && !string_list_add(&config->tenants->search_roots, bytes_of_string(real), error))
+        if (real != NULL && !string_list_add(&config->tenants[0]->search_roots, bytes_of_string(real), error))
             return false;
     }
     if (!options_default_store(config, error) && (invocation->uses_store || error->code == ERROR_NO_MEMORY))

@@ -108,7 +108,7 @@ MUST_CHECK bool invocation_paths(const struct invocation *invocation, const stru
 extern const struct command *const commands[];
 
 extern const struct command command_run, command_exec, command_call, command_resume, command_resolve;
-extern const struct command command_sessions, command_history, command_vars;
+extern const struct command command_sessions, command_info, command_usage, command_history, command_vars;
 extern const struct command command_fork, command_rewind, command_rm;
 extern const struct command command_diff, command_merge, command_pin;
 extern const struct command command_export, command_import;

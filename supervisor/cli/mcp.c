@@ -19,7 +19,7 @@ static void set_defaults(struct config *config)
 {
     config->one_shot = false;
     config->ready_workers = 1;
-    config->profiles->limits.output = DEFAULT_OUTPUT;
+    config->profiles[0]->limits.output = DEFAULT_OUTPUT;
 }
 
 static bool serve_mcp(struct runner *runner, void *session, struct error *error)
@@ -30,7 +30,7 @@ static bool serve_mcp(struct runner *runner, void *session, struct error *error)
         .service = runner->service,
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,
-        .tenant = runner->invocation->config.tenants,
+        .tenant = runner->invocation->config.tenants[0],
         .session = session,
         .finished = runner_set_finished,
         .context = &finished,

@@ -99,8 +99,8 @@ static bool apply_store(struct invocation *invocation, const char *value, struct
 
 static bool apply_venv(struct invocation *invocation, const char *value, struct error *error)
 {
-    free(invocation->config.profiles->venv);
-    const char *venv = invocation->config.profiles->venv = existing_path(value, error);
+    free(invocation->config.profiles[0]->venv);
+    const char *venv = invocation->config.profiles[0]->venv = existing_path(value, error);
     /* A server starts its first worker only at a request, long after whoever started it has looked away. */
     return venv != NULL &&
            (is_virtualenv(venv) ||
@@ -111,7 +111,7 @@ static bool apply_ro_bind(struct invocation *invocation, const char *value, stru
 {
     AUTO_FREE char *path = existing_path(value, error);
     return path != NULL &&
-           string_list_add(&invocation->config.profiles->ro_binds, bytes_of_string(path), error);
+           string_list_add(&invocation->config.profiles[0]->ro_binds, bytes_of_string(path), error);
 }
 
 static bool apply_limit(struct invocation *invocation, const char *value, struct error *error)
@@ -121,7 +121,7 @@ static bool apply_limit(struct invocation *invocation, const char *value, struct
     AUTO_FREE char *name = strndup(value, strcspn(value, "="));
     if (name == NULL)
         return error_no_memory(error);
-    return profile_set_limit(invocation->config.profiles, name, value + strlen(name) + 1, error);
+    return profile_set_limit(invocation->config.profiles[0], name, value + strlen(name) + 1, error);
 }
 
 static bool apply_generation(struct invocation *invocation, const char *value, struct error *error)
@@ -239,6 +239,6 @@ bool options_apply(struct invocation *invocation, struct error *error)
             error->code = ERROR_USAGE;
         return error_prefix(error, "%s", given->option->name);
     }
-    return default_venv(invocation->config.profiles, error) &&
-           profile_check_writable(invocation->config.profiles, error);
+    return default_venv(invocation->config.profiles[0], error) &&
+           profile_check_writable(invocation->config.profiles[0], error);
 }

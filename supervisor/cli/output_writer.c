@@ -41,7 +41,7 @@ static void on_writable(evutil_socket_t fd, short what, void *context)
 
 void output_writer_write(struct output_writer *writer, struct bytes data)
 {
-    size_t max = writer->runner->invocation->config.profiles->limits.output / HEAD_SHARE;
+    size_t max = writer->runner->invocation->config.profiles[0]->limits.output / HEAD_SHARE;
     buffer_append_bytes(&writer->head, bytes_head(data, max - writer->head.size));
     send_some(writer);
     if (!writer->failed && unsent(writer).size == 0)

@@ -4,7 +4,11 @@
 
 #include "supervisor/thread/loop.h"
 
-static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+enum {
+    HANGUP
+};
+
+static const int stop_signals[] = {[HANGUP] = SIGHUP, SIGINT, SIGTERM};
 
 static void turn(struct runner *runner)
 {
@@ -25,6 +29,11 @@ static void on_signal(evutil_socket_t number, short what, void *context)
 {
     (void)what;
     struct runner *runner = context;
+    if (number == SIGHUP && runner->on_hangup != NULL) {
+        if (runner->signal == 0)
+            runner->on_hangup(runner->hangup_context);
+        return;
+    }
     if (runner->signal == 0)
         runner->signal = number;
     if (runner->request != NULL)
@@ -60,6 +69,16 @@ static bool start(struct runner *runner, struct error *error)
     return runner->service != NULL;
 }
 
+bool runner_take_hangup(struct runner *runner, void (*on_hangup)(void *context), void *context,
+                        struct error *error)
+{
+    runner->on_hangup = on_hangup;
+    runner->hangup_context = context;
+    return runner->signal_events[HANGUP] != NULL ||
+           loop_watch(&runner->signal_events[HANGUP], runner->loop, SIGHUP, EV_SIGNAL | EV_PERSIST, on_signal,
+                      runner, error);
+}
+
 bool runner_stop(struct runner *runner, double grace, struct error *error)
 {
     if (runner->stopping)
@@ -76,7 +95,7 @@ bool runner_do(struct invocation *invocation,
                bool (*work)(struct runner *runner, void *context, struct error *error), void *context,
                struct error *error)
 {
-    struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants, .input = -1};
+    struct runner runner = {.invocation = invocation, .tenant = invocation->config.tenants[0], .input = -1};
     struct error later;
     bool succeeded = start(&runner, error) && work(&runner, context, error);
     if (runner.service != NULL) {
@@ -157,6 +176,13 @@ bool runner_gather(struct runner *runner, const struct buffer *params, struct bu
     return prepare_request(runner, params, result, error) &&
            await_reply(runner, service_gather(runner->service, runner->tenant, buffer_bytes(params), &events,
                                               runner, error));
+}
+
+bool runner_try_profiles(struct runner *runner, struct error *error)
+{
+    AUTO_BUFFER struct buffer result = {0};
+    return prepare_request(runner, &(struct buffer){0}, &result, error) &&
+           await_reply(runner, service_try_profiles(runner->service, &events, runner, error));
 }
 
 struct lone_request {

@@ -9,7 +9,7 @@ struct runner {
     struct invocation *invocation;
     struct event_base *loop;
     struct service *service;
-    const struct tenant *tenant; /* who asks: the first, unless changed */
+    const struct tenant *tenant; /* who asks: the first */
     /* The first of SIGINT, SIGTERM and SIGHUP to arrive, or 0. It cancels what is being asked. The
      * launcher's end counts as SIGCHLD, since no worker can be started after it. */
     int signal;
@@ -19,6 +19,8 @@ struct runner {
     void *output_context;
     int input; /* what a `run` gets as its stdin, borrowed; or -1 */
     /* The rest is runner.c's. */
+    void (*on_hangup)(void *context);
+    void *hangup_context;
     struct event *signal_events[3], *launcher_event;
     struct buffer *result;
     struct error *error;
@@ -35,6 +37,11 @@ MUST_CHECK bool runner_ask(struct runner *runner, const char *method, const stru
 /* Likewise, for service_gather. */
 MUST_CHECK bool runner_gather(struct runner *runner, const struct buffer *params, struct buffer *result,
                               struct error *error);
+/* Likewise, for service_try_profiles. */
+MUST_CHECK bool runner_try_profiles(struct runner *runner, struct error *error);
+/* From now on, SIGHUP calls `on_hangup` and stops nothing, even under nohup. */
+MUST_CHECK bool runner_take_hangup(struct runner *runner, void (*on_hangup)(void *context), void *context,
+                                   struct error *error);
 /* runner_do around one runner_ask. Printing comes after, so that a pager holds no session and no signal. */
 MUST_CHECK bool runner_ask_once(struct invocation *invocation, const char *method,
                                 const struct buffer *params, struct buffer *result, struct error *error);

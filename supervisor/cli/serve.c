@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "supervisor/api/access.h"
 #include "supervisor/api/rpc/reader.h"
@@ -31,6 +32,11 @@ static const struct command_option option_search_root = {
     .value = "DIR",
     .repeats = true,
     .help = "where a listener without tenants lets call and resolve search"};
+static const struct command_option option_data_root = {
+    .name = "--data-root",
+    .value = "DIR",
+    .repeats = true,
+    .help = "where a listener without tenants lets a session's ro_bind lie"};
 static const struct command_option option_no_cgroups = {.name = "--allow-no-cgroups",
                                                         .help = "listen even without a true memory cap"};
 
@@ -48,7 +54,8 @@ struct stdio_client {
 static const struct tenant *identify(void *context, struct bytes params, struct error *error)
 {
     const struct stdio_client *client = context;
-    return access_by_hello(client->config, params, client->uid, error);
+    struct credential credential = access_read_hello(params, client->uid);
+    return access_by_credential(client->config, &credential, error);
 }
 
 static bool serve_stdio(struct runner *runner, void *context, struct error *error)
@@ -77,30 +84,19 @@ static bool serve_stdio(struct runner *runner, void *context, struct error *erro
     return saved;
 }
 
-/* Starts one worker of each profile in use, so that one that cannot work is found before a client comes. */
-static bool try_profiles(struct runner *runner, struct error *error)
+static void reload(void *server)
 {
-    const struct config *config = &runner->invocation->config;
-    AUTO_BUFFER struct buffer result = {0};
-    for (const struct profile *profile = config->profiles; profile < config->profiles + config->profile_count;
-         profile++) {
-        for (size_t i = 0; i < config->tenant_count; i++) {
-            if (config->tenants[i].profile != profile)
-                continue;
-            runner->tenant = &config->tenants[i];
-            if (!runner_ask(runner, "hello", &(struct buffer){0}, &result, error))
-                return error_prefix(error, "the profile '%s'", profile->name);
-            break;
-        }
-    }
-    return true;
+    server_reload(server);
 }
 
 static bool serve_clients(struct runner *runner, void *context, struct error *error)
 {
     struct server *server = context;
-    bool served = try_profiles(runner, error) && server_start(server, runner->loop, runner->service, error);
+    bool served = runner_try_profiles(runner, error) &&
+                  server_start(server, runner->loop, runner->service, error) &&
+                  runner_take_hangup(runner, reload, server, error);
     if (served) {
+        server_announce(server);
         runner_wait(runner, &(bool){false});
         served = runner_stop(runner, grace_of(runner), error);
         server_drain(server);
@@ -111,20 +107,50 @@ static bool serve_clients(struct runner *runner, void *context, struct error *er
     return served;
 }
 
-/* Once only: a tenant that can write above its root could later put a link there, to anywhere. */
-static bool resolve_search_roots(struct config *config, struct error *error)
+/* Only as the file is read: a tenant that can write above its root could later put a link there, to anywhere.
+ */
+static bool resolve_roots(struct string_list *roots, const char *kind, struct error *error)
 {
-    for (struct tenant *tenant = config->tenants; tenant < config->tenants + config->tenant_count; tenant++) {
-        for (size_t i = 0; i < tenant->search_roots.count; i++) {
-            char **root = &tenant->search_roots.items[i];
-            char *real = realpath(*root, NULL);
-            if (real == NULL)
-                return error_errno(error, ERROR_USAGE, "cannot use the search root %s", *root);
-            free(*root);
-            *root = real;
-        }
+    for (size_t i = 0; i < roots->count; i++) {
+        char *real = realpath(roots->items[i], NULL);
+        if (real == NULL)
+            return error_errno(error, ERROR_USAGE, "cannot use the %s root %s", kind, roots->items[i]);
+        free(roots->items[i]);
+        roots->items[i] = real;
     }
     return true;
+}
+
+static bool settle_roots(struct invocation *invocation, struct error *error)
+{
+    struct config *config = &invocation->config;
+    if (config->has_tenants && (invocation_value(invocation, &option_search_root) != NULL ||
+                                invocation_value(invocation, &option_data_root) != NULL))
+        return error_set(error, ERROR_USAGE,
+                         "with tenants, give each its own search_root or data_root in the file");
+    bool is_settled =
+        invocation_paths(invocation, &option_search_root, &config->tenants[0]->search_roots, error) &&
+        invocation_paths(invocation, &option_data_root, &config->tenants[0]->data_roots, error);
+    for (size_t i = 0; is_settled && i < config->tenant_count; i++)
+        is_settled = resolve_roots(&config->tenants[i]->search_roots, "search", error) &&
+                     resolve_roots(&config->tenants[i]->data_roots, "data", error);
+    return is_settled && config_check_secrets_hidden(config, error);
+}
+
+/* In the launcher, which has a copy of the invocation. A pipe would hold it up, or read as empty. */
+static bool read_again(const struct config *config, struct config *fresh, struct error *error)
+{
+    struct invocation again = *CONTAINER_OF(config, const struct invocation, config);
+    const char *file = invocation_value(&again, &option_config);
+    struct stat status;
+    if (stat(file, &status) == 0 && !S_ISREG(status.st_mode))
+        return error_set(error, ERROR_BAD_INPUT, "'%s' is not a regular file", file);
+    bool is_read = config_init(&again.config, error) && again.command->read_config(&again, error) &&
+                   options_apply(&again, error) && settle_roots(&again, error);
+    *fresh = again.config;
+    return is_read &&
+           (fresh->has_tenants || !config->has_tenants ||
+            error_set(error, ERROR_BAD_INPUT, "'%s' has no tenant, so no client would need a token", file));
 }
 
 static bool bind_listeners(struct invocation *invocation, struct error *error)
@@ -133,11 +159,9 @@ static bool bind_listeners(struct invocation *invocation, struct error *error)
     if (config->socket == NULL && config->http == NULL)
         return error_set(error, ERROR_USAGE,
                          "say where to serve: --stdio, --socket PATH or --http HOST:PORT");
-    if (config->has_tenants && invocation_value(invocation, &option_search_root) != NULL)
-        return error_set(error, ERROR_USAGE, "with tenants, give each its own search_root in the file");
-    if (!invocation_paths(invocation, &option_search_root, &config->tenants->search_roots, error) ||
-        !resolve_search_roots(config, error) || !config_check_secrets_hidden(config, error))
+    if (!settle_roots(invocation, error))
         return false;
+    config->read_again = invocation_value(invocation, &option_config) != NULL ? read_again : NULL;
     config->require_cgroups =
         !config->allow_no_cgroups && invocation_value(invocation, &option_no_cgroups) == NULL;
     return server_bind(invocation->files, config, error);
@@ -163,8 +187,7 @@ static bool prepare_serve(struct invocation *invocation, struct error *error)
 {
     invocation->config.one_shot = false;
     invocation->config.operator_searches_anywhere = !listens(invocation);
-    return listens(invocation) ? bind_listeners(invocation, error)
-                               : config_check_secrets_hidden(&invocation->config, error);
+    return listens(invocation) ? bind_listeners(invocation, error) : settle_roots(invocation, error);
 }
 
 /* An error with no id, from which the client learns the code as well as the text. */
@@ -203,14 +226,15 @@ const struct command command_serve = {
         "--socket and --http go together. Without tenants in a --config file, the socket is private and\n"
         "HTTP is on loopback only. A listener's limits are the most that a request can ask for.\n\n"
         "At the end of standard input, or at a signal, it saves every session and exits. SIGTERM gives\n"
-        "runs five seconds, and SIGINT none, before they are cancelled.\n\n"
+        "runs five seconds, and SIGINT none, before they are cancelled. A listener takes SIGHUP to mean\n"
+        "that it should read its --config file again.\n\n"
         "Examples:\n"
         "  cellkeep serve --stdio --store ./store --venv ./venv --preload numpy\n"
         "  cellkeep serve --http 127.0.0.1:8080\n",
     .uses = USES_STORE | USES_WORKERS | USES_LIMITS,
     .options = (const struct command_option *const[]){&option_stdio, &option_socket, &option_http,
-                                                      &option_config, &option_search_root, &option_no_cgroups,
-                                                      &option_exact, &option_reuse, NULL},
+                                                      &option_config, &option_search_root, &option_data_root,
+                                                      &option_no_cgroups, &option_exact, &option_reuse, NULL},
     .read_config = read_config,
     .prepare = prepare_serve,
     .run = serve,

@@ -3,6 +3,7 @@
 #include "supervisor/cli/options.h"
 #include "supervisor/cli/print.h"
 #include "supervisor/cli/runner.h"
+#include "supervisor/json/json.h"
 
 struct query {
     const char *method;
@@ -11,7 +12,18 @@ struct query {
     const char *rows;
     const struct print_column *columns;
     bool shows_generation;
+    bool shows_fields; /* of the whole reply, one on each line */
 };
+
+static void put_fields(struct buffer *out, struct bytes result)
+{
+    struct wire_items items = wire_items_of(result);
+    for (struct bytes key, value; wire_next_pair(&items, &key, &value);) {
+        buffer_printf(out, "%-18.*s ", BYTES_FORMAT(wire_text(key)));
+        json_from_wire(out, value);
+        buffer_printf(out, "\n");
+    }
+}
 
 static bool show(struct invocation *invocation, const struct query *query, struct bytes result,
                  struct error *error)
@@ -21,6 +33,8 @@ static bool show(struct invocation *invocation, const struct query *query, struc
     AUTO_BUFFER struct buffer out = {0};
     if (query->rows != NULL)
         print_table(&out, query->columns, wire_get(result, query->rows));
+    if (query->shows_fields)
+        put_fields(&out, result);
     bool printed =
         query->shows_generation ? print_generation(result, error) : print_buffer(STDOUT_FILENO, &out, error);
     if (wire_bool(wire_get(result, "truncated"), false))
@@ -55,6 +69,28 @@ static bool list_sessions(struct invocation *invocation, struct error *error)
     };
     return run_query(invocation, (struct query){.method = "sessions", .rows = "sessions", .columns = columns},
                      error);
+}
+
+static bool describe_session(struct invocation *invocation, struct error *error)
+{
+    return run_query(
+        invocation,
+        (struct query){.method = "info", .session = invocation->operands[0], .shows_fields = true}, error);
+}
+
+static const struct command_option option_tenant = {
+    .name = "--tenant", .value = "NAME", .help = "a server's tenant (default: default)"};
+
+static bool show_usage(struct invocation *invocation, struct error *error)
+{
+    const char *name = invocation_value(invocation, &option_tenant);
+    struct tenant *tenant = invocation->config.tenants[0];
+    if (name != NULL) {
+        free(tenant->name);
+        if ((tenant->name = strdup(name)) == NULL)
+            return error_no_memory(error);
+    }
+    return run_query(invocation, (struct query){.method = "usage", .shows_fields = true}, error);
 }
 
 static void print_cell_pin(struct buffer *out, struct bytes value)
@@ -126,6 +162,30 @@ const struct command command_sessions = {
                "  cellkeep sessions --store ./store\n",
     .uses = USES_STORE,
     .run = list_sessions,
+};
+
+const struct command command_info = {
+    .name = "info",
+    .synopsis = "NAME",
+    .summary = "Show a session's settings, labels, parent and size",
+    .details = "Example:\n"
+               "  cellkeep info demo\n",
+    .min_operands = 1,
+    .max_operands = 1,
+    .uses = USES_STORE,
+    .run = describe_session,
+};
+
+const struct command command_usage = {
+    .name = "usage",
+    .synopsis = "[--tenant NAME]",
+    .summary = "Show the CPU time, requests and storage that a tenant has used",
+    .details = "It reads the store, so it also works for a tenant that has been removed.\n\n"
+               "Example:\n"
+               "  cellkeep usage --store /var/lib/cellkeep --tenant acme\n",
+    .uses = USES_STORE,
+    .options = (const struct command_option *const[]){&option_tenant, NULL},
+    .run = show_usage,
 };
 
 const struct command command_history = {

@@ -10,13 +10,85 @@ enum {
     DEFAULT_CLIENT_TIMEOUT = 60
 };
 
-struct profile profile_default(char *name)
+struct profile *config_add_profile(struct config *config, const char *name, struct error *error)
 {
-    return (struct profile){.name = name,
-                            .limits = limits_default,
-                            .tracks_writes = true,
-                            .reuses_sandboxes = true,
-                            .network_limits = proxy_limits_default};
+    struct profile **all =
+        reallocarray(config->profiles, config->profile_count + 1, sizeof(struct profile *));
+    struct profile *profile = all != NULL ? malloc(sizeof *profile) : NULL;
+    config->profiles = all != NULL ? all : config->profiles;
+    if (profile != NULL) {
+        all[config->profile_count++] = profile;
+        *profile = (struct profile){.users = 1,
+                                    .name = strdup(name),
+                                    .limits = limits_default,
+                                    .tracks_writes = true,
+                                    .reuses_sandboxes = true,
+                                    .network_limits = proxy_limits_default};
+    }
+    return (profile != NULL && profile->name != NULL) || error_no_memory(error) ? profile : NULL;
+}
+
+struct tenant *config_add_tenant(struct config *config, const char *name, struct error *error)
+{
+    struct tenant **all = reallocarray(config->tenants, config->tenant_count + 1, sizeof(struct tenant *));
+    struct tenant *tenant = all != NULL ? malloc(sizeof *tenant) : NULL;
+    config->tenants = all != NULL ? all : config->tenants;
+    if (tenant != NULL) {
+        *tenant = (struct tenant){.users = 1, .name = strdup(name), .number = config->tenant_count};
+        all[config->tenant_count++] = tenant;
+    }
+    return (tenant != NULL && tenant->name != NULL) || error_no_memory(error) ? tenant : NULL;
+}
+
+static struct profile *find_among(struct profile *const *profiles, size_t count, struct bytes name)
+{
+    for (size_t i = 0; i < count; i++)
+        if (name.size == 0 || bytes_is(name, profiles[i]->name))
+            return profiles[i];
+    return NULL;
+}
+
+struct profile *config_find_profile(const struct config *config, struct bytes name)
+{
+    return find_among(config->profiles, config->profile_count, name);
+}
+
+struct profile *tenant_find_profile(const struct tenant *tenant, struct bytes name)
+{
+    return find_among(tenant->profiles, tenant->profile_count, name);
+}
+
+struct tenant *config_find_tenant(const struct config *config, struct bytes name)
+{
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (bytes_is(name, config->tenants[i]->name))
+            return config->tenants[i];
+    return NULL;
+}
+
+static bool link_profiles(const struct config *config, struct tenant *tenant, struct error *error)
+{
+    const struct config_values *names = &tenant->profile_names;
+    if ((tenant->profiles = allocate((names->texts.count + 1) * sizeof(struct profile *), error)) == NULL)
+        return false;
+    for (size_t i = 0; i == 0 || i < names->texts.count; i++) {
+        const char *name = names->texts.count > 0 ? names->texts.items[i] : "";
+        struct profile *profile = config_find_profile(config, bytes_of_string(name));
+        if (profile == NULL)
+            return error_set(error, ERROR_BAD_INPUT, "%s: there is no [profile %s]", names->origins.items[i],
+                             name);
+        tenant->profiles[tenant->profile_count++] = profile_hold(profile);
+    }
+    tenant->profile = tenant->profiles[0];
+    return true;
+}
+
+bool config_link_profiles(struct config *config, struct error *error)
+{
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (config->tenants[i]->profiles == NULL && !link_profiles(config, config->tenants[i], error))
+            return false;
+    return true;
 }
 
 bool config_init(struct config *config, struct error *error)
@@ -25,19 +97,26 @@ bool config_init(struct config *config, struct error *error)
                               .ready_workers = DEFAULT_READY_WORKERS,
                               .grace = DEFAULT_GRACE,
                               .client_timeout = DEFAULT_CLIENT_TIMEOUT};
-    AUTO_FREE struct profile *profile = malloc(sizeof *profile);
-    AUTO_FREE struct tenant *tenant = malloc(sizeof *tenant);
-    AUTO_FREE char *profile_name = strdup("default");
-    AUTO_FREE char *tenant_name = strdup("default");
-    if (profile == NULL || tenant == NULL || profile_name == NULL || tenant_name == NULL)
-        return error_no_memory(error);
+    if (config_add_profile(config, "default", error) == NULL ||
+        config_add_tenant(config, "default", error) == NULL)
+        return false;
+    config->tenants[0]->is_operator = true;
+    return config_link_profiles(config, error);
+}
 
-    *profile = profile_default(take_pointer(&profile_name));
-    *tenant = (struct tenant){.name = take_pointer(&tenant_name), .profile = profile, .is_operator = true};
-    config->profiles = take_pointer(&profile);
-    config->tenants = take_pointer(&tenant);
-    config->profile_count = config->tenant_count = 1;
-    return true;
+static void copy_grants(struct config *to, const struct config *from)
+{
+    to->profiles = from->profiles, to->profile_count = from->profile_count;
+    to->tenants = from->tenants, to->tenant_count = from->tenant_count;
+    to->secrets = from->secrets, to->secret_count = from->secret_count;
+    to->has_tenants = from->has_tenants;
+}
+
+void config_swap(struct config *config, struct config *other)
+{
+    struct config before = *config;
+    copy_grants(config, other);
+    copy_grants(other, &before);
 }
 
 bool config_values_add(struct config_values *values, const char *text, const char *origin,
@@ -55,8 +134,10 @@ static void values_free(struct config_values *values, size_t count)
     }
 }
 
-static void profile_free(struct profile *profile)
+void profile_release(struct profile *profile)
 {
+    if (profile == NULL || --profile->users > 0)
+        return;
     free(profile->name);
     free(profile->venv);
     free(profile->exact);
@@ -66,24 +147,33 @@ static void profile_free(struct profile *profile)
     string_list_free(&profile->writable);
     string_list_free(&profile->environment);
     values_free(profile->network, NETWORK_KEY_COUNT);
+    free(profile);
 }
 
-void config_free_tenant(struct tenant *tenant)
+void tenant_release(struct tenant *tenant)
 {
-    free(tenant->name);
-    free(tenant->profile_name);
-    string_list_free(&tenant->search_roots);
-    string_list_free(&tenant->token_hashes);
-    values_free(&tenant->secrets, 1);
-    free(tenant->uids);
+    for (struct tenant *earlier; tenant != NULL && --tenant->users == 0; tenant = earlier) {
+        earlier = tenant->earlier;
+        for (size_t i = 0; i < tenant->profile_count; i++)
+            profile_release(tenant->profiles[i]);
+        free(tenant->profiles);
+        free(tenant->name);
+        values_free(&tenant->profile_names, 1);
+        values_free(&tenant->secrets, 1);
+        string_list_free(&tenant->search_roots);
+        string_list_free(&tenant->data_roots);
+        string_list_free(&tenant->token_hashes);
+        string_list_free(&tenant->uids);
+        free(tenant);
+    }
 }
 
 void config_free(struct config *config)
 {
     for (size_t i = 0; i < config->profile_count; i++)
-        profile_free(&config->profiles[i]);
+        profile_release(config->profiles[i]);
     for (size_t i = 0; i < config->tenant_count; i++)
-        config_free_tenant(&config->tenants[i]);
+        tenant_release(config->tenants[i]);
     for (size_t i = 0; i < config->output_count; i++) {
         free(config->outputs[i].name);
         free(config->outputs[i].path);
@@ -153,17 +243,28 @@ static bool is_in_any(const char *file, const char *const *folders, size_t count
     return false;
 }
 
+static bool is_in_list(const char *file, const struct string_list *folders)
+{
+    return is_in_any(file, (const char *const *)folders->items, folders->count);
+}
+
+static bool can_read(const struct tenant *tenant, const char *file)
+{
+    bool can = is_in_list(file, &tenant->search_roots) || is_in_list(file, &tenant->data_roots);
+    for (size_t i = 0; i < tenant->profile_count; i++) {
+        const char *const always[] = {"/usr", "/etc/ssl/certs", "/etc/pki/tls/certs",
+                                      tenant->profiles[i]->venv};
+        can |= is_in_any(file, always, COUNT_OF(always)) || is_in_list(file, &tenant->profiles[i]->ro_binds);
+    }
+    return can;
+}
+
 bool config_check_secrets_hidden(const struct config *config, struct error *error)
 {
     for (size_t i = 0; i < config->secret_count * config->tenant_count; i++) {
         const struct config_values *file = &config->secrets[i / config->tenant_count].keys[SECRET_FILE];
-        const struct tenant *tenant = &config->tenants[i % config->tenant_count];
-        const struct profile *profile = tenant->profile;
-        const char *const always[] = {"/usr", "/etc/ssl/certs", "/etc/pki/tls/certs", profile->venv};
         AUTO_FREE char *real = file->texts.count > 0 ? realpath(config_last(&file->texts), NULL) : NULL;
-        if (is_in_any(real, always, COUNT_OF(always)) ||
-            is_in_any(real, (const char *const *)profile->ro_binds.items, profile->ro_binds.count) ||
-            is_in_any(real, (const char *const *)tenant->search_roots.items, tenant->search_roots.count))
+        if (can_read(config->tenants[i % config->tenant_count], real))
             return error_set(error, ERROR_BAD_INPUT, "%s: %s is in a folder that sessions can read",
                              config_last(&file->origins), real);
     }

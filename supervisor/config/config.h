@@ -1,4 +1,10 @@
-/* What the operator decides, from the command line and the configuration file. It outlives the service. */
+/*
+ * What the operator decides, from the command line and the configuration file. It outlives the service.
+ *
+ * A reload replaces its profiles, tenants and secrets. No profile or tenant changes once it has been read,
+ * and each lives for as long as it has a user, so that a worker or a thread can go on with the one that it
+ * has.
+ */
 #ifndef SUPERVISOR_CONFIG_CONFIG_H
 #define SUPERVISOR_CONFIG_CONFIG_H
 
@@ -15,6 +21,8 @@ struct config_values {
     struct string_list texts;
     struct string_list origins; /* of each: FILE:LINE, or an option's name */
 };
+
+#define CONFIG_MAX_NAME 64
 
 enum network_key {
     NETWORK_ALLOW,
@@ -39,6 +47,7 @@ struct config_secret {
 
 /* What a template is started with. Paths are absolute. */
 struct profile {
+    _Atomic unsigned users;
     char *name;
     char *venv;                     /* or NULL */
     struct string_list preloads;    /* module names */
@@ -53,20 +62,27 @@ struct profile {
     bool names_generations; /* that limit is the operator's choice, not the default */
     struct config_values network[NETWORK_KEY_COUNT];
     struct proxy_limits network_limits;
+    bool has_route; /* it has an upstream_proxy or a ca_file */
 };
 
 struct tenant {
-    char *name;         /* its key in the store */
-    char *profile_name; /* as the file gave it, or NULL */
-    const struct profile *profile;
-    bool is_operator;                /* may raise limits, as the one who started cellkeep */
-    struct string_list search_roots; /* where it may search; real paths by the time of the fork */
+    _Atomic unsigned users;
+    char *name;                         /* its key in the store */
+    size_t number;                      /* small, and the same for that name across reloads */
+    struct tenant *earlier;             /* that it replaced, and is a user of; or NULL */
+    struct config_values profile_names; /* as the file gave them; none stands for "default" */
+    struct profile **profiles;          /* those, each of which it is a user of */
+    size_t profile_count;
+    const struct profile *profile; /* the first, for whatever names none */
+    bool is_operator;              /* may raise limits, as the one who started cellkeep */
+    /* Both are real paths by the time of the fork. */
+    struct string_list search_roots; /* where it may search */
+    struct string_list data_roots;   /* under which a session's own ro_bind may lie */
     struct config_values secrets;    /* their names */
     /* How a server knows it. */
     struct string_list token_hashes; /* SHA-256, in lower-case hex */
-    uid_t *uids;
-    size_t uid_count;
-    bool is_anonymous; /* serves those who bring no token */
+    struct string_list uids;         /* in decimal */
+    bool is_anonymous;               /* serves those who bring no token */
     /* Quotas; 0 for none. */
     uint64_t max_connections; /* on the socket */
     uint64_t max_sessions;    /* stored */
@@ -113,21 +129,21 @@ struct config {
     unsigned ready_workers; /* for each template */
     unsigned grade_jobs;    /* samples graded at once, for each tenant; 0 for twice the cores */
     /* 0 for no limit. */
-    uint64_t memory_budget; /* bytes, for all live workers */
-    uint64_t max_running;   /* requests being served at once, for all tenants */
-    double idle_timeout;    /* seconds until an idle session is saved and its worker ended */
-    double session_ttl;     /* seconds until an unused session is deleted */
-    uint64_t image_budget;  /* bytes, for all page images; 0 for a share of the memory */
-    struct profile *profiles;
+    uint64_t memory_budget;    /* bytes, for all live workers */
+    uint64_t max_running;      /* requests being served at once, for all tenants */
+    double idle_timeout;       /* seconds until an idle session is saved and its worker ended */
+    double session_ttl;        /* seconds until an unused session is deleted */
+    uint64_t image_budget;     /* bytes, for all page images; 0 for a share of the memory */
+    struct profile **profiles; /* the first is "default" */
     size_t profile_count;
-    struct tenant *tenants; /* one at least */
+    struct tenant **tenants; /* one at least */
     size_t tenant_count;
     struct config_secret *secrets;
     size_t secret_count;
 
     /* What else the launcher lets the supervisor ask for. */
     bool tries_every_tier;           /* for `doctor` */
-    bool operator_searches_anywhere; /* and not only under its search roots */
+    bool operator_searches_anywhere; /* and not only under its search roots and data roots */
     struct output_file outputs[CONFIG_MAX_OUTPUTS];
     size_t output_count;
 
@@ -137,16 +153,43 @@ struct config {
     char *http;               /* HOST:PORT, or NULL */
     struct string_list hosts; /* names by which an anonymous tenant may reach it */
     bool allow_no_cgroups;
-    double grace;          /* seconds that runs get to finish after SIGTERM */
-    double client_timeout; /* seconds that a client gets to send a request or take a reply */
+    double grace;           /* seconds that runs get to finish after SIGTERM */
+    double client_timeout;  /* seconds that a client gets to send a request or take a reply */
+    uint64_t server_digest; /* of the file's [server] section, which a reload does not apply */
+    /* For the launcher: fills a new config as this one was filled. NULL if there is no file to read. */
+    bool (*read_again)(const struct config *config, struct config *fresh, struct error *error);
 };
 
 /* The defaults: one profile, and one tenant called "default" who is the operator. */
 MUST_CHECK bool config_init(struct config *config, struct error *error);
-/* It takes `name`. */
-struct profile profile_default(char *name);
-void config_free_tenant(struct tenant *tenant);
 void config_free(struct config *config);
+/* Each adds one with the defaults, or returns NULL. The tenant has no profile and no quota. */
+MUST_CHECK struct profile *config_add_profile(struct config *config, const char *name, struct error *error);
+MUST_CHECK struct tenant *config_add_tenant(struct config *config, const char *name, struct error *error);
+/* Gives each tenant that has none yet the profiles that it names. */
+MUST_CHECK bool config_link_profiles(struct config *config, struct error *error);
+/* Exchanges what a reload replaces. */
+void config_swap(struct config *config, struct config *other);
+/* Each returns NULL if there is none. An empty name stands for the tenant's first profile. */
+struct profile *config_find_profile(const struct config *config, struct bytes name);
+struct tenant *config_find_tenant(const struct config *config, struct bytes name);
+struct profile *tenant_find_profile(const struct tenant *tenant, struct bytes name);
+/* Each is freed with its last user. NULL is allowed. */
+void profile_release(struct profile *profile);
+void tenant_release(struct tenant *tenant);
+
+static inline struct profile *profile_hold(struct profile *profile)
+{
+    profile->users++;
+    return profile;
+}
+
+static inline struct tenant *tenant_hold(struct tenant *tenant)
+{
+    tenant->users++;
+    return tenant;
+}
+
 /* Whether a store is a database server's, and not a folder. */
 bool config_is_url(const char *store);
 /* A file that will be replaced or removed is found now, through any links. */
@@ -174,11 +217,19 @@ static inline bool profile_has_network(const struct profile *profile)
     return profile->network[NETWORK_ALLOW].texts.count + profile->network[NETWORK_INDEX].texts.count > 0;
 }
 
+/* Its way out through the proxy. Most share one, so that a reload can add them and keep the same proxy. */
+#define CONFIG_PLAIN_ROUTE "*"
+
+static inline const char *profile_route(const struct profile *profile)
+{
+    return profile->has_route ? profile->name : CONFIG_PLAIN_ROUTE;
+}
+
 static inline bool config_has_network(const struct config *config)
 {
     bool has_any = false;
     for (size_t i = 0; i < config->profile_count; i++)
-        has_any |= profile_has_network(&config->profiles[i]);
+        has_any |= profile_has_network(config->profiles[i]);
     return has_any;
 }
 

@@ -2,13 +2,13 @@
 
 #include <libgen.h>
 #include <stdio.h>
+#include <xxhash.h>
 
 #include "supervisor/config/keys.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 #define SPACES " \t\n\v\f\r"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define MAX_NAME_SIZE 64
 #define MAX_ENTRY_SIZE 197
 
 enum {
@@ -27,24 +27,22 @@ struct parser {
     int section_line;
     struct string_list seen_sections;
     struct string_list seen_keys; /* in this section */
-    struct buffer profile_lines;  /* an int for each tenant: where its profile is named */
     struct error *error;
 };
 
-static struct tenant served_tenant(char *name)
+static void set_quotas(struct tenant *tenant)
 {
-    return (struct tenant){.name = name,
-                           .max_workers = DEFAULT_MAX_WORKERS,
-                           .max_queued = DEFAULT_MAX_QUEUED,
-                           .max_connections = DEFAULT_MAX_CONNECTIONS};
+    tenant->is_operator = false;
+    tenant->max_workers = DEFAULT_MAX_WORKERS;
+    tenant->max_queued = DEFAULT_MAX_QUEUED;
+    tenant->max_connections = DEFAULT_MAX_CONNECTIONS;
 }
 
 void config_file_server_defaults(struct config *config)
 {
     config->idle_timeout = DEFAULT_IDLE_TIMEOUT;
     config->max_running = DEFAULT_MAX_RUNNING;
-    config->tenants[0] = served_tenant(config->tenants[0].name);
-    config->tenants[0].profile = config->profiles;
+    set_quotas(config->tenants[0]);
 }
 
 static bool contains(const struct string_list *list, const char *text)
@@ -55,44 +53,25 @@ static bool contains(const struct string_list *list, const char *text)
     return false;
 }
 
-static struct profile *find_profile(const struct config *config, const char *name)
-{
-    for (size_t i = 0; i < config->profile_count; i++)
-        if (strcmp(config->profiles[i].name, name) == 0)
-            return &config->profiles[i];
-    return NULL;
-}
-
 static bool open_profile(struct parser *parser, const char *name)
 {
-    struct config *config = parser->config;
+    struct profile *known = config_find_profile(parser->config, bytes_of_string(name));
     parser->entry.section = CONFIG_PROFILE;
-    if ((parser->entry.target = find_profile(config, name)) != NULL)
-        return true;
-    struct profile *profiles = reallocarray(config->profiles, config->profile_count + 1, sizeof *profiles);
-    if (profiles == NULL)
-        return error_no_memory(parser->error);
-    config->profiles = profiles;
-    struct profile *profile = parser->entry.target = &profiles[config->profile_count++];
-    *profile = profile_default(strdup(name));
-    return profile->name != NULL || error_no_memory(parser->error);
+    parser->entry.target = known != NULL ? known : config_add_profile(parser->config, name, parser->error);
+    return parser->entry.target != NULL;
 }
 
 static bool open_tenant(struct parser *parser, const char *name)
 {
     struct config *config = parser->config;
     if (!config->has_tenants)
-        config_free_tenant(&config->tenants[--config->tenant_count]);
+        tenant_release(config->tenants[--config->tenant_count]);
     config->has_tenants = true;
-    struct tenant *tenants = reallocarray(config->tenants, config->tenant_count + 1, sizeof *tenants);
-    if (tenants == NULL)
-        return error_no_memory(parser->error);
-    config->tenants = tenants;
-    struct tenant *tenant = parser->entry.target = &tenants[config->tenant_count++];
-    *tenant = served_tenant(strdup(name));
     parser->entry.section = CONFIG_TENANT;
-    buffer_append(&parser->profile_lines, &parser->line_number, sizeof(int));
-    return (tenant->name != NULL && !parser->profile_lines.failed) || error_no_memory(parser->error);
+    if ((parser->entry.target = config_add_tenant(config, name, parser->error)) == NULL)
+        return false;
+    set_quotas(parser->entry.target);
+    return true;
 }
 
 static bool open_secret(struct parser *parser, const char *name)
@@ -112,7 +91,7 @@ static bool close_section(struct parser *parser)
 {
     const struct tenant *tenant = parser->entry.section == CONFIG_TENANT ? parser->entry.target : NULL;
     string_list_free(&parser->seen_keys);
-    if (tenant == NULL || tenant->token_hashes.count > 0 || tenant->uid_count > 0 || tenant->is_anonymous)
+    if (tenant == NULL || tenant->token_hashes.count > 0 || tenant->uids.count > 0 || tenant->is_anonymous)
         return true;
     parser->line_number = parser->section_line;
     return error_set(parser->error, ERROR_BAD_INPUT,
@@ -122,7 +101,7 @@ static bool close_section(struct parser *parser)
 static bool open_section(struct parser *parser, const char *header)
 {
     char kind[16] = "";
-    char name[MAX_NAME_SIZE + 1] = "";
+    char name[CONFIG_MAX_NAME + 1] = "";
     const char *at = header + 1 + strspn(header + 1, " \t");
     size_t length = strspn(at, NAME_CHARACTERS);
     snprintf(kind, sizeof kind, "%.*s", (int)length, at);
@@ -134,7 +113,7 @@ static bool open_section(struct parser *parser, const char *header)
     bool is_server = strcmp(kind, "server") == 0 && length == 0;
     bool is_named =
         (strcmp(kind, "profile") == 0 || strcmp(kind, "tenant") == 0 || strcmp(kind, "secret") == 0) &&
-        length > 0 && length <= MAX_NAME_SIZE;
+        length > 0 && length <= CONFIG_MAX_NAME;
     if (!close_section(parser))
         return false;
     if (!closed || !(is_server || is_named))
@@ -142,7 +121,7 @@ static bool open_section(struct parser *parser, const char *header)
             parser->error, ERROR_BAD_INPUT,
             "a section is [server], [profile NAME], [tenant NAME] or [secret NAME], where NAME is "
             "1 to %d letters, digits, '_', '.' and '-'",
-            MAX_NAME_SIZE);
+            CONFIG_MAX_NAME);
 
     char section[sizeof kind + sizeof name];
     snprintf(section, sizeof section, "%s%s%s", kind, is_named ? " " : "", name);
@@ -165,10 +144,9 @@ static bool share_credential(const struct tenant *a, const struct tenant *b)
     for (size_t i = 0; i < a->token_hashes.count; i++)
         if (contains(&b->token_hashes, a->token_hashes.items[i]))
             return true;
-    for (size_t i = 0; i < a->uid_count; i++)
-        for (size_t j = 0; j < b->uid_count; j++)
-            if (a->uids[i] == b->uids[j])
-                return true;
+    for (size_t i = 0; i < a->uids.count; i++)
+        if (contains(&b->uids, a->uids.items[i]))
+            return true;
     return a->is_anonymous && b->is_anonymous;
 }
 
@@ -182,16 +160,14 @@ static bool take_entry(struct parser *parser)
     if (!config_key_apply(entry, parser->error) ||
         !string_list_add(&parser->seen_keys, bytes_of_string(entry->key), parser->error))
         return false;
-    if (entry->section != CONFIG_TENANT)
-        return true;
-
-    if (strcmp(entry->key, "profile") == 0)
-        memcpy(parser->profile_lines.data + parser->profile_lines.size - sizeof(int), &parser->line_number,
-               sizeof(int));
-    for (const struct tenant *other = parser->config->tenants; other != entry->target; other++)
-        if (share_credential(other, entry->target))
-            return error_set(parser->error, ERROR_BAD_INPUT, "the tenant '%s' has the same '%s'", other->name,
-                             entry->key);
+    struct config *config = parser->config;
+    if (entry->section == CONFIG_SERVER)
+        config->server_digest +=
+            XXH64(entry->value, strlen(entry->value), XXH64(entry->key, strlen(entry->key), 0));
+    for (size_t i = 0; entry->section == CONFIG_TENANT && config->tenants[i] != entry->target; i++)
+        if (share_credential(config->tenants[i], entry->target))
+            return error_set(parser->error, ERROR_BAD_INPUT, "the tenant '%s' has the same '%s'",
+                             config->tenants[i]->name, entry->key);
     return true;
 }
 
@@ -236,23 +212,6 @@ static bool read_line(struct parser *parser, char *line, size_t length)
     return read_entry(parser, text);
 }
 
-/* Comes last, since each new profile may move the array that these pointers lead into. */
-static bool link_profiles(struct parser *parser)
-{
-    struct config *config = parser->config;
-    for (size_t i = 0; i < config->tenant_count; i++) {
-        struct tenant *tenant = &config->tenants[i];
-        tenant->profile =
-            tenant->profile_name != NULL ? find_profile(config, tenant->profile_name) : config->profiles;
-        if (tenant->profile == NULL) {
-            memcpy(&parser->line_number, parser->profile_lines.data + i * sizeof(int), sizeof(int));
-            return error_set(parser->error, ERROR_BAD_INPUT, "there is no [profile %s]",
-                             tenant->profile_name);
-        }
-    }
-    return true;
-}
-
 static bool parse(struct parser *parser, FILE *file, const char *path)
 {
     /* It is large enough that getline leaves no copy of an entry behind. */
@@ -266,8 +225,8 @@ static bool parse(struct parser *parser, FILE *file, const char *path)
     }
     if (valid && !feof(file))
         return error_errno(parser->error, ERROR_BAD_INPUT, "cannot read '%s'", path);
-    if (valid && close_section(parser) && link_profiles(parser))
-        return true;
+    if (valid && close_section(parser))
+        return config_link_profiles(parser->config, parser->error);
     if (parser->error->code != ERROR_NO_MEMORY)
         parser->error->code = ERROR_BAD_INPUT;
     return error_prefix(parser->error, "%s:%d", path, parser->line_number);
@@ -291,6 +250,5 @@ bool config_file_read(struct config *config, const char *path, struct error *err
     explicit_bzero(block, sizeof block);
     string_list_free(&parser.seen_sections);
     string_list_free(&parser.seen_keys);
-    buffer_free(&parser.profile_lines);
     return parsed;
 }

@@ -191,8 +191,6 @@ static bool add_token_hash(void *field, const struct config_entry *entry, struct
 
 static bool add_uid(void *field, const struct config_entry *entry, struct error *error)
 {
-    (void)field;
-    struct tenant *tenant = entry->target;
     uint64_t uid;
     if (!parse_count(entry->value, &uid) || uid >= UINT32_MAX) {
         const struct passwd *user = getpwnam(entry->value);
@@ -200,12 +198,9 @@ static bool add_uid(void *field, const struct config_entry *entry, struct error 
             return expected("a user's number or name", entry, error);
         uid = user->pw_uid;
     }
-    uid_t *uids = reallocarray(tenant->uids, tenant->uid_count + 1, sizeof *uids);
-    if (uids == NULL)
-        return error_no_memory(error);
-    uids[tenant->uid_count++] = (uid_t)uid;
-    tenant->uids = uids;
-    return true;
+    char number[24];
+    snprintf(number, sizeof number, "%u", (uid_t)uid);
+    return string_list_add(field, bytes_of_string(number), error);
 }
 
 /* A number need have no account. It is then its own group, and has no home. */
@@ -285,11 +280,12 @@ static const struct key {
     {"host", SECRET(SECRET_HOST), add_value, ONCE},
     {"path", SECRET(SECRET_PATH), add_value, ONCE},
 
-    {"profile", TENANT(profile_name), read_text, ONCE},
+    {"profile", TENANT(profile_names), add_value, REPEATS},
     {"token_sha256", TENANT(token_hashes), add_token_hash, REPEATS},
     {"uid", TENANT(uids), add_uid, REPEATS},
     {"anonymous", TENANT(is_anonymous), read_flag, ONCE},
     {"search_root", TENANT(search_roots), add_path, REPEATS},
+    {"data_root", TENANT(data_roots), add_path, REPEATS},
     {"secret", TENANT(secrets), add_value, REPEATS},
     {"max_sessions", TENANT(max_sessions), read_count, ONCE},
     {"max_storage", TENANT(max_storage), read_size, ONCE},
@@ -313,6 +309,13 @@ bool config_key_repeats(const struct config_entry *entry)
     return key != NULL && key->use == REPEATS;
 }
 
+static bool complete_profile(struct profile *profile, struct error *error)
+{
+    profile->has_route =
+        profile->network[NETWORK_UPSTREAM].texts.count + profile->network[NETWORK_CA_FILE].texts.count > 0;
+    return profile_check_writable(profile, error);
+}
+
 bool config_key_apply(const struct config_entry *entry, struct error *error)
 {
     const struct key *key = find(entry);
@@ -322,7 +325,7 @@ bool config_key_apply(const struct config_entry *entry, struct error *error)
         return expected("a number above 0", entry, error);
     if (key != NULL)
         return key->read((char *)entry->target + key->offset, entry, error) &&
-               (entry->section != CONFIG_PROFILE || profile_check_writable(entry->target, error));
+               (entry->section != CONFIG_PROFILE || complete_profile(entry->target, error));
     if (entry->section == CONFIG_PROFILE && limits_has(entry->key))
         return profile_set_limit(entry->target, entry->key, entry->value, error);
 
@@ -340,6 +343,6 @@ bool config_key_override(struct config *config, const char *option, const char *
 {
     struct config_entry entry = {CONFIG_SERVER, config, key, value, ".", option};
     if (find(&entry) == NULL)
-        entry = (struct config_entry){CONFIG_PROFILE, config->profiles, key, value, ".", option};
+        entry = (struct config_entry){CONFIG_PROFILE, config->profiles[0], key, value, ".", option};
     return config_key_apply(&entry, error);
 }

@@ -57,7 +57,7 @@ bool base_keep(struct launch *launch, struct error *error)
     uint64_t all = 0, own = 0;
     struct base *base;
     LIST_FOREACH (base, &machine->bases, entry)
-        all++, own += base->tenant == launch->pool->tenant;
+        all++, own += tenant_is(base->tenant, launch->pool->tenant);
     if (own >= LAUNCHER_MAX_BASES || all >= machine->max_spares)
         return error_set(error, ERROR_OVERLOADED, "there is no room for another base");
     if ((base = allocate(sizeof *base, error)) == NULL)
@@ -67,7 +67,7 @@ bool base_keep(struct launch *launch, struct error *error)
     pthread_join(volume->maker, NULL);
     sys_pidfd_send_signal(launch->init, SIGKILL);
     *base = (struct base){.id = launch->id,
-                          .tenant = launch->pool->tenant,
+                          .tenant = tenant_hold(launch->pool->tenant),
                           .users = 1,
                           .owner = launch->cleanup->uid,
                           .mount = volume->mount,
@@ -90,6 +90,7 @@ void base_release(struct base *base)
         return;
     volume_close(base->mount);
     close_fd(&base->filler);
+    tenant_release(base->tenant);
     free(base);
 }
 

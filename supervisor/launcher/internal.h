@@ -27,9 +27,9 @@ struct volume {
 struct base {
     LIST_ENTRY(base) entry;
     int64_t id;
-    const struct tenant *tenant;
-    unsigned users; /* the supervisor, and each sandbox that has not been sent it yet */
-    uid_t owner;    /* of its files */
+    struct tenant *tenant; /* held */
+    unsigned users;        /* the supervisor, and each sandbox that has not been sent it yet */
+    uid_t owner;           /* of its files */
     int mount;
     int filler; /* a pidfd of that sandbox's init */
 };
@@ -66,9 +66,10 @@ struct machine {
     bool has_bases;
     uint64_t last_serial;
 
-    pid_t proxy;     /* or 0 */
-    uid_t proxy_uid; /* or 0 */
-    int authority;   /* a memfd in which proxies keep their CA, and which nothing here reads; or -1 */
+    pid_t proxy;           /* or 0 */
+    uid_t proxy_uid;       /* or 0 */
+    uint64_t proxy_digest; /* of what it was told */
+    int authority;         /* a memfd in which proxies keep their CA, and which nothing here reads; or -1 */
 
     LIST_HEAD(, spare_pool) pools;
     LIST_HEAD(, base) bases;
@@ -105,7 +106,8 @@ struct spare_pool {
     LIST_ENTRY(spare_pool) entry;
     struct machine *machine;
     int64_t id;
-    const struct tenant *tenant;
+    struct tenant *tenant;         /* held, as it was when the pool was made */
+    const struct profile *profile; /* one of that tenant's */
     uint32_t hash_seed;
     unsigned requested_count;
 
@@ -133,6 +135,7 @@ enum launch_state {
 /* What a sandbox has that no spare has. */
 struct launch_extras {
     struct string_list search_paths;
+    bool is_discovery; /* otherwise those are a session's own read-only paths */
     bool fills_base;
     struct base *base; /* or NULL */
 };
@@ -166,12 +169,19 @@ struct launch {
 /* What the launcher's process holds from start to end. */
 struct launcher_state {
     struct event_base *loop;
-    const struct config *config;
+    struct config *config;
+    struct config other; /* the one that was last read, or that it replaced; or zeros */
     pid_t supervisor;
     int socket;
     struct machine *machine;            /* or NULL */
     char *partials[CONFIG_MAX_OUTPUTS]; /* where each output is being written; or NULL */
 };
+
+/* A reload may have put another in its place. */
+static inline bool tenant_is(const struct tenant *tenant, const struct tenant *other)
+{
+    return strcmp(tenant->name, other->name) == 0;
+}
 
 /* launcher.c. Runs `job` on a thread that nobody joins. A failure is left in errno. */
 MUST_CHECK bool launcher_in_background(void *(*job)(void *), void *argument);
@@ -189,14 +199,14 @@ MUST_CHECK bool outputs_commit(struct launcher_state *launcher, struct bytes nam
 MUST_CHECK bool outputs_remove(struct launcher_state *launcher, struct bytes name, struct error *error);
 void outputs_discard_all(struct launcher_state *launcher);
 
-/* search_paths.c */
+/* search_paths.c. With `is_data`, a path is for a session's ro_bind, and the tenant's data roots apply. */
 /*
  * Resolves a path on a thread, as a network mount can hang. The answer comes on `socket`, which the caller
  * closes even after a failure.
  */
-MUST_CHECK bool search_paths_locate(const struct config *config, const struct tenant *tenant,
+MUST_CHECK bool search_paths_locate(const struct config *config, struct tenant *tenant, bool is_data,
                                     struct bytes named, struct control_fds *socket, struct error *error);
-MUST_CHECK bool search_paths_check(const struct config *config, const struct tenant *tenant,
+MUST_CHECK bool search_paths_check(const struct config *config, const struct tenant *tenant, bool is_data,
                                    const struct string_list *paths, struct error *error);
 
 /* machine.c */
@@ -205,6 +215,9 @@ MUST_CHECK struct machine *machine_open(const struct launcher_state *launcher, e
                                         struct error *error);
 /* Ends every sandbox, and waits until each process has ended and each cgroup is removed. NULL is allowed. */
 void machine_close(struct machine *machine);
+/* Fails if this machine cannot give some profile its folders. */
+MUST_CHECK bool machine_prepare_profiles(struct machine *machine, const struct config *config,
+                                         struct error *error);
 /* Compiles the filter at the first call. */
 MUST_CHECK bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *program,
                                struct error *error);
@@ -248,10 +261,12 @@ void base_drop(struct base *base);
 /* Ends the last proxy and starts another. The caller closes `socket`, even after a failure. */
 MUST_CHECK bool proxy_start(struct machine *machine, struct control_fds *socket, struct error *error);
 void proxy_stop(struct machine *machine);
+/* Whether a new one would be told something else. */
+bool proxy_is_outdated(const struct machine *machine);
 
 /* pool.c */
-MUST_CHECK bool spare_pool_create(struct machine *machine, int64_t id, const struct tenant *tenant,
-                                  uint32_t hash_seed, struct error *error);
+MUST_CHECK bool spare_pool_create(struct machine *machine, int64_t id, struct tenant *tenant,
+                                  const struct profile *profile, uint32_t hash_seed, struct error *error);
 /* After each of its sandboxes has been released. */
 void spare_pool_free(struct spare_pool *pool);
 /* Takes a spare that fits, or queues a new sandbox. Takes the search paths of `extras`. */

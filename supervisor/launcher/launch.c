@@ -309,6 +309,7 @@ static bool send_spawn(const struct launch *launch, const struct control_fds *th
         .is_on_disk = launch->is_on_disk,
         .fills_base = launch->extras.fills_base,
         .has_base = launch->extras.base != NULL,
+        .is_discovery = launch->extras.is_discovery,
         .search_paths = launch->extras.search_paths,
         .reuse_filter = buffer_bytes(&machine->reuse_filter),
     };
@@ -405,7 +406,7 @@ struct launch *launch_create(struct spare_pool *pool, int64_t id, enum sandbox_u
         return NULL;
     *launch = (struct launch){
         .pool = pool, .use = use, .limits = *limits, .init = -1, .worker = -1, .status = KILLED};
-    launch->is_on_disk = pool->tenant->profile->is_on_disk;
+    launch->is_on_disk = pool->profile->is_on_disk;
     launch->renewals_left = use == USE_ONCE ? 0 : MAX_RENEWALS;
     for (size_t i = 0; i < SANDBOX_FD_COUNT; i++)
         launch->handed[i] = -1;

@@ -53,7 +53,7 @@ static void on_request(evutil_socket_t fd, short what, void *argument)
 }
 
 /* The process exits next, so the loop is not freed. */
-static bool answer_requests(const struct config *config, pid_t supervisor)
+static bool answer_requests(struct config *config, pid_t supervisor)
 {
     struct launcher_state launcher = {
         .loop = event_base_new(), .config = config, .supervisor = supervisor, .socket = SOCKET_FD};
@@ -76,7 +76,7 @@ static void allow_all_descriptors(void)
     }
 }
 
-static bool fork_launcher(struct separation *separation, const struct config *config, struct error *error)
+static bool fork_launcher(struct separation *separation, struct config *config, struct error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)

@@ -139,12 +139,11 @@ static bool open_events(struct machine *machine, int *theirs, struct error *erro
     return (machine->events_writable != NULL && machine->cleanup_timer != NULL) || error_no_memory(error);
 }
 
-static bool prepare_workspaces(struct machine *machine, struct error *error)
+bool machine_prepare_profiles(struct machine *machine, const struct config *config, struct error *error)
 {
-    const struct config *config = machine->config;
     bool wants_disks = false;
-    for (const struct profile *profile = config->profiles; profile < config->profiles + config->profile_count;
-         profile++) {
+    for (size_t i = 0; i < config->profile_count; i++) {
+        const struct profile *profile = config->profiles[i];
         wants_disks |= profile->is_on_disk;
         if (profile->writable.count > 0 && machine->tier != TIER_NAMESPACES)
             return error_set(
@@ -152,7 +151,6 @@ static bool prepare_workspaces(struct machine *machine, struct error *error)
                 "the writable folder %s needs the namespaces tier, since the %s tier cannot mount it",
                 profile->writable.items[0], tier_name(machine->tier));
     }
-    machine->has_bases = base_is_possible(machine);
     return !wants_disks || volume_prepare_disks(machine, error);
 }
 
@@ -164,8 +162,9 @@ static bool prepare(struct machine *machine, int *events, struct error *error)
         remedy_append(machine->tier, error);
         return false;
     }
-    return find_program(machine, error) && find_store(machine, error) && prepare_workspaces(machine, error) &&
-           prepare_cgroups(machine, error);
+    machine->has_bases = base_is_possible(machine);
+    return find_program(machine, error) && find_store(machine, error) &&
+           machine_prepare_profiles(machine, machine->config, error) && prepare_cgroups(machine, error);
 }
 
 struct machine *machine_open(const struct launcher_state *launcher, enum tier tier, int *events,

@@ -53,7 +53,7 @@ static bool wants_spare(const struct spare_pool *pool)
     /* Reusable sandboxes come back by themselves. */
     bool is_expecting = pool->spare_use != USE_ONCE && pool->requested_count > 0;
     /* A disk takes all of its room on the host from the start. */
-    bool has_disk = pool->tenant->profile->is_on_disk && machine->tier == TIER_NAMESPACES;
+    bool has_disk = pool->profile->is_on_disk && machine->tier == TIER_NAMESPACES;
     return !machine->config->one_shot && !pool->spares_fail && !is_expecting && !has_disk &&
            pool->spare_count < machine->config->ready_workers && machine->spare_count < machine->max_spares;
 }
@@ -93,7 +93,7 @@ static bool check_exists(const char *path, const char *role, struct error *error
 
 static bool prepare(struct spare_pool *pool, struct error *error)
 {
-    const struct profile *profile = pool->tenant->profile;
+    const struct profile *profile = pool->profile;
     if (profile->venv != NULL && !check_exists(profile->venv, "virtualenv", error))
         return false;
     for (size_t i = 0; i < profile->ro_binds.count; i++)
@@ -103,17 +103,18 @@ static bool prepare(struct spare_pool *pool, struct error *error)
     return pool->refill_timer != NULL ? spare_pool_ensure_template(pool, error) : error_no_memory(error);
 }
 
-bool spare_pool_create(struct machine *machine, int64_t id, const struct tenant *tenant, uint32_t hash_seed,
-                       struct error *error)
+bool spare_pool_create(struct machine *machine, int64_t id, struct tenant *tenant,
+                       const struct profile *profile, uint32_t hash_seed, struct error *error)
 {
     struct spare_pool *pool = allocate(sizeof *pool, error);
     if (pool == NULL)
         return false;
     *pool = (struct spare_pool){.machine = machine,
                                 .id = id,
-                                .tenant = tenant,
+                                .tenant = tenant_hold(tenant),
+                                .profile = profile,
                                 .hash_seed = hash_seed,
-                                .spare_limits = tenant->profile->limits};
+                                .spare_limits = profile->limits};
     TAILQ_INIT(&pool->spares);
     TAILQ_INIT(&pool->waiting);
     LIST_INSERT_HEAD(&machine->pools, pool, entry);
@@ -130,6 +131,7 @@ void spare_pool_free(struct spare_pool *pool)
     retire_template(pool);
     LIST_REMOVE(pool, entry);
     loop_free_event(&pool->refill_timer);
+    tenant_release(pool->tenant);
     free(pool);
 }
 
@@ -161,7 +163,7 @@ bool spare_pool_request(struct spare_pool *pool, int64_t id, enum sandbox_use us
 {
     bool is_plain = extras->search_paths.count == 0 && !extras->fills_base && extras->base == NULL;
     /* A watchdog has to see every process and carries its accounts forward, so its init is not reused. */
-    if (!pool->tenant->profile->reuses_sandboxes || pool->machine->has_watchdog || !is_plain)
+    if (!pool->profile->reuses_sandboxes || pool->machine->has_watchdog || !is_plain)
         use = USE_ONCE;
     /* One that is still starting is left to finish, or a long installation would start one per request. */
     if (is_serving(pool) && !path_watch_is_current(&pool->template->paths))
@@ -179,7 +181,7 @@ bool spare_pool_request(struct spare_pool *pool, int64_t id, enum sandbox_use us
     if (extras->base != NULL)
         extras->base->users++;
     /* A discovery worker writes nothing. */
-    launch->is_on_disk &= launch->extras.search_paths.count == 0;
+    launch->is_on_disk &= !extras->is_discovery;
     spare_pool_schedule_refill(pool);
     return true;
 }

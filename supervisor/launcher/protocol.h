@@ -8,9 +8,10 @@
  *   OPEN          tier                what confines sessions,   the tier is the configured one, and the
  *                                     and the socket of events  launcher is not open already
  *   CLOSE                             once all has ended
- *   CREATE_POOL   id, tenant, seed                              the tenant exists and has room for a pool
- *   LOCATE        tenant, path        a socket, on which comes  the path leads to a place under one of
- *                                     a second reply: real      the tenant's search roots
+ *   CREATE_POOL   id, tenant, profile, seed, is_trial           the tenant exists, has that profile, and has
+ *                                                               room for a pool
+ *   LOCATE        tenant, path,       a socket, on which comes  the path leads to a place under one of the
+ *                 is_data             a second reply: real      tenant's search roots, or data roots
  *   OPEN_FILE     name                a descriptor              the file is one of the command's outputs
  *   COMMIT_FILE   name                                          likewise, and it has been opened
  *   REMOVE_FILE   name                                          likewise
@@ -19,11 +20,17 @@
  *                                                               the tenant has room for one
  *   START_PROXY                       the socket of a new one,  a profile allows a host
  *                                     in place of the last
+ *   READ_CONFIG                       a file (transfer.h)       the operator named a file, and it is valid
+ *   SWAP_CONFIG                       is_proxy_outdated         one has been read
+ *
+ * READ_CONFIG puts nothing in force, but a pool with `is_trial` is made by what it read. SWAP_CONFIG
+ * exchanges that with the configuration in force, so a second one undoes the first. A pool keeps the profile
+ * that it has.
  *
  * The other requests get no reply, so that the supervisor's loop need not wait.
  *
  *   START         id, pool, use, limits, search_paths           the limits are within the profile's, and
- *                 and perhaps fills_base or base                each path is under a search root, and the
+ *                 and perhaps is_data, fills_base or base       each path is under such a root, and the
  *                                                               base is kept, and is the pool's tenant's
  *   INTERRUPT     id                                            that sandbox was started and not released
  *   RELEASE       id                                            likewise
@@ -37,8 +44,8 @@
  *   ENDED         id, status, out_of_memory, may_retry, and error if the launcher knows of a cause
  *   REFUSED       id, code, message
  *
- * An id is a number that the supervisor chose. No request names a process, a uid, a cgroup or a program, and
- * a tenant's profile is found from the tenant. No request may carry a descriptor: init gives a session the
+ * An id is a number that the supervisor chose. No request names a process, a uid, a cgroup or a program.
+ * No request may carry a descriptor: init gives a session the
  * ownership of its pipes, and would do the same to any file that was passed for one.
  */
 #ifndef SUPERVISOR_LAUNCHER_PROTOCOL_H
@@ -62,6 +69,8 @@ enum launcher_message {
     LAUNCHER_KEEP_BASE,
     LAUNCHER_DROP_BASE,
     LAUNCHER_START_PROXY,
+    LAUNCHER_READ_CONFIG,
+    LAUNCHER_SWAP_CONFIG,
 
     LAUNCHER_DONE = 64,
     LAUNCHER_REFUSED,

@@ -1,12 +1,15 @@
 /* The table of protocol.h: each request, the checks that it must pass, and what answers it. */
 #include <inttypes.h>
+#include <sys/mman.h>
 
 #include "policy/protocol/frame.h"
 #include "policy/protocol/wire.h"
+#include "supervisor/config/transfer.h"
 #include "supervisor/launcher/internal.h"
 #include "supervisor/launcher/remedy.h"
 
-/* A pool takes a template, which no budget counts. A tenant needs one for each hash seed in use. */
+/* A pool takes a template, which no budget counts. A tenant needs one for each profile and hash seed in use.
+ */
 #define MAX_POOLS 16
 #define MAX_OPERATOR_POOLS 256
 /* `max_workers` is the supervisor's to keep exactly. This leaves room for the short-lived workers beside
@@ -32,14 +35,18 @@ static int64_t number_of(const struct question *question, const char *key)
     return unpack_int(unpack_get(question->fields, key), -1);
 }
 
-static const struct tenant *find_tenant(const struct question *question, struct error *error)
+static bool flag_of(const struct question *question, const char *key)
 {
-    const struct config *config = question->launcher->config;
-    for (size_t i = 0; i < config->tenant_count; i++)
-        if (bytes_is(text_of(question, "tenant"), config->tenants[i].name))
-            return &config->tenants[i];
-    (void)error_set(error, ERROR_FORBIDDEN, "the launcher knows no such tenant");
-    return NULL;
+    return unpack_bool(unpack_get(question->fields, key));
+}
+
+static struct tenant *find_tenant(const struct question *question, const struct config *config,
+                                  struct error *error)
+{
+    struct tenant *tenant = config_find_tenant(config, text_of(question, "tenant"));
+    if (tenant == NULL)
+        (void)error_set(error, ERROR_FORBIDDEN, "the launcher knows no such tenant");
+    return tenant;
 }
 
 static struct spare_pool *find_pool(const struct question *question, int64_t id, struct error *error)
@@ -111,10 +118,15 @@ static bool answer_close(struct question *question, struct error *error)
 
 static bool answer_create_pool(struct question *question, struct error *error)
 {
-    struct machine *machine = question->launcher->machine;
-    const struct tenant *tenant = find_tenant(question, error);
+    struct launcher_state *launcher = question->launcher;
+    struct machine *machine = launcher->machine;
+    struct tenant *tenant =
+        find_tenant(question, flag_of(question, "is_trial") ? &launcher->other : launcher->config, error);
     if (tenant == NULL)
         return false;
+    const struct profile *profile = tenant_find_profile(tenant, text_of(question, "profile"));
+    if (profile == NULL)
+        return error_set(error, ERROR_FORBIDDEN, "the tenant has no such profile");
     int64_t seed = number_of(question, "seed");
     if (question->id <= 0 || find_pool(question, question->id, error) != NULL || seed < 0 ||
         seed > UINT32_MAX)
@@ -122,12 +134,12 @@ static bool answer_create_pool(struct question *question, struct error *error)
     unsigned count = 0;
     const struct spare_pool *pool;
     LIST_FOREACH (pool, &machine->pools, entry)
-        count += pool->tenant == tenant;
-    if (count >= (tenant->is_operator ? MAX_OPERATOR_POOLS : MAX_POOLS))
+        count += tenant_is(pool->tenant, tenant);
+    if (count >= (tenant->is_operator ? MAX_OPERATOR_POOLS : MAX_POOLS * tenant->profile_count))
         return error_set(error, ERROR_OVERLOADED,
                          "sessions with %u different hash seeds are open, which is the most; close some",
                          count);
-    return spare_pool_create(machine, question->id, tenant, (uint32_t)seed, error);
+    return spare_pool_create(machine, question->id, tenant, profile, (uint32_t)seed, error);
 }
 
 static bool answer_free_pool(struct question *question, struct error *error)
@@ -143,32 +155,36 @@ static bool answer_free_pool(struct question *question, struct error *error)
 
 static bool answer_locate(struct question *question, struct error *error)
 {
-    const struct tenant *tenant = find_tenant(question, error);
-    return tenant != NULL && search_paths_locate(question->launcher->config, tenant,
-                                                 text_of(question, "path"), &question->reply_fds, error);
+    struct tenant *tenant = find_tenant(question, question->launcher->config, error);
+    return tenant != NULL &&
+           search_paths_locate(question->launcher->config, tenant, flag_of(question, "is_data"),
+                               text_of(question, "path"), &question->reply_fds, error);
 }
 
 static bool read_search_paths(const struct question *question, const struct tenant *tenant,
-                              struct string_list *paths, struct error *error)
+                              struct launch_extras *extras, struct error *error)
 {
+    bool is_data = flag_of(question, "is_data");
     msgpack_object array = unpack_get(question->fields, "search_paths");
     if (array.type == MSGPACK_OBJECT_ARRAY && array.via.array.size > LAUNCHER_MAX_SEARCH_PATHS)
         return error_set(error, ERROR_BAD_PARAMS, "there can be at most %d search paths",
                          LAUNCHER_MAX_SEARCH_PATHS);
-    return unpack_strings(paths, array, error) &&
-           search_paths_check(question->launcher->config, tenant, paths, error);
+    bool is_read = unpack_strings(&extras->search_paths, array, error);
+    extras->is_discovery = !is_data && extras->search_paths.count > 0;
+    return is_read &&
+           search_paths_check(question->launcher->config, tenant, is_data, &extras->search_paths, error);
 }
 
-static bool read_limits(const struct question *question, const struct tenant *tenant, struct limits *limits,
+static bool read_limits(const struct question *question, const struct spare_pool *pool, struct limits *limits,
                         struct error *error)
 {
-    struct limits ceiling = *limits = tenant->profile->limits;
+    struct limits ceiling = *limits = pool->profile->limits;
     if (!limits_unpack(limits, unpack_get(question->fields, "limits"), error))
         return false;
     /* A discovery worker has an allowance of its own, however small a session's is. */
     if (limits->memory == DISCOVERY_MEMORY)
         ceiling.memory = DISCOVERY_MEMORY;
-    return tenant->is_operator || limits_check_within(limits, &ceiling, error);
+    return pool->tenant->is_operator || limits_check_within(limits, &ceiling, error);
 }
 
 static bool check_room(const struct machine *machine, const struct tenant *tenant, struct error *error)
@@ -180,7 +196,7 @@ static bool check_room(const struct machine *machine, const struct tenant *tenan
     uint64_t count = 0;
     const struct spare_pool *pool;
     LIST_FOREACH (pool, &machine->pools, entry)
-        count += pool->tenant == tenant ? pool->requested_count : 0;
+        count += tenant_is(pool->tenant, tenant) ? pool->requested_count : 0;
     return tenant->max_workers == 0 || count / SANDBOXES_PER_WORKER < tenant->max_workers ||
            error_set(error, ERROR_OVERLOADED, "the tenant has far more workers than its max_workers");
 }
@@ -189,14 +205,14 @@ static bool read_base(const struct question *question, const struct tenant *tena
                       struct launch_extras *extras, struct error *error)
 {
     int64_t id = number_of(question, "base");
-    extras->fills_base = unpack_bool(unpack_get(question->fields, "fills_base"));
+    extras->fills_base = flag_of(question, "fills_base");
     if (id <= 0 && !extras->fills_base)
         return true;
     if (!question->launcher->machine->has_bases || (id > 0 && extras->fills_base) ||
         extras->search_paths.count > 0)
         return error_set(error, ERROR_FORBIDDEN, "that sandbox can neither fill a base nor start from one");
     extras->base = id > 0 ? find_base(question, id, error) : NULL;
-    return extras->fills_base || (extras->base != NULL && extras->base->tenant == tenant) ||
+    return extras->fills_base || (extras->base != NULL && tenant_is(extras->base->tenant, tenant)) ||
            error_set(error, ERROR_FORBIDDEN, "the tenant has no base %" PRId64, id);
 }
 
@@ -208,13 +224,16 @@ static bool answer_start(struct question *question, struct error *error)
         find_base(question, question->id, error) != NULL || use < 0 || use >= USE_COUNT)
         return error_set(error, ERROR_BAD_MESSAGE, "a sandbox needs a new id, and a known use");
     struct spare_pool *pool = find_pool(question, number_of(question, "pool"), error);
-    if (pool == NULL || !check_room(machine, pool->tenant, error))
+    if (pool == NULL)
         return false;
+    /* One that has been removed still needs workers, to save its sessions. */
+    const struct tenant *tenant = config_find_tenant(machine->config, bytes_of_string(pool->tenant->name));
+    tenant = tenant != NULL ? tenant : pool->tenant;
     struct limits limits;
     struct launch_extras extras = {0};
-    bool is_started = read_limits(question, pool->tenant, &limits, error) &&
-                      read_search_paths(question, pool->tenant, &extras.search_paths, error) &&
-                      read_base(question, pool->tenant, &extras, error) &&
+    bool is_started = check_room(machine, tenant, error) && read_limits(question, pool, &limits, error) &&
+                      read_search_paths(question, tenant, &extras, error) &&
+                      read_base(question, tenant, &extras, error) &&
                       spare_pool_request(pool, question->id, (enum sandbox_use)use, &limits, &extras, error);
     string_list_free(&extras.search_paths);
     return is_started;
@@ -255,6 +274,37 @@ static bool answer_start_proxy(struct question *question, struct error *error)
     return proxy_start(question->launcher->machine, &question->reply_fds, error);
 }
 
+static bool answer_read_config(struct question *question, struct error *error)
+{
+    struct launcher_state *launcher = question->launcher;
+    const struct config *config = launcher->config;
+    config_free(&launcher->other);
+    if (config->read_again == NULL)
+        return error_set(error, ERROR_USAGE, "the server was started without --config");
+    if (!config->read_again(config, &launcher->other, error) ||
+        !machine_prepare_profiles(launcher->machine, &launcher->other, error)) {
+        config_free(&launcher->other);
+        return false;
+    }
+    /* It may be larger than any message. */
+    AUTO_BUFFER struct buffer packed = {0};
+    config_pack(&packed, &launcher->other);
+    int copy = memfd_create("configuration", MFD_CLOEXEC);
+    question->reply_fds = (struct control_fds){{copy}, 1};
+    return (!packed.failed && write(copy, packed.data, packed.size) == (ssize_t)packed.size) ||
+           error_errno(error, ERROR_OVERLOADED, "cannot copy the configuration");
+}
+
+static bool answer_swap_config(struct question *question, struct error *error)
+{
+    struct launcher_state *launcher = question->launcher;
+    if (launcher->other.tenant_count == 0)
+        return error_set(error, ERROR_FORBIDDEN, "the launcher has no other configuration");
+    config_swap(launcher->config, &launcher->other);
+    wire_add_bool(&question->reply, "is_proxy_outdated", proxy_is_outdated(launcher->machine));
+    return true;
+}
+
 static bool answer_open_file(struct question *question, struct error *error)
 {
     int fd = outputs_open(question->launcher, text_of(question, "name"), error);
@@ -287,6 +337,8 @@ static const struct request_row {
     [LAUNCHER_STOP_CODE] = {answer_interrupt, .is_call = true, .needs_open = true},
     [LAUNCHER_KEEP_BASE] = {answer_keep_base, .is_call = true, .needs_open = true},
     [LAUNCHER_START_PROXY] = {answer_start_proxy, .is_call = true, .needs_open = true},
+    [LAUNCHER_READ_CONFIG] = {answer_read_config, .is_call = true, .needs_open = true},
+    [LAUNCHER_SWAP_CONFIG] = {answer_swap_config, .is_call = true, .needs_open = true},
     [LAUNCHER_DROP_BASE] = {answer_drop_base, .needs_open = true},
     [LAUNCHER_START] = {answer_start, .needs_open = true},
     [LAUNCHER_INTERRUPT] = {answer_interrupt, .needs_open = true},

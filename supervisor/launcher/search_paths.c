@@ -1,4 +1,4 @@
-/* Which of the host's paths a tenant's discovery worker may be shown. */
+/* Which of the host's paths a tenant's discovery worker, or one of its sessions, may be shown. */
 #include <limits.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
@@ -14,47 +14,53 @@
 /* Owned by its thread. */
 struct lookup {
     const struct config *config;
-    const struct tenant *tenant;
+    struct tenant *tenant; /* held */
+    bool is_data;
     struct string_list named; /* one path */
     int socket;
 };
 
 static atomic_size_t lookup_count;
 
-static bool may_search(const struct config *config, const struct tenant *tenant, const char *real)
+/* By `is_data`. */
+static const char *const path_words[] = {"search path", "path"};
+static const char *const root_keys[] = {"search_root", "data_root"};
+
+static bool may_show(const struct config *config, const struct tenant *tenant, bool is_data, const char *real)
 {
-    for (size_t i = 0; i < tenant->search_roots.count; i++)
-        if (view_is_within(real, tenant->search_roots.items[i]))
+    const struct string_list *roots = is_data ? &tenant->data_roots : &tenant->search_roots;
+    for (size_t i = 0; i < roots->count; i++)
+        if (view_is_within(real, roots->items[i]))
             return true;
     return tenant->is_operator && config->operator_searches_anywhere;
 }
 
-/* Leaves `real` empty if an operator's path leads to no folder or file, which the worker will warn of. */
-static bool locate(const struct config *config, const struct tenant *tenant, const char *named,
-                   char real[PATH_MAX], struct error *error)
+/* Leaves `real` empty if an operator's path leads to no folder or file. */
+static bool locate(const struct lookup *lookup, char real[PATH_MAX], struct error *error)
 {
+    const struct tenant *tenant = lookup->tenant;
+    const char *named = lookup->named.items[0], *what = path_words[lookup->is_data];
     if (named[0] != '/')
-        return error_set(error, ERROR_BAD_PARAMS, "the search path '%.500s' must be absolute", named);
+        return error_set(error, ERROR_BAD_PARAMS, "the %s '%.500s' must be absolute", what, named);
     /* A way out and back in would succeed only through folders that exist, and so tell of them. */
     if (!tenant->is_operator && strstr(named, "/../") != NULL)
-        return error_set(error, ERROR_FORBIDDEN, "the search path '%.500s' must not pass through '..'",
-                         named);
+        return error_set(error, ERROR_FORBIDDEN, "the %s '%.500s' must not pass through '..'", what, named);
     struct stat status;
     if (realpath(named, real) == NULL || lstat(real, &status) < 0 ||
         !(S_ISDIR(status.st_mode) || S_ISREG(status.st_mode)))
         real[0] = '\0';
-    if (real[0] == '\0' ? tenant->is_operator : may_search(config, tenant, real))
+    if (real[0] == '\0' ? tenant->is_operator : may_show(lookup->config, tenant, lookup->is_data, real))
         return true;
     /* One answer for both, so that a tenant cannot learn what exists elsewhere. */
-    return error_set(error, ERROR_FORBIDDEN,
-                     "the search path '%.500s' does not exist under a search_root of tenant '%s'", named,
-                     tenant->name);
+    return error_set(error, ERROR_FORBIDDEN, "the %s '%.500s' does not exist under a %s of tenant '%s'", what,
+                     named, root_keys[lookup->is_data], tenant->name);
 }
 
 static void lookup_free(struct lookup *lookup)
 {
     string_list_free(&lookup->named);
     close_fd(&lookup->socket);
+    tenant_release(lookup->tenant);
     free(lookup);
 }
 
@@ -63,7 +69,7 @@ static void *look_up(void *argument)
     struct lookup *lookup = argument;
     char real[PATH_MAX];
     struct error error;
-    bool is_allowed = locate(lookup->config, lookup->tenant, lookup->named.items[0], real, &error);
+    bool is_allowed = locate(lookup, real, &error);
     lookup_count--;
     AUTO_BUFFER struct buffer body = {0};
     if (is_allowed) {
@@ -92,13 +98,14 @@ static bool start_lookup(struct lookup *lookup, struct bytes named, struct contr
     return error_errno(error, ERROR_OVERLOADED, "cannot look up a search path");
 }
 
-bool search_paths_locate(const struct config *config, const struct tenant *tenant, struct bytes named,
+bool search_paths_locate(const struct config *config, struct tenant *tenant, bool is_data, struct bytes named,
                          struct control_fds *socket, struct error *error)
 {
     struct lookup *lookup = allocate(sizeof *lookup, error);
     if (lookup == NULL)
         return false;
-    *lookup = (struct lookup){.config = config, .tenant = tenant, .socket = -1};
+    *lookup =
+        (struct lookup){.config = config, .tenant = tenant_hold(tenant), .is_data = is_data, .socket = -1};
     if (start_lookup(lookup, named, socket, error))
         return true;
     lookup_free(lookup);
@@ -106,15 +113,15 @@ bool search_paths_locate(const struct config *config, const struct tenant *tenan
 }
 
 /* By the text alone. The template resolves each path as it shows it, and refuses one that is not real. */
-bool search_paths_check(const struct config *config, const struct tenant *tenant,
+bool search_paths_check(const struct config *config, const struct tenant *tenant, bool is_data,
                         const struct string_list *paths, struct error *error)
 {
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];
         if (path[0] != '/' || strstr(path, "/../") != NULL || strcmp(strrchr(path, '/'), "/..") == 0 ||
-            !may_search(config, tenant, path))
-            return error_set(error, ERROR_FORBIDDEN, "'%.500s' is not under a search_root of tenant '%s'",
-                             path, tenant->name);
+            !may_show(config, tenant, is_data, path))
+            return error_set(error, ERROR_FORBIDDEN, "'%.500s' is not under a %s of tenant '%s'", path,
+                             root_keys[is_data], tenant->name);
     }
     return true;
 }

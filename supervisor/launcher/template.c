@@ -53,7 +53,7 @@ static bool send_setup(const struct template *template, struct error *error)
 {
     const struct spare_pool *pool = template->pool;
     const struct machine *machine = pool->machine;
-    const struct profile *profile = pool->tenant->profile;
+    const struct profile *profile = pool->profile;
     struct control_setup setup = {
         .tier = machine->tier,
         .venv = profile->venv,
@@ -80,7 +80,7 @@ static bool send_filter(const struct template *template, struct error *error)
     struct bytes program;
     struct machine *machine = template->pool->machine;
     /* A session must not be able to keep busy an init that is also its watchdog. */
-    bool is_tracking = template->pool->tenant->profile->tracks_writes && machine->tier == TIER_NAMESPACES &&
+    bool is_tracking = template->pool->profile->tracks_writes && machine->tier == TIER_NAMESPACES &&
                        !machine->has_watchdog && !machine->config->one_shot;
     if (!machine_filter(machine, is_tracking, &program, error))
         return false;
@@ -172,8 +172,7 @@ static bool start(struct template *template, struct error *error)
     if (!loop_watch(&template->control_event, machine->loop, template->control, EV_READ | EV_PERSIST,
                     on_control, template, error))
         return false;
-    if (!watch_profile(&template->paths, template->pool->tenant->profile, error) ||
-        !send_setup(template, error))
+    if (!watch_profile(&template->paths, template->pool->profile, error) || !send_setup(template, error))
         return false;
     const char *option = is_program_exposed(machine) ? CONTROL_RESTART_READ_ONLY : NULL;
     const char *arguments[] = {strrchr(machine->program, '/') + 1, option, NULL};

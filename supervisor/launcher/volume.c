@@ -55,7 +55,8 @@ bool volume_prepare_disks(struct machine *machine, struct error *error)
     const char *folder =
         machine->config->workspace_dir != NULL ? machine->config->workspace_dir : DEFAULT_FOLDER;
     struct statfs status;
-    machine->disk_folder = realpath(folder, NULL);
+    if (machine->disk_folder == NULL)
+        machine->disk_folder = realpath(folder, NULL);
     if (machine->disk_folder == NULL || statfs(folder, &status) != 0 || access(folder, W_OK | X_OK) != 0)
         return error_errno(error, ERROR_USAGE, "cannot keep workspaces in %s", folder);
     if (status.f_type == TMPFS_MAGIC)

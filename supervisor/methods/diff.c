@@ -61,8 +61,8 @@ static bool ask_worker(struct request *request, struct error *error)
         .events = &events,
         .context = request,
     };
-    request->throwaway =
-        tenant_state_start_throwaway(request->owner, &(struct sandbox_spec){.limits = *limits}, error);
+    request->throwaway = tenant_state_start_throwaway(request->owner, comparison->settings.profile,
+                                                      &(struct sandbox_spec){.limits = *limits}, error);
     if (request->throwaway == NULL)
         return false;
     comparison->server =

@@ -39,7 +39,7 @@ static bool ask_worker(struct request *request, enum operation_id op, const stru
     struct exchange exchange = {
         .op = op,
         .request = message,
-        .limits.timeout = fmax(request->owner->tenant->profile->limits.timeout, MIN_TIMEOUT),
+        .limits.timeout = fmax(request_profile(request)->limits.timeout, MIN_TIMEOUT),
         .stay_thawed = true,
         .events = events,
         .context = request,
@@ -67,10 +67,11 @@ static void search(struct request *request, enum operation_id op, const struct l
     wire_add_value(&fields, "paths", buffer_bytes(&discovery->paths.pairs));
     wire_add_int(&fields, "files", (int64_t)limits->files);
 
-    struct sandbox_spec spec = {.limits = request->owner->tenant->profile->limits};
+    struct sandbox_spec spec = {.limits = request_profile(request)->limits};
     spec.limits.memory = DISCOVERY_MEMORY;
     spec.search_paths = discovery->paths.shown.count > 0 ? &discovery->paths.shown : NULL;
-    request->throwaway = tenant_state_start_throwaway(request->owner, &spec, &request->error);
+    request->throwaway =
+        tenant_state_start_throwaway(request->owner, request_profile(request), &spec, &request->error);
     if (request->throwaway == NULL || !ask_worker(request, op, &message, events))
         request_fail_noted(request);
     else
@@ -114,7 +115,7 @@ static void resolve(struct request *request)
 static void gather(struct request *request)
 {
     static const struct exchange_events events = {.done = gathered};
-    search(request, OP_GATHER, &request->owner->tenant->profile->limits, &events);
+    search(request, OP_GATHER, &request_profile(request)->limits, &events);
 }
 
 static void search_alone(struct request *request, step *next)
@@ -126,7 +127,7 @@ static void search_alone(struct request *request, step *next)
     }
     request->reservation.room = (struct room){.sandboxes = 1, .memory = DISCOVERY_MEMORY};
     request_plan(request, NEED_ROOM, next);
-    search_paths_resolve(&discovery->paths, request);
+    search_paths_resolve(&discovery->paths, request, false);
 }
 
 void method_resolve(struct request *request)
@@ -253,6 +254,6 @@ void method_call(struct request *request)
         request->reservation.room = (struct room){
             .sandboxes = 2, .memory = request->session->settings.limits.memory + DISCOVERY_MEMORY};
         request_plan(request, NEED_ROOM, survey);
-        search_paths_resolve(&discovery->paths, request);
+        search_paths_resolve(&discovery->paths, request, false);
     }
 }

@@ -10,6 +10,7 @@
 #include "supervisor/grading/cores.h"
 #include "supervisor/grading/grading.h"
 #include "supervisor/methods/methods.h"
+#include "supervisor/session/environments.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/snapshot_loader.h"
@@ -26,8 +27,9 @@
 
 struct grade_work {
     struct grading grading;
-    struct settings session;  /* of the sample's */
-    struct shared_pool *pool; /* for its snapshot's hash seed; or NULL */
+    struct settings session;       /* of the sample's */
+    const struct profile *profile; /* of both sides: that session's, or the tenant's first */
+    struct shared_pool *pool;      /* for its snapshot's hash seed; or NULL */
     double started;
 };
 
@@ -61,7 +63,8 @@ static bool choose_limits(const struct request *request, struct grading *grading
                           struct error *error)
 {
     const struct tenant_state *owner = request->owner;
-    const struct limits *profile = &owner->tenant->profile->limits;
+    const struct grade_work *work = request->work;
+    const struct limits *profile = &work->profile->limits;
     struct limits asked = *profile;
     struct bytes timeout = request_param(request, "timeout");
     struct bytes memory = request_param(request, "memory");
@@ -71,7 +74,7 @@ static bool choose_limits(const struct request *request, struct grading *grading
         return false;
     if (timeout.size > 0)
         asked.cpu = asked.timeout;
-    if (!tenant_state_check_limits(owner, &asked, error))
+    if (!tenant_state_check_limits(owner, work->profile, &asked, error))
         return false;
 
     struct limits *candidate = &grading->candidate.limits;
@@ -95,9 +98,15 @@ static struct monitor *start_worker(void *context, const struct sandbox_spec *sp
 {
     const struct request *request = context;
     const struct grade_work *work = request->work;
-    if (spec->use != USE_CHECKER && work->pool != NULL)
-        return monitor_start(request->owner->service->loop, work->pool->pool, spec, NULL, NULL, error);
-    return tenant_state_start_throwaway(request->owner, spec, error);
+    if (spec->use == USE_CHECKER || work->pool == NULL)
+        return tenant_state_start_throwaway(request->owner, work->profile, spec, error);
+    struct sandbox_spec fork = *spec;
+    fork.data_paths = small_value_bytes(&work->session.data_paths);
+    struct monitor *worker =
+        monitor_start(request->owner->service->loop, work->pool->pool, &fork, NULL, NULL, error);
+    if (worker != NULL && !environments_give(request->session, &work->session, worker, error))
+        monitor_free(take_pointer(&worker));
+    return worker;
 }
 
 static void restore(void *context, struct monitor *worker, grading_restored *restored, void *grading)
@@ -135,7 +144,8 @@ static void start(struct request *request)
 {
     struct grade_work *work = request->work;
     if (request->session != NULL) {
-        work->pool = tenant_state_use_pool(request->owner, request->stored.hash_seed, &request->error);
+        work->pool =
+            tenant_state_use_pool(request->owner, work->profile, request->stored.hash_seed, &request->error);
         if (work->pool == NULL) {
             request_fail_noted(request);
             return;
@@ -166,14 +176,16 @@ static bool read_snapshot(struct request *request, struct store *store, struct e
     int64_t generation = work->grading.sample.generation;
     return store_read_generation(store, session_store_name(request->session),
                                  generation >= 0 ? generation : STORE_NEWEST, &request->stored, error) &&
-           lease_read_settings(request, store, &work->session, error);
+           lease_read_settings(request, store, &work->session, error) &&
+           settings_follow(&work->session, request->owner->tenant, error);
 }
 
 static void wait_with_session(struct request *request)
 {
     const struct session *session = request->session;
-    const struct grade_work *work = request->work;
+    struct grade_work *work = request->work;
     struct room *room = &request->reservation.room;
+    work->profile = work->session.profile;
     if (!reserve(request, &work->session.limits, &request->error)) {
         request_fail_noted(request);
         return;
@@ -221,6 +233,8 @@ struct bytes method_grade_session(const struct request *request)
 void method_grade(struct request *request)
 {
     struct grade_work *work = request_work(request, sizeof *work, release, &request->error);
+    if (work != NULL)
+        work->profile = request->owner->tenant->profile;
     if (work == NULL || !read_request(request, &work->grading, &request->error))
         request_fail_noted(request);
     else if (request->session == NULL)

@@ -1,6 +1,7 @@
 /* history, vars, fork, rewind and pin. */
 #include "supervisor/methods/methods.h"
 #include "supervisor/session/driver.h"
+#include "supervisor/session/environments.h"
 #include "supervisor/session/imaging.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/session_table.h"
@@ -70,6 +71,7 @@ static void note_copy(struct request *request)
 static void open_copy(struct request *request)
 {
     note_copy(request);
+    environments_copy(request->session, request->work);
     driver_move(request, request->work, NEED_WORKER, method_describe_session);
 }
 

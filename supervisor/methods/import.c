@@ -63,7 +63,8 @@ static void inspect(struct request *request)
 {
     const struct session *session = request->session;
     struct sandbox_spec spec = {.limits = session->settings.limits};
-    request->throwaway = tenant_state_start_throwaway(request->owner, &spec, &request->error);
+    request->throwaway =
+        tenant_state_start_throwaway(request->owner, session->settings.profile, &spec, &request->error);
     if (request->throwaway == NULL)
         request_fail_noted(request);
     else

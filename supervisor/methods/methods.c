@@ -55,13 +55,19 @@ static const struct method methods[] = {
     {"job_signal", METHOD_FREES, 0, method_job_signal,
      .params = SCHEMA(JOB, REQUIRED("signal", ANY))},
 
-    {"hello", 0, 0, method_hello,
+    {"hello", METHOD_UNMETERED, 0, method_hello,
      .params = SCHEMA(OPTIONAL("token", TEXT))},
     {"sessions", 0, 0, method_sessions,
+     .params = SCHEMA(OPTIONAL("labels", MAP), OPTIONAL("cursor", TEXT), OPTIONAL("limit", COUNT))},
+    {"info", 0, 0, method_info,
+     .params = SCHEMA(SESSION)},
+    {"usage", METHOD_UNMETERED, 0, method_usage,
      .params = SCHEMA({0})},
     {"open", IN_SESSION | METHOD_WHILE_BLOCKED, 0, method_open,
      SCHEMA(OPTIONAL("session", TEXT), OPTIONAL("limits", MAP), OPTIONAL("snapshot", TEXT),
-            OPTIONAL("temporary", BOOL), OPTIONAL("exact", TEXT), OPTIONAL("allow_hosts", TEXTS)),
+            OPTIONAL("temporary", BOOL), OPTIONAL("exact", TEXT), OPTIONAL("allow_hosts", TEXTS),
+            OPTIONAL("profile", TEXT), OPTIONAL("env", MAP), OPTIONAL("labels", MAP), OPTIONAL("ttl", NUMBER),
+            OPTIONAL("ro_bind", STRINGS)),
      .check = method_check_open},
     {"snapshot", IN_SESSION, NEED_WORKER, method_snapshot,
      SCHEMA(SESSION),
@@ -137,8 +143,7 @@ static struct request *create(struct service *service, const struct tenant *tena
 {
     AUTO_BUFFER struct buffer copy = {0};
     buffer_append_bytes(&copy, params);
-    struct request *request =
-        copy.failed ? NULL : request_create(&service->tenants[tenant - service->config->tenants]);
+    struct request *request = copy.failed ? NULL : request_create(service->owners[tenant->number]);
     if (request == NULL) {
         error_no_memory(error);
         return NULL;

@@ -8,19 +8,29 @@ typedef bool method_check(struct request *request, struct error *error);
 typedef void method_ended(struct request *request, const struct error *error);
 
 /* tenant.c */
-step method_hello, method_sessions;
+step method_hello, method_usage;
 
-/* session.c */
-step method_open, method_snapshot, method_close, method_delete;
+/* lookup.c */
+step method_sessions, method_info;
+/* Of a map that a request gave, or nothing. */
+MUST_CHECK bool method_check_labels(struct bytes labels, struct error *error);
+
+/* open.c */
+step method_open;
 method_check method_check_open;
-/* Refuses a temporary session. */
-method_check method_check_stored;
 /* The last step of `open`, `fork` and `rewind`, with NEED_WORKER. */
 step method_describe_session;
+
+/* session.c */
+step method_snapshot, method_close, method_delete;
+/* Refuses a temporary session. */
+method_check method_check_stored;
 
 /* run.c and files.c */
 step method_run, method_exec, method_cancel, method_file;
 method_check method_check_run, method_check_command;
+/* Of a map that a request gave, or nothing. */
+MUST_CHECK bool method_check_environment(struct bytes environment, struct error *error);
 /* Appends what the history has for `exec` or `start`. */
 void method_describe_command(struct buffer *code, const struct request *request);
 

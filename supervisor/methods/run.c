@@ -36,7 +36,7 @@ static bool has_byte(struct bytes text, int byte)
 }
 
 /* No message quotes a value, which may be a secret. */
-static bool check_environment(struct bytes environment, struct error *error)
+bool method_check_environment(struct bytes environment, struct error *error)
 {
     struct wire_items items = wire_items_of(environment);
     for (struct bytes key, value; wire_next_pair(&items, &key, &value);) {
@@ -64,7 +64,7 @@ static bool check_command(const struct request *request, struct error *error)
         (argv.size > MAX_COMMAND_SIZE && !request_has_trait(request, METHOD_RUNS_CODE)))
         return error_set(error, ERROR_TOO_LARGE, "'env', and a job's 'argv', can each have up to %d KiB",
                          (int)(MAX_COMMAND_SIZE / KIB));
-    return check_environment(environment, error);
+    return method_check_environment(environment, error);
 }
 
 bool method_check_command(struct request *request, struct error *error)

@@ -55,8 +55,10 @@ bool method_check_run_code(struct request *request, struct error *error)
     struct settings *settings = &request->claim.settings;
     struct script_run *run = request_work(request, sizeof *run, release, error);
     bool has_files = wire_items_of(request_param(request, "files")).left > 0;
-    *settings =
-        (struct settings){.temporary = true, .is_offline = true, .use = has_files ? USE_ONCE : USE_RUN_CODE};
+    *settings = (struct settings){.profile = request->owner->tenant->profile,
+                                  .temporary = true,
+                                  .is_offline = true,
+                                  .use = has_files ? USE_ONCE : USE_RUN_CODE};
     if (run == NULL || !choose_limits(request, &settings->limits, &run->warning, error))
         return false;
     request->reservation.room = (struct room){LANE_BATCH, .sandboxes = 1, .memory = settings->limits.memory};

@@ -1,6 +1,6 @@
 /*
- * The search paths of `resolve` and `call`. The supervisor only finds out where they lead: it opens nothing
- * under them, and never uses a path that a worker names.
+ * The search paths of `resolve` and `call`, and the `ro_bind` of `open`. The supervisor only finds out where
+ * they lead: it opens nothing under them, and never uses a path that a worker names.
  */
 #ifndef SUPERVISOR_METHODS_SEARCH_PATHS_H
 #define SUPERVISOR_METHODS_SEARCH_PATHS_H
@@ -15,12 +15,12 @@ struct search_paths {
 
     struct thread_job job;
     struct request *request;
-    bool are_allowed;
+    bool is_data, are_allowed;
 };
 
-/* Resolves the request's `paths`, and continues or refuses it. A network mount can hang, so this is done on a
- * thread of the tenant's own. */
-void search_paths_resolve(struct search_paths *paths, struct request *request);
+/* Resolves the request's `paths`, or with `is_data` its `ro_bind`, and continues or refuses it. A network
+ * mount can hang, so this is done on a thread of the tenant's own. */
+void search_paths_resolve(struct search_paths *paths, struct request *request, bool is_data);
 void search_paths_free(struct search_paths *paths);
 
 #endif

@@ -1,6 +1,7 @@
-/* hello and sessions: the methods that name no session. */
+/* hello and usage: the methods that are about the tenant itself. */
 #include "supervisor/methods/methods.h"
 #include "supervisor/session/driver.h"
+#include "supervisor/session/meter.h"
 #include "supervisor/session/tenant_state.h"
 
 /* No session can have this name. Those who wait for the first description queue under it. */
@@ -43,7 +44,7 @@ static void describe(struct request *request)
         return;
     }
     struct sandbox_spec spec = {.limits = owner->tenant->profile->limits};
-    request->throwaway = tenant_state_start_throwaway(owner, &spec, &request->error);
+    request->throwaway = tenant_state_start_throwaway(owner, owner->tenant->profile, &spec, &request->error);
     if (request->throwaway == NULL ||
         !monitor_describe(request->throwaway, &events, request, &request->error))
         request_fail_noted(request);
@@ -57,13 +58,42 @@ void method_hello(struct request *request)
         driver_move(request, HELLO_QUEUE, 0, describe);
 }
 
-static bool list_sessions(struct request *request, struct store *store, struct error *error)
+static bool exchange_usage(struct request *request, struct store *store, struct error *error)
 {
-    struct wire_map out = wire_begin_map(&request->result);
-    return store_pack_sessions(store, request->owner->tenant->name, wire_add_key(&out, "sessions"), error);
+    struct meter_reading *reading = request->work;
+    return meter_send(reading, store, error) &&
+           store_read_usage(store, reading->owner->tenant->name, &reading->totals, error);
 }
 
-void method_sessions(struct request *request)
+static void reply_usage(struct request *request)
 {
-    request_store(request, list_sessions, request_reply);
+    const struct meter_reading *reading = request->work;
+    const int64_t *counts = reading->totals.counts;
+    struct wire_map out = wire_begin_map(&request->result);
+    wire_add_float(&out, "cpu", (double)counts[STORE_CPU_MICROSECONDS] / 1e6);
+    wire_add_int(&out, "requests", counts[STORE_REQUESTS]);
+    wire_add_int(&out, "runs", counts[STORE_RUNS]);
+    wire_add_int(&out, "network_sent", counts[STORE_NETWORK_SENT]);
+    wire_add_int(&out, "network_received", counts[STORE_NETWORK_RECEIVED]);
+    wire_add_int(&out, "stored_bytes", reading->totals.stored_bytes);
+    wire_add_int(&out, "sessions", reading->totals.sessions);
+    wire_add_int(&out, "workers", (int64_t)resources_total(request->owner->in_use, RESOURCE_WORKERS));
+    request_reply(request);
+}
+
+static void release(void *reading)
+{
+    meter_give_back(reading);
+}
+
+/* What it reports is in the store first, so that no later answer is lower, even after a crash. */
+void method_usage(struct request *request)
+{
+    struct meter_reading *reading = request_work(request, sizeof *reading, release, &request->error);
+    if (reading == NULL) {
+        request_fail_noted(request);
+        return;
+    }
+    *reading = meter_take(request->owner);
+    request_store(request, exchange_usage, reply_usage);
 }

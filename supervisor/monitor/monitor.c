@@ -1,6 +1,7 @@
 /* A monitor's life: its worker, its deadlines and its outcome. */
 #include "supervisor/monitor/state.h"
 
+#include <fcntl.h>
 #include <math.h>
 
 #include "policy/common/clock.h"
@@ -197,7 +198,8 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 static void send_network(struct monitor *monitor)
 {
     AUTO_BUFFER struct buffer frame = buffer_take(&monitor->network);
-    const struct control_fds fds = {{monitor->certificates}, monitor->certificates >= 0};
+    AUTO_CLOSE int certificates = take_fd(&monitor->certificates);
+    const struct control_fds fds = {{certificates}, certificates >= 0};
     struct error unused;
     if (frame.size == 0 || control_send(monitor->link.fd, FRAME_NETWORK, &frame, &fds, &unused))
         return;
@@ -299,8 +301,11 @@ struct monitor *monitor_start(struct event_base *loop, struct pool *pool, const 
     struct monitor *monitor = allocate(sizeof *monitor, error);
     if (monitor == NULL)
         return NULL;
-    *monitor = (struct monitor){
-        .loop = loop, .died = died, .owner = context, .outputs = {{"stdout", 0}, {"stderr", 1}}};
+    *monitor = (struct monitor){.loop = loop,
+                                .certificates = -1,
+                                .died = died,
+                                .owner = context,
+                                .outputs = {{"stdout", 0}, {"stderr", 1}}};
     monitor->timer = evtimer_new(loop, on_timer, monitor);
     if (link_init(&monitor->link, error) && (monitor->timer != NULL || error_no_memory(error)))
         monitor->sandbox = sandbox_start(pool, spec, &events, monitor, error);
@@ -330,9 +335,15 @@ bool monitor_join_network(struct monitor *monitor, struct bytes settings, int ce
     frame_write_header(header, FRAME_NETWORK, settings.size);
     buffer_append(&monitor->network, header + 1, sizeof header - 1);
     buffer_append_bytes(&monitor->network, settings);
-    monitor->certificates = certificates;
     monitor->listening = listening;
+    if (certificates >= 0 && (monitor->certificates = fcntl(certificates, F_DUPFD_CLOEXEC, 0)) < 0)
+        return error_errno(error, ERROR_OVERLOADED, "cannot give a worker its certificates");
     return !monitor->network.failed || error_no_memory(error);
+}
+
+bool monitor_set_environment(struct monitor *monitor, struct bytes variables, struct error *error)
+{
+    return link_queue(&monitor->link, FRAME_ENVIRONMENT, variables, error);
 }
 
 void monitor_free(struct monitor *monitor)
@@ -344,6 +355,7 @@ void monitor_free(struct monitor *monitor)
     for (size_t i = 0; i < COUNT_OF(monitor->outputs); i++)
         buffer_free(&monitor->outputs[i].capture.kept);
     buffer_free(&monitor->network);
+    close_fd(&monitor->certificates);
     buffer_free(&monitor->reply);
     buffer_free(&monitor->saved);
     buffer_free(&monitor->traceback);

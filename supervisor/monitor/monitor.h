@@ -91,10 +91,12 @@ MUST_CHECK bool monitor_adopt(struct monitor *monitor, void (*died)(void *contex
 /*
  * Before its first exchange, which then begins with NETWORK and does not wait for the answer. `listening`
  * gets the context of `died`, and takes the descriptor that the worker sent before any of the tenant's code
- * ran, or -1. `certificates` is -1, or a descriptor that outlives the monitor.
+ * ran, or -1. `certificates` is -1, or a descriptor, which is duplicated.
  */
 MUST_CHECK bool monitor_join_network(struct monitor *monitor, struct bytes settings, int certificates,
                                      void (*listening)(void *context, int listener), struct error *error);
+/* Before its first exchange too: a map of variables for the worker, which no snapshot will hold. */
+MUST_CHECK bool monitor_set_environment(struct monitor *monitor, struct bytes variables, struct error *error);
 /* Ends the worker, and delivers no more events. NULL is allowed. */
 void monitor_free(struct monitor *monitor);
 

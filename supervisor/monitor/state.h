@@ -49,7 +49,7 @@ struct monitor {
     double idle_cpu;   /* for monitor_take_idle_cpu */
     struct strays strays;
     struct buffer network; /* a NETWORK frame but for its kind, until the first exchange */
-    int certificates;      /* borrowed, to go with that; or -1 */
+    int certificates;      /* to go with that; or -1 */
     void (*listening)(void *owner, int listener); /* while a LISTENER frame is due; or NULL */
     double wait_limit, wait_ends;                 /* from monitor_limit_wait; or 0 */
 

@@ -166,7 +166,10 @@ bool doctor_probe_open(struct doctor_probe *probe, const struct config *config, 
         return error_no_memory(error);
     probe->launcher = launcher_open_tier(probe->loop, tier, error);
     if (probe->launcher != NULL)
-        probe->pool = pool_create(probe->launcher, config->tenants, random_hash_seed(), error);
+        probe->pool = pool_create(probe->launcher,
+                                  &(struct pool_spec){config->tenants[0], config->tenants[0]->profile,
+                                                      .hash_seed = random_hash_seed()},
+                                  error);
     return probe->pool != NULL;
 }
 

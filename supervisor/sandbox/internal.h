@@ -28,6 +28,8 @@ struct pool {
     struct launcher *launcher;
     int64_t id;
     bool is_on_disk;
+    unsigned users; /* its owner, and each sandbox */
+    double *cpu;
 };
 
 enum sandbox_state {
@@ -51,6 +53,7 @@ struct sandbox {
     enum sandbox_use use;
     struct limits limits;
     struct string_list search_paths;
+    bool is_data; /* those are a session's own read-only paths */
     bool fills_base;
     int64_t base;
     bool has_retried;
@@ -64,6 +67,7 @@ struct sandbox {
 
     /* As last read or reported. With no v2 cgroup, CPU time is the worker's own and the watchdog's report. */
     struct sandbox_usage usage;
+    bool is_metered; /* its pool has been told of `usage.cpu` */
     uint64_t peak_memory;
     double worker_cpu, reported_cpu;
     bool has_worker_clock;
@@ -102,5 +106,7 @@ void sandbox_handle_launcher_end(struct sandbox *sandbox);
 
 /* usage.c. It is 0 for a file that the sandbox does not have. */
 uint64_t sandbox_read_number(const struct sandbox *sandbox, enum sandbox_fd file, const char *key);
+/* Brings `usage.cpu`, and its pool's count, up to date. */
+void sandbox_read_cpu(struct sandbox *sandbox);
 
 #endif

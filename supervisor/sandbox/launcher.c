@@ -107,25 +107,28 @@ void launcher_close(struct launcher *launcher)
     (void)!launcher_call(LAUNCHER_CLOSE, NULL, &reply, &unused);
 }
 
-struct pool *pool_create(struct launcher *launcher, const struct tenant *tenant, uint32_t hash_seed,
-                         struct error *error)
+struct pool *pool_create(struct launcher *launcher, const struct pool_spec *spec, struct error *error)
 {
     AUTO_FREE struct pool *pool = allocate(sizeof *pool, error);
     if (pool == NULL)
         return NULL;
-    *pool = (struct pool){launcher, ++launcher->last_id, tenant->profile->is_on_disk};
+    *pool =
+        (struct pool){launcher, ++launcher->last_id, spec->profile->is_on_disk, .users = 1, .cpu = spec->cpu};
     AUTO_BUFFER struct buffer fields = {0};
     struct wire_map map = wire_begin_map(&fields);
     wire_add_int(&map, "id", pool->id);
-    wire_add_string(&map, "tenant", tenant->name);
-    wire_add_int(&map, "seed", hash_seed);
+    wire_add_string(&map, "tenant", spec->tenant->name);
+    wire_add_string(&map, "profile", spec->profile->name);
+    wire_add_int(&map, "seed", spec->hash_seed);
+    wire_add_bool(&map, "is_trial", spec->is_trial);
     struct launcher_answer reply;
     return launcher_call(LAUNCHER_CREATE_POOL, &fields, &reply, error) ? take_pointer(&pool) : NULL;
 }
 
 void pool_free(struct pool *pool)
 {
-    if (pool != NULL)
-        launcher_send_id(LAUNCHER_FREE_POOL, pool->id);
+    if (pool == NULL || --pool->users > 0)
+        return;
+    launcher_send_id(LAUNCHER_FREE_POOL, pool->id);
     free(pool);
 }

@@ -209,11 +209,20 @@ void proxy_link_free(struct proxy_link *link)
 
 bool proxy_link_keep_running(struct proxy_link *link, struct error *error)
 {
+    proxy_link_wait(link);
+    if (link->socket >= 0)
+        lose_silent_proxy(link);
     start(link);
     proxy_link_wait(link);
     link->is_kept_running = true;
     *error = link->failure;
     return link->is_ready;
+}
+
+void proxy_link_let_rest(struct proxy_link *link)
+{
+    link->is_kept_running = false;
+    set_timer(link);
 }
 
 bool proxy_link_ask(struct proxy_link *link, enum proxy_kind kind, struct buffer *body, int fd,

@@ -33,8 +33,11 @@ MUST_CHECK struct proxy_link *proxy_link_create(struct event_base *loop,
 /* Waits for the answers that are due. NULL is allowed. */
 void proxy_link_free(struct proxy_link *link);
 
-/* Starts a proxy now, waits until it is ready, and from then on replaces one that dies. */
+/* Starts a proxy now, in place of any other. Waits until it is ready, and from then on replaces one that
+ * dies. */
 MUST_CHECK bool proxy_link_keep_running(struct proxy_link *link, struct error *error);
+/* From now on, one that dies is replaced only when there is a question for it. */
+void proxy_link_let_rest(struct proxy_link *link);
 /* Takes `body`, and sends a duplicate of `fd` unless that is -1. After success, `answered` follows. */
 MUST_CHECK bool proxy_link_ask(struct proxy_link *link, enum proxy_kind kind, struct buffer *body, int fd,
                                proxy_answered *answered, void *asker, struct error *error);

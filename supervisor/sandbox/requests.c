@@ -2,8 +2,10 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "policy/protocol/wire.h"
+#include "supervisor/config/transfer.h"
 #include "supervisor/sandbox/internal.h"
 
 static int launcher_socket = -1;
@@ -75,11 +77,13 @@ int launcher_take_fd(struct launcher_answer *reply, struct error *error)
     return -1;
 }
 
-bool launcher_locate(const struct tenant *tenant, const char *named, char real[PATH_MAX], struct error *error)
+bool launcher_locate(const struct tenant *tenant, bool is_data, const char *named, char real[PATH_MAX],
+                     struct error *error)
 {
     AUTO_BUFFER struct buffer fields = {0};
     struct wire_map map = wire_begin_map(&fields);
     wire_add_string(&map, "tenant", tenant->name);
+    wire_add_bool(&map, "is_data", is_data);
     /* One byte too many is enough for the launcher to find it too long. */
     wire_add_bin(&map, "path", bytes_head(bytes_of_string(named), PATH_MAX));
     struct launcher_answer reply;
@@ -95,6 +99,31 @@ int launcher_start_proxy(struct error *error)
 {
     struct launcher_answer reply;
     return launcher_call(LAUNCHER_START_PROXY, NULL, &reply, error) ? launcher_take_fd(&reply, error) : -1;
+}
+
+bool launcher_read_config(struct config *fresh, const struct config *current, struct error *error)
+{
+    struct launcher_answer reply;
+    AUTO_CLOSE int file =
+        launcher_call(LAUNCHER_READ_CONFIG, NULL, &reply, error) ? launcher_take_fd(&reply, error) : -1;
+    if (file < 0)
+        return false;
+    size_t size = (size_t)lseek(file, 0, SEEK_END);
+    void *packed = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (packed == MAP_FAILED)
+        return error_errno(error, ERROR_NO_MEMORY, "cannot take the configuration");
+    bool is_read = config_unpack(fresh, bytes_of(packed, size), current, error);
+    munmap(packed, size);
+    return is_read;
+}
+
+bool launcher_swap_config(bool *is_proxy_outdated, struct error *error)
+{
+    struct launcher_answer reply;
+    if (!launcher_call(LAUNCHER_SWAP_CONFIG, NULL, &reply, error))
+        return false;
+    *is_proxy_outdated = wire_bool(wire_get(reply.message.packed, "is_proxy_outdated"), true);
+    return true;
 }
 
 static bool call_about_file(enum launcher_message kind, const char *name, struct launcher_answer *reply,

@@ -45,6 +45,7 @@ static bool request(struct sandbox *sandbox, struct error *error)
     wire_add_int(&map, "pool", sandbox->pool->id);
     wire_add_int(&map, "use", sandbox->use);
     wire_add_bool(&map, "fills_base", sandbox->fills_base);
+    wire_add_bool(&map, "is_data", sandbox->is_data);
     wire_add_int(&map, "base", sandbox->base);
     wire_put_strings(wire_add_key(&map, "search_paths"), &sandbox->search_paths);
     struct wire_map limits = wire_begin_map(wire_add_key(&map, "limits"));
@@ -366,13 +367,19 @@ void sandbox_handle_launcher_end(struct sandbox *sandbox)
         end_by_force(sandbox);
 }
 
-static bool begin(struct sandbox *sandbox, const struct string_list *search_paths, struct error *error)
+static bool begin(struct sandbox *sandbox, const struct sandbox_spec *spec, struct error *error)
 {
+    const struct string_list *search_paths = spec->search_paths;
     sandbox->timer = evtimer_new(sandbox->pool->launcher->loop, on_timer, sandbox);
     if (sandbox->timer == NULL)
         return error_no_memory(error);
     for (size_t i = 0; search_paths != NULL && i < search_paths->count; i++)
         if (!string_list_add(&sandbox->search_paths, bytes_of_string(search_paths->items[i]), error))
+            return false;
+    struct bytes path;
+    for (struct wire_items paths = wire_items_of(spec->data_paths); wire_next(&paths, &path);
+         sandbox->is_data = true)
+        if (!string_list_add(&sandbox->search_paths, wire_data(path), error))
             return false;
     return request(sandbox, error);
 }
@@ -392,7 +399,8 @@ struct sandbox *sandbox_start(struct pool *pool, const struct sandbox_spec *spec
                                 .base = spec->base};
     for (size_t i = 0; i < SANDBOX_FD_COUNT; i++)
         sandbox->fds[i] = -1;
-    if (begin(sandbox, spec->search_paths, error))
+    pool->users++;
+    if (begin(sandbox, spec, error))
         return sandbox;
     sandbox_free(sandbox);
     return NULL;
@@ -475,7 +483,10 @@ void sandbox_free(struct sandbox *sandbox)
 {
     if (sandbox == NULL)
         return;
+    if (sandbox->state == STATE_RUNNING || sandbox->state == STATE_FREEZING)
+        sandbox_read_cpu(sandbox);
     release(sandbox, SANDBOX_FD_CHANNEL);
+    pool_free(sandbox->pool);
     loop_free_event(&sandbox->timer);
     string_list_free(&sandbox->search_paths);
     free(sandbox);

@@ -32,16 +32,25 @@ void launcher_close(struct launcher *launcher);
  */
 uint64_t launcher_max_sandboxes(const struct launcher *launcher, bool with_listeners);
 
-MUST_CHECK struct pool *pool_create(struct launcher *launcher, const struct tenant *tenant,
-                                    uint32_t hash_seed, struct error *error);
-/* After each of its sandboxes is freed. */
+struct pool_spec {
+    const struct tenant *tenant;
+    const struct profile *profile; /* one of the tenant's */
+    uint32_t hash_seed;
+    bool is_trial; /* both are from launcher_read_config, and not yet in force */
+    double *cpu;   /* grows by the seconds that its sandboxes use, and outlives them; or NULL */
+};
+
+MUST_CHECK struct pool *pool_create(struct launcher *launcher, const struct pool_spec *spec,
+                                    struct error *error);
+/* It lasts until each of its sandboxes is freed too. NULL is allowed. */
 void pool_free(struct pool *pool);
 
 struct sandbox_spec {
     struct limits limits;                   /* memory, processes, disk and files are enforced here */
     const struct string_list *search_paths; /* absolute host paths to show read-only as well; or NULL */
+    struct bytes data_paths; /* in place of those, for a session: an array of real paths; or empty */
     enum sandbox_use use;
-    /* At most one of these, with no search paths, and only if launcher_has_bases. See worker/folders.h. */
+    /* At most one of these, with no such paths, and only if launcher_has_bases. See worker/folders.h. */
     bool fills_base;
     int64_t base; /* to start from: one that sandbox_keep_base gave for the same tenant; or 0 */
 };

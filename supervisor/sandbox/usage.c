@@ -1,4 +1,6 @@
 /* What a sandbox has used, from its cgroup's files or else from its watchdog, and what confines it. */
+#include <math.h>
+
 #include "policy/common/kernel_file.h"
 #include "policy/confine/landlock.h"
 #include "policy/protocol/wire.h"
@@ -23,9 +25,19 @@ static double cpu_used(struct sandbox *sandbox)
     return sandbox->worker_cpu + sandbox->reported_cpu;
 }
 
+/* A reusable sandbox comes with the time of its earlier uses, which has been counted. */
+void sandbox_read_cpu(struct sandbox *sandbox)
+{
+    double now = fmax(cpu_used(sandbox), sandbox->usage.cpu);
+    if (sandbox->pool->cpu != NULL && (sandbox->is_metered || sandbox->use == USE_ONCE))
+        *sandbox->pool->cpu += now - sandbox->usage.cpu;
+    sandbox->is_metered = true;
+    sandbox->usage.cpu = now;
+}
+
 static bool is_on_disk(const struct sandbox *sandbox)
 {
-    return sandbox->pool->is_on_disk && sandbox->search_paths.count == 0;
+    return sandbox->pool->is_on_disk && (sandbox->search_paths.count == 0 || sandbox->is_data);
 }
 
 /* Without the pages and inodes of its disk, which the kernel drops at need. Cgroup v1 does not say how much
@@ -47,7 +59,7 @@ struct sandbox_usage sandbox_usage(struct sandbox *sandbox)
 {
     if (sandbox->state >= STATE_ENDING)
         return (struct sandbox_usage){sandbox->usage.cpu, sandbox->peak_memory};
-    sandbox->usage.cpu = cpu_used(sandbox);
+    sandbox_read_cpu(sandbox);
     if (sandbox->fds[SANDBOX_FD_MEMORY] >= 0)
         sandbox->usage.memory = is_on_disk(sandbox) ? memory_beside_disk(sandbox)
                                                     : sandbox_read_number(sandbox, SANDBOX_FD_MEMORY, "");

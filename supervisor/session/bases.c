@@ -63,7 +63,7 @@ static void end_spare(void *context, const struct error *cause)
 static bool may_have_spare(const struct session *session)
 {
     const struct tenant_state *owner = session->owner;
-    return session->manifest.hash_seed == owner->hash_seed && !owner->tenant->profile->is_on_disk &&
+    return session->manifest.hash_seed == owner->hash_seed && !session->settings.profile->is_on_disk &&
            owner->service->config->ready_workers > 0;
 }
 
@@ -76,7 +76,7 @@ void bases_start_spare(const struct session *session)
     struct error ignored;
     end_spare(owner, NULL);
     owner->base_spare.base = session->base;
-    owner->base_spare.limits = spec.limits;
+    owner->base_spare.shape = settings_shape(&session->settings);
     owner->base_spare.worker =
         monitor_start(owner->service->loop, session->pool->pool, &spec, end_spare, owner, &ignored);
     if (owner->base_spare.worker != NULL)
@@ -87,7 +87,7 @@ struct monitor *bases_take_spare(const struct session *session, const struct kep
 {
     struct tenant_state *owner = session->owner;
     if (owner->base_spare.worker == NULL || owner->base_spare.base != base || !may_have_spare(session) ||
-        !settings_share_sandbox(&owner->base_spare.limits, &session->settings.limits))
+        !settings_have_shape(&session->settings, owner->base_spare.shape))
         return NULL;
     monitor_limit_wait(owner->base_spare.worker, 0);
     return take_pointer(&owner->base_spare.worker);
@@ -141,7 +141,8 @@ void bases_drop_all(struct tenant_state *owner)
 bool bases_are_possible(const struct session *session)
 {
     const struct launcher *launcher = session->owner->service->launcher;
-    return launcher != NULL && launcher_has_bases(launcher) && images_mode_of(session) != EXACT_NEVER;
+    return launcher != NULL && launcher_has_bases(launcher) && !settings_have_data(&session->settings) &&
+           images_mode_of(session) != EXACT_NEVER;
 }
 
 static uint64_t budget_of(const struct service *service)
@@ -163,8 +164,8 @@ static bool make_room(struct tenant_state *owner, uint64_t memory)
     struct service *service = owner->service;
     while (service->base_memory + memory > budget_of(service)) {
         struct tenant_state *largest = owner;
-        for (size_t i = 0; i < service->config->tenant_count; i++) {
-            struct tenant_state *other = &service->tenants[i];
+        struct tenant_state *other;
+        TAILQ_FOREACH (other, &service->tenants, link) {
             if (other->base_memory > largest->base_memory && find_idle(other) != NULL)
                 largest = other;
         }
@@ -177,7 +178,7 @@ static bool make_room(struct tenant_state *owner, uint64_t memory)
 
 bool bases_have_room_for(const struct session *session)
 {
-    return session->owner->tenant->profile->is_on_disk ||
+    return session->settings.profile->is_on_disk ||
            session->manifest.size <= budget_of(session->owner->service);
 }
 
@@ -227,12 +228,12 @@ void bases_keep(const struct session *session, struct image_origin copied, struc
     if (owner->base_count >= MAX_BASES_OF_TENANT)
         bases_drop(TAILQ_FIRST(&owner->bases));
     struct kept_base *base = calloc(1, sizeof *base);
-    memory = owner->tenant->profile->is_on_disk ? 0 : memory;
+    memory = session->settings.profile->is_on_disk ? 0 : memory;
     if (base == NULL || !make_room(owner, memory) || !images_borrow(owner, memory, &ignored)) {
         free(base);
         return;
     }
-    *base = (struct kept_base){.owner = owner, .memory = memory};
+    *base = (struct kept_base){.owner = owner, .profile = session->settings.profile, .memory = memory};
     owner->base_memory += memory;
     owner->service->base_memory += memory;
     add_user(base, session_image_origin(session));
@@ -252,8 +253,9 @@ struct kept_base *bases_take(const struct session *session, struct image_origin 
     struct kept_base *base;
     TAILQ_FOREACH_REVERSE (base, &session->owner->bases, base_list, link) {
         const struct image_origin *source = find_user(base, copied.session_id);
-        if (find_user(base, session->lease.session_id) != NULL ||
-            (source != NULL && source->generation <= copied.generation))
+        if (base->profile == session->settings.profile &&
+            (find_user(base, session->lease.session_id) != NULL ||
+             (source != NULL && source->generation <= copied.generation)))
             break;
     }
     if (base == NULL)

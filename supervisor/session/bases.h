@@ -12,7 +12,8 @@
 struct kept_base {
     TAILQ_ENTRY(kept_base) link; /* in its tenant's list, least recently used first, until it is dropped */
     struct tenant_state *owner;
-    int64_t number; /* the launcher's; 0 once it is dropped */
+    const struct profile *profile; /* which decided its folders */
+    int64_t number;                /* the launcher's; 0 once it is dropped */
     uint64_t memory;
     unsigned workers; /* that were started from it, and keep its memory in use */
     struct buffer

@@ -6,6 +6,7 @@
 #include "supervisor/session/imaging.h"
 #include "supervisor/session/jobs.h"
 #include "supervisor/session/lease.h"
+#include "supervisor/session/meter.h"
 #include "supervisor/session/network.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/scheduler.h"
@@ -23,6 +24,8 @@ static bool check_load(const struct request *request, struct error *error)
     uint64_t queued =
         owner->requests - 1 - resources_total(owner->in_use, RESOURCE_TURNS) - owner->waiting_unrefusable;
     bool frees = request_has_trait(request, METHOD_FREES);
+    if (owner->is_removed)
+        return error_set(error, ERROR_UNAUTHORIZED, "the tenant '%s' has been removed", owner->tenant->name);
     if (frees && !request_has_trait(request, METHOD_IN_SESSION))
         return true;
     if (owner->service->is_stopping && (!frees || clock_now() > owner->service->grace_ends))
@@ -57,9 +60,12 @@ void driver_submit(struct request *request)
     bool is_in_session =
         method->session != NULL ? name.size > 0 : request_has_trait(request, METHOD_IN_SESSION);
     if (!check_load(request, &request->error) ||
-        (is_in_session && !join_session(request, name, &request->error)))
+        (is_in_session && !join_session(request, name, &request->error))) {
         request_fail_noted(request);
-    else if (!is_in_session)
+        return;
+    }
+    meter_count_request(request);
+    if (!is_in_session)
         request_continue(request);
 }
 

@@ -71,13 +71,39 @@ static void ended(struct request *request, const struct error *error)
         note_failure(request->session, error);
 }
 
-bool eviction_start(struct session *session)
+static bool submit(struct session *session, const struct method *method)
 {
-    static const struct method eviction = {
-        "evict", METHOD_IN_SESSION | METHOD_FREES | METHOD_IGNORES_ROLLBACK, 0, evict, .ended = ended};
-    if (!session_submit_own(session, &eviction))
+    if (!session_submit_own(session, method))
         return false;
     session->owner->evictions++;
     session->owner->service->evictions++;
     return true;
+}
+
+#define TRAITS (METHOD_IN_SESSION | METHOD_FREES | METHOD_IGNORES_ROLLBACK)
+
+bool eviction_start(struct session *session)
+{
+    static const struct method eviction = {"evict", TRAITS, 0, evict, .ended = ended};
+    return submit(session, &eviction);
+}
+
+bool eviction_would_renew(const struct session *session)
+{
+    return session->is_outdated && !session->settings.temporary && session->jobs.running == 0 &&
+           session->import == NULL && !session_is_blocked(session);
+}
+
+static void renew(struct request *request)
+{
+    if (eviction_would_renew(request->session))
+        evict(request);
+    else
+        request_reply(request);
+}
+
+bool eviction_start_renewal(struct session *session)
+{
+    static const struct method renewal = {"evict", TRAITS | METHOD_KEEPS_IMPORT, 0, renew, .ended = ended};
+    return submit(session, &renewal);
 }

@@ -11,6 +11,10 @@
 MUST_CHECK bool eviction_start(struct session *session);
 /* Whether that would leave it as it is. */
 bool eviction_must_wait(const struct session *session);
+/* Whether its sandbox is outdated, and ending that would cost it no more than any eviction does. */
+bool eviction_would_renew(const struct session *session);
+/* Evicts it after its present requests, if that is so by then. False for want of memory. */
+MUST_CHECK bool eviction_start_renewal(struct session *session);
 /* For a service that is stopping: lets go of the session whatever it holds, and notes the loss. */
 void eviction_force(struct session *session, const struct error *cause);
 

@@ -46,27 +46,32 @@ static bool read_profile(const struct profile *profile, enum exact_mode *mode)
     return profile->exact == NULL || images_parse_mode(bytes_of_string(profile->exact), mode);
 }
 
-enum exact_mode images_mode_for(const struct tenant *tenant, const struct settings *settings)
+enum exact_mode images_mode_for(const struct settings *settings)
 {
     enum exact_mode mode = settings->exact;
     if (mode == EXACT_UNSET)
-        read_profile(tenant->profile, &mode);
+        read_profile(settings->profile, &mode);
     return mode;
 }
 
 enum exact_mode images_mode_of(const struct session *session)
 {
-    return images_mode_for(session->owner->tenant, &session->settings);
+    return images_mode_for(&session->settings);
 }
 
-bool images_init(struct service *service, struct error *error)
+bool images_check_modes(const struct config *config, struct error *error)
 {
-    const struct config *config = service->config;
     enum exact_mode mode;
     for (size_t i = 0; i < config->profile_count; i++)
-        if (!read_profile(&config->profiles[i], &mode))
+        if (!read_profile(config->profiles[i], &mode))
             return error_set(error, ERROR_USAGE, "'exact' must be auto, always or never, not '%s'",
-                             config->profiles[i].exact);
+                             config->profiles[i]->exact);
+    return true;
+}
+
+void images_init(struct service *service)
+{
+    const struct config *config = service->config;
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     uint64_t host_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -74,7 +79,6 @@ bool images_init(struct service *service, struct error *error)
     uint64_t usual = config->memory_budget != 0 ? config->memory_budget / BUDGET_SHARE : of_host;
     service->image_budget[IMAGE_BYTES] = config->image_budget != 0 ? config->image_budget : usual;
     service->image_budget[IMAGE_LAYERS] = files.rlim_cur / DESCRIPTOR_SHARE;
-    return true;
 }
 
 static void charge(struct tenant_state *owner, enum image_resource resource, uint64_t amount)
@@ -149,8 +153,8 @@ static bool make_room(struct tenant_state *owner, enum image_resource resource, 
     struct service *service = owner->service;
     while (service->image_use[resource] + amount > service->image_budget[resource]) {
         struct tenant_state *largest = owner;
-        for (size_t i = 0; i < service->config->tenant_count; i++) {
-            struct tenant_state *other = &service->tenants[i];
+        struct tenant_state *other;
+        TAILQ_FOREACH (other, &service->tenants, link) {
             if (other->image_count > 0 && other->image_use[resource] > largest->image_use[resource])
                 largest = other;
         }
@@ -258,7 +262,7 @@ bool images_add(const struct session *session, struct image_layers layers, struc
                             .restore_cost = session->restore_cost,
                             .footprint = session_footprint(session),
                             .manifest = *manifest,
-                            .limits = session->settings.limits,
+                            .shape = settings_shape(&session->settings),
                             .template = monitor_template(session->worker),
                             .layers = {layer_hold(layers.base), layer_hold(layers.top)}};
     memcpy(image->session, session->name, sizeof image->session);
@@ -284,7 +288,7 @@ struct image *images_find(const struct session *session, struct image_origin ori
     TAILQ_FOREACH_REVERSE (image, &session->owner->images, image_list, link)
         if (image->manifest.generation == origin.generation && image->session_id == origin.session_id &&
             is_same_snapshot(&image->manifest, &session->manifest) &&
-            settings_share_sandbox(&image->limits, &session->settings.limits))
+            settings_have_shape(&session->settings, image->shape))
             return image;
     return NULL;
 }
@@ -340,16 +344,26 @@ void images_drop_session(const struct session *session)
     DROP_WHERE(session->owner, is_of(image, session))
 }
 
+static bool is_of_pool(const struct image *image, const struct profile *profile, uint32_t hash_seed)
+{
+    return image->shape.profile == profile && image->manifest.hash_seed == hash_seed;
+}
+
 void images_drop_outdated(const struct session *session)
 {
     int64_t template = monitor_template(session->worker);
-    DROP_WHERE(session->owner,
-               image->manifest.hash_seed == session->manifest.hash_seed && image->template <template)
+    DROP_WHERE(session->owner, is_of_pool(image, session->settings.profile, session->manifest.hash_seed) &&
+                                   template > image->template)
 }
 
-void images_drop_seed(struct tenant_state *owner, uint32_t hash_seed)
+void images_drop_pool(struct tenant_state *owner, const struct profile *profile, uint32_t hash_seed)
 {
-    DROP_WHERE(owner, image->manifest.hash_seed == hash_seed)
+    DROP_WHERE(owner, is_of_pool(image, profile, hash_seed))
+}
+
+void images_drop_all(struct tenant_state *owner)
+{
+    DROP_WHERE(owner, true)
 }
 
 /* Seals do not cover extended attributes, in which a worker could leave memory that no budget counts. */

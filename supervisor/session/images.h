@@ -26,20 +26,22 @@ struct image {
     int64_t session_id;
     bool is_superseded; /* its session has a later one */
     struct restore_cost restore_cost;
-    uint64_t footprint;       /* of the worker that it was made in */
-    struct manifest manifest; /* of its generation, with the sizes that its worker may reuse chunks by */
-    struct limits limits;     /* of the sandbox that it was made in */
-    int64_t template;         /* of that sandbox */
+    uint64_t footprint;         /* of the worker that it was made in */
+    struct manifest manifest;   /* of its generation, with the sizes that its worker may reuse chunks by */
+    struct sandbox_shape shape; /* of the sandbox that it was made in */
+    int64_t template;           /* of that sandbox */
     struct image_layers layers;
 };
 
-/* Sets the budget, and checks the profiles' `exact`. */
-MUST_CHECK bool images_init(struct service *service, struct error *error);
+/* Sets the budget. */
+void images_init(struct service *service);
+/* The profiles' `exact`. */
+MUST_CHECK bool images_check_modes(const struct config *config, struct error *error);
 /* "auto", "always" or "never". */
 MUST_CHECK bool images_parse_mode(struct bytes text, enum exact_mode *mode);
 const char *images_mode_name(enum exact_mode mode);
 /* The session's own, or else its profile's. The second is for one that is held. */
-enum exact_mode images_mode_for(const struct tenant *tenant, const struct settings *settings);
+enum exact_mode images_mode_for(const struct settings *settings);
 enum exact_mode images_mode_of(const struct session *session);
 
 /* Each of these two makes room by dropping images, and fails with ERROR_LIMIT if that is not enough. */
@@ -60,7 +62,8 @@ void images_release_mapped(struct session *session);
 MUST_CHECK bool images_add(const struct session *session, struct image_layers layers, struct error *error);
 /* Whoever asked for `always` is told why there is none, once for each new reason. */
 void images_note_failure(struct session *session, const struct error *cause);
-/* The image that was made of `origin`, if it holds the session's generation and fits its limits; or NULL. */
+/* The image that was made of `origin`, if it holds the session's generation and fits its settings; or NULL.
+ */
 struct image *images_find(const struct session *session, struct image_origin origin);
 /* After a replay of it: gives the session what was known of its snapshot, and makes it the image of that
  * generation too. `image` may have been dropped by the time it returns.
@@ -72,7 +75,8 @@ struct layer *images_base_of(const struct session *session);
 /* Each drops the tenant's images that match. */
 void images_drop_layers(struct tenant_state *owner, struct image_layers layers);
 void images_drop_session(const struct session *session);
-void images_drop_seed(struct tenant_state *owner, uint32_t hash_seed);
+void images_drop_pool(struct tenant_state *owner, const struct profile *profile, uint32_t hash_seed);
+void images_drop_all(struct tenant_state *owner);
 /* Those of the templates that this session's worker's has replaced. */
 void images_drop_outdated(const struct session *session);
 

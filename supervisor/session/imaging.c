@@ -40,8 +40,7 @@ static bool may_omit_files(const struct session *session)
 static uint64_t memory_to_copy(const struct session *session)
 {
     const struct manifest *manifest = &session->manifest;
-    uint64_t file_bytes =
-        session->owner->tenant->profile->is_on_disk ? 0 : manifest->files.blocks * BLOCK_SIZE;
+    uint64_t file_bytes = session->settings.profile->is_on_disk ? 0 : manifest->files.blocks * BLOCK_SIZE;
     uint64_t omitted = may_omit_files(session) ? file_bytes + manifest->files.entries * ENTRY_MEMORY : 0;
     return session_footprint(session) > omitted ? session_footprint(session) - omitted : 0;
 }

@@ -63,11 +63,11 @@ static double cores_of(const struct tenant_state *owner, size_t tenants_with_job
 
 static void grow_allowances(struct service *service, double seconds)
 {
-    struct tenant_state *end = service->tenants + service->config->tenant_count;
+    struct tenant_state *owner;
     size_t tenants_with_jobs = 0;
-    for (const struct tenant_state *owner = service->tenants; owner < end; owner++)
+    TAILQ_FOREACH (owner, &service->tenants, link)
         tenants_with_jobs += owner->running_jobs > 0;
-    for (struct tenant_state *owner = service->tenants; owner < end; owner++) {
+    TAILQ_FOREACH (owner, &service->tenants, link) {
         double cores = owner->running_jobs > 0 ? cores_of(owner, tenants_with_jobs) : 0;
         if (cores > 0)
             owner->job_allowance = fmin(owner->job_allowance + cores * seconds, cores * BURST_SECONDS);

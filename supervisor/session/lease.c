@@ -1,57 +1,7 @@
 #include "supervisor/session/lease.h"
 
-#include "supervisor/session/images.h"
+#include "policy/common/clock.h"
 #include "supervisor/session/network.h"
-
-static bool pack_settings(struct buffer *out, const struct settings *settings, struct error *error)
-{
-    struct wire_map map = wire_begin_map(out);
-    wire_add_bool(&map, "manual", settings->manual);
-    if (settings->exact != EXACT_UNSET)
-        wire_add_string(&map, "exact", images_mode_name(settings->exact));
-    narrowing_add(&map, "allow_hosts", &settings->narrowing);
-    limits_pack(wire_add_key(&map, "limits"), &settings->limits);
-    return !out->failed || error_no_memory(error);
-}
-
-/* The operator may have lowered the profile's limits since the settings were stored. */
-static bool unpack_settings(struct settings *settings, struct bytes stored, const struct tenant *tenant,
-                            struct error *error)
-{
-    *settings = (struct settings){.limits = tenant->profile->limits};
-    AUTO_UNPACKED msgpack_unpacked fields = {0};
-    if (stored.size > 0 &&
-        (!wire_check(stored, error) || !unpack(&fields, stored, error) ||
-         !limits_unpack(&settings->limits, unpack_get(fields.data, "limits"), error) ||
-         !narrowing_unpack(&settings->narrowing, wire_get(stored, "allow_hosts"), NULL, error))) {
-        if (error->code == ERROR_NO_MEMORY)
-            return false;
-        error->code = ERROR_STORE_DAMAGED;
-        return error_prefix(error, "the session's stored settings are damaged");
-    }
-    settings->manual = unpack_bool(unpack_get(fields.data, "manual"));
-    if (!images_parse_mode(unpack_data(unpack_get(fields.data, "exact")), &settings->exact))
-        settings->exact = EXACT_UNSET;
-    struct limits ceiling = tenant->profile->limits;
-    /* Only an operator can have raised this one, and a mere default must not erase the history. */
-    if (!tenant->profile->names_generations)
-        ceiling.generations = settings->limits.generations;
-    if (!tenant->is_operator)
-        limits_clamp(&settings->limits, &ceiling);
-    return true;
-}
-
-/*
- * Other settings hold for one `open`. But a lower `generations` erases what a later one cannot bring back,
- * and a session must not get more hosts because somebody opened it without a word about them.
- */
-static void carry_over(struct settings *settings, const struct settings *before)
-{
-    if (!settings->narrowing.is_given)
-        settings->narrowing = before->narrowing;
-    if (settings->keeps_history && before->limits.generations > settings->limits.generations)
-        settings->limits.generations = before->limits.generations;
-}
 
 /* Writes the claim's settings unless they equal `stored`. A lower `generations` takes effect at once. */
 static bool write_settings(const struct claim *claim, struct store *store, struct bytes stored,
@@ -59,7 +9,7 @@ static bool write_settings(const struct claim *claim, struct store *store, struc
 {
     AUTO_BUFFER struct buffer packed = {0};
     uint64_t keep = claim->settings.keeps_history ? 0 : claim->settings.limits.generations;
-    return pack_settings(&packed, &claim->settings, error) &&
+    return settings_pack(&packed, &claim->settings, error) &&
            (bytes_equal(buffer_bytes(&packed), stored) ||
             store_configure(store, claim->lease, buffer_bytes(&packed), keep, error));
 }
@@ -79,9 +29,24 @@ static bool write_history_length(const struct claim *claim, struct store *store,
 static bool check_mending(const struct request *request, struct error *error)
 {
     return request->claim.settings.narrowing.is_given ||
-           !profile_has_network(request->owner->tenant->profile) ||
+           !profile_has_network(request->claim.settings.profile) ||
            error_set(error, ERROR_STORE_DAMAGED,
                      "the session's stored settings are damaged; `open` it with allow_hosts to replace them");
+}
+
+/* The claim's limits were judged by its profile, so that must be the one that stays. */
+static bool check_profile(struct request *request, struct error *error)
+{
+    struct settings *settings = &request->claim.settings;
+    const char *judged_by = settings->profile->name;
+    return settings_follow(settings, request->owner->tenant, error) &&
+           (strcmp(settings->profile->name, judged_by) == 0 ||
+            error_set(error, ERROR_SESSION_BUSY, "the session's profile has just changed; try again"));
+}
+
+static bool write_ttl(const struct claim *claim, struct store *store, double stored, struct error *error)
+{
+    return claim->settings.ttl == stored || store_set_ttl(store, claim->lease, claim->settings.ttl, error);
 }
 
 /* Works out the settings of a session that has just been acquired, and stores them if they are new. */
@@ -91,14 +56,16 @@ static bool settle_settings(struct request *request, struct store *store,
     struct bytes stored = buffer_bytes(&acquired->settings);
     struct claim *claim = &request->claim;
     struct settings before;
-    bool is_sound = unpack_settings(&before, stored, request->owner->tenant, error);
+    bool is_sound = settings_unpack(&before, stored, request->owner->tenant, error);
+    before.ttl = acquired->ttl;
     if (claim->has_settings && (is_sound || error->code == ERROR_STORE_DAMAGED)) {
         /* So `open` mends settings that are damaged. */
         if (is_sound && !acquired->has_lost_settings)
-            carry_over(&claim->settings, &before);
+            settings_carry_over(&claim->settings, &before);
         else if (!check_mending(request, error))
             return false;
-        return write_settings(claim, store, stored, error);
+        return check_profile(request, error) && write_settings(claim, store, stored, error) &&
+               write_ttl(claim, store, acquired->ttl, error);
     }
     claim->settings = before;
     if (stored.size > 0 || before.limits.generations <= limits_default.generations)
@@ -117,7 +84,7 @@ bool lease_read_settings(const struct request *request, struct store *store, str
 {
     AUTO_BUFFER struct buffer stored = {0};
     return store_read_settings(store, request->stored.session_id, &stored, error) &&
-           unpack_settings(settings, buffer_bytes(&stored), request->owner->tenant, error);
+           settings_unpack(settings, buffer_bytes(&stored), request->owner->tenant, error);
 }
 
 static void adopt_stored(struct request *request)
@@ -136,7 +103,7 @@ static bool acquire(struct request *request, struct store *store, struct error *
     struct claim *claim = &request->claim;
     const struct tenant *tenant = request->owner->tenant;
     AUTO_BUFFER struct buffer settings = {0};
-    if (claim->has_settings && !pack_settings(&settings, &claim->settings, error))
+    if (claim->has_settings && !settings_pack(&settings, &claim->settings, error))
         return false;
 
     struct store_claim asked = {.name = session_store_name(request->session),
@@ -164,6 +131,7 @@ static void acquired(struct request *request)
     const struct claim *claim = &request->claim;
     session->lease = claim->lease;
     session->settings = claim->settings;
+    session->used_at = clock_now();
     adopt_stored(request);
     bool is_provisional = claim->created && claim->creation == STORE_CREATE_ON_COMMIT;
     session_apply(session, is_provisional ? EVENT_LEASE_FOR_IMPORT : EVENT_LEASE);
@@ -183,7 +151,8 @@ void lease_acquire(struct request *request)
 
 static bool configure(struct request *request, struct store *store, struct error *error)
 {
-    return write_settings(&request->claim, store, BYTES_NONE, error);
+    return write_settings(&request->claim, store, BYTES_NONE, error) &&
+           write_ttl(&request->claim, store, request->session->settings.ttl, error);
 }
 
 static void configured(struct request *request)
@@ -196,7 +165,6 @@ static void configured(struct request *request)
 void lease_configure(struct request *request)
 {
     request->claim.lease = request->session->lease;
-    carry_over(&request->claim.settings, &request->session->settings);
     request_store(request, configure, configured);
 }
 

@@ -6,7 +6,7 @@
 
 /* As the request's `claim` says. */
 step lease_acquire;
-/* Stores the claim's settings, for a session that is held. */
+/* Stores the claim's settings as they are, for a session that is held. */
 step lease_configure;
 /* Takes only `generations` from them, and prunes the history to that. */
 step lease_shorten_history;

@@ -4,11 +4,16 @@
 
 #include "policy/common/clock.h"
 #include "supervisor/session/eviction.h"
+#include "supervisor/session/meter.h"
 #include "supervisor/session/session_table.h"
+#include "supervisor/session/tenant_state.h"
 #include "supervisor/thread/loop.h"
 
 #define MIN_UPKEEP_SECONDS 0.05
-#define MAX_UPKEEP_SECONDS 5.0
+#define MAX_UPKEEP_SECONDS 1.0
+#define MAX_SWEEP_SECONDS 5.0
+/* Another supervisor on the store may let go of a session that has a ttl, and then end. */
+#define MAX_EXPIRY_SECONDS 30.0
 #define MAX_GRACE_SECONDS 1e6
 
 /* A session must be let go before the store can expire it. */
@@ -20,33 +25,69 @@ static double idle_limit(const struct config *config)
 
 static bool run_expiry(struct store_job *job, struct store *store, struct error *error)
 {
-    return store_expire(store, CONTAINER_OF(job, struct service, expiry)->config->session_ttl, error);
+    struct service *service = CONTAINER_OF(job, struct service, expiry);
+    return (!service->is_sweeping || store_expire(store, service->config->session_ttl, error)) &&
+           store_expire_by_ttl(store, &service->expiry_wait, error);
 }
 
-/* A failure needs no report of its own: the next round tries again, and requests tell of a failing store. */
+/* A failure needs no report of its own: a later round tries again, and requests tell of a failing store. */
 static void expiry_done(struct store_job *job, const struct error *error)
 {
-    (void)error;
-    CONTAINER_OF(job, struct service, expiry)->is_expiring = false;
+    struct service *service = CONTAINER_OF(job, struct service, expiry);
+    service->is_expiring = false;
+    if (error == NULL)
+        service->next_expiry = fmin(service->next_expiry, clock_now() + service->expiry_wait);
+}
+
+static void start_expiry(struct service *service)
+{
+    const struct config *config = service->config;
+    double now = clock_now();
+    if (service->store == NULL || service->is_expiring || config->one_shot)
+        return;
+    service->is_sweeping = config->session_ttl > 0 && now >= service->next_sweep;
+    if (!service->is_sweeping && now < service->next_expiry)
+        return;
+    if (service->is_sweeping)
+        service->next_sweep = now + fmin(idle_limit(config) / 4, MAX_SWEEP_SECONDS);
+    service->next_expiry = now + MAX_EXPIRY_SECONDS;
+    service->is_expiring = true;
+    store_queue_submit(service->store, &service->expiry);
+}
+
+static bool is_due_for_eviction(const struct session *session, double now)
+{
+    bool has_failed = session->eviction_failed_at > session->used_at;
+    if (eviction_must_wait(session))
+        return false;
+    if (session->owner->is_removed || eviction_would_renew(session))
+        return !has_failed;
+    /* `job_time` is what bounds a session that has a job. */
+    double ttl = session->settings.ttl;
+    return session->jobs.running == 0 &&
+           (now - session->idle_since >= idle_limit(session->owner->service->config) ||
+            (ttl > 0 && now - session->used_at >= ttl && !has_failed));
 }
 
 static void on_upkeep(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct service *service = context;
-    double unused_since = clock_now() - idle_limit(service->config);
-    struct session *next;
-    for (struct session *session = TAILQ_FIRST(&service->idle);
-         session != NULL && session->idle_since <= unused_since; session = next) {
+    double now = clock_now();
+    for (struct session *session = TAILQ_FIRST(&service->idle), *next; session != NULL; session = next) {
         next = TAILQ_NEXT(session, idle_link);
-        /* `job_time` is what bounds a session that has a job. */
-        if (!eviction_must_wait(session) && session->jobs.running == 0 && !eviction_start(session))
+        if (session->jobs.running > 0)
+            session->used_at = now;
+        if (is_due_for_eviction(session, now) && !eviction_start(session))
             break;
     }
-    if (service->config->session_ttl > 0 && service->store != NULL && !service->is_expiring) {
-        service->is_expiring = true;
-        store_queue_submit(service->store, &service->expiry);
+    for (struct tenant_state *owner = TAILQ_FIRST(&service->tenants), *next; owner != NULL; owner = next) {
+        next = TAILQ_NEXT(owner, link);
+        meter_flush(owner, false);
+        if (owner->is_removed && owner->meter.flushes == 0)
+            tenant_state_tidy(owner);
     }
+    start_expiry(service);
 }
 
 static void on_grace_over(evutil_socket_t fd, short what, void *context)
@@ -101,7 +142,7 @@ bool lifecycle_init(struct service *service, struct error *error)
         return error_no_memory(error);
     double limit = idle_limit(service->config);
     double interval = fmax(fmin(limit / 4, MAX_UPKEEP_SECONDS), MIN_UPKEEP_SECONDS);
-    return isinf(limit) || loop_set_timer(service->upkeep, interval) || error_no_memory(error);
+    return loop_set_timer(service->upkeep, interval) || error_no_memory(error);
 }
 
 void lifecycle_free(struct service *service)

@@ -6,6 +6,7 @@
 
 #include "policy/protocol/account.h"
 #include "supervisor/sandbox/proxy_link.h"
+#include "supervisor/session/tenant_state.h"
 #include "supervisor/thread/loop.h"
 
 #define MAX_NOTES 5
@@ -15,9 +16,19 @@
     "the network's proxy ended, and is started again; open connections were cut, and part of `network` may " \
     "be missing"
 
+/* A sealed file, for the sessions on one route that need one. */
+struct certificates {
+    SLIST_ENTRY(certificates) link;
+    char route[CONFIG_MAX_NAME + 1];
+    int file;
+};
+
+SLIST_HEAD(certificate_list, certificates);
+
 struct network {
     struct proxy_link *link;
-    struct control_fds *certificates; /* for each profile: a sealed file, if its sessions may need one */
+    struct certificate_list certificates;
+    bool is_started; /* for the configuration in force */
     int64_t last_id;
     LIST_HEAD(, session_network) attached;
 };
@@ -147,6 +158,8 @@ static void take_account(void *asker, const struct proxy_answer *answer)
         *(row.is_allowed ? &use->connections : &use->refusals) += row.connections;
         use->sent += row.sent;
         use->received += row.received;
+        state->owner->meter.counts[STORE_NETWORK_SENT] += (int64_t)row.sent;
+        state->owner->meter.counts[STORE_NETWORK_RECEIVED] += (int64_t)row.received;
     }
     state->answers_due--;
     settle(state);
@@ -202,13 +215,21 @@ static void on_knock(evutil_socket_t listener, short what, void *context)
     (void)what;
     struct session_network *state = context;
     struct network *network = network_of(state);
+    const struct tenant *tenant = state->owner->tenant;
+    /* What the operator allows now, whatever the sandbox was started with. */
+    const struct profile *profile = settings_granted_profile(&state->session->settings, tenant);
+    if (state->owner->is_removed || profile == NULL || !profile_has_network(profile)) {
+        note(state, bytes_of_string("the network is not available: the operator has withdrawn it"));
+        turn_away(state);
+        return;
+    }
     state->id = ++network->last_id;
     LIST_INSERT_HEAD(&network->attached, state, link);
     struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
     wire_add_int(&map, "id", state->id);
     wire_add_string(&map, "session", state->session->name);
-    network_config_add_rules(&map, state->owner->tenant);
+    network_config_add_rules(&map, tenant, profile);
     narrowing_add(&map, "narrow", &state->session->settings.narrowing);
     if (ask(state, PROXY_ATTACH, &body, listener, take_attachment))
         state->attachments_due++;
@@ -231,6 +252,15 @@ static void on_listening(void *context, int listener)
     close_listener(state);
 }
 
+static int find_certificates(const struct certificate_list *list, const struct profile *profile)
+{
+    const struct certificates *known;
+    SLIST_FOREACH(known, list, link)
+    if (strcmp(known->route, profile_route(profile)) == 0)
+        return known->file;
+    return -1;
+}
+
 bool network_join(struct session *session, bool will_replay, struct error *error)
 {
     if (!network_is_offered(session))
@@ -243,20 +273,20 @@ bool network_join(struct session *session, bool will_replay, struct error *error
     }
     const struct service *service = session->owner->service;
     const struct tenant *tenant = session->owner->tenant;
+    const struct profile *profile = session->settings.profile;
     bool needs_certificates =
-        !will_replay &&
-        tenant->secrets.texts.count + tenant->profile->network[NETWORK_CA_FILE].texts.count > 0;
-    const struct control_fds *file =
-        &service->network->certificates[tenant->profile - service->config->profiles];
+        !will_replay && tenant->secrets.texts.count + profile->network[NETWORK_CA_FILE].texts.count > 0;
     AUTO_BUFFER struct buffer settings = {0};
     if (will_replay)
         wire_put_map(&settings, 0);
     else
-        network_config_pack_for_worker(&settings, tenant, needs_certificates);
+        network_config_pack_for_worker(&settings, tenant, profile, needs_certificates);
     if (settings.failed)
         return error_no_memory(error);
-    return monitor_join_network(session->worker, buffer_bytes(&settings),
-                                needs_certificates ? file->items[0] : -1, on_listening, error);
+    return monitor_join_network(
+        session->worker, buffer_bytes(&settings),
+        needs_certificates ? find_certificates(&service->network->certificates, profile) : -1, on_listening,
+        error);
 }
 
 static void detach(struct session_network *state)
@@ -272,6 +302,12 @@ void network_narrow(struct session *session, const struct narrowing *narrowing)
     const struct narrowing *before = &session->settings.narrowing;
     if (session->network != NULL &&
         (before->is_given != narrowing->is_given || strcmp(before->patterns, narrowing->patterns) != 0))
+        detach(session->network);
+}
+
+void network_reconsider(struct session *session)
+{
+    if (session->network != NULL)
         detach(session->network);
 }
 
@@ -389,14 +425,11 @@ static void note_reason(const struct tenant_state *owner, struct bytes line)
 static void on_logged(void *context, struct bytes line)
 {
     struct service *service = context;
-    struct bytes name = wire_text(wire_get(line, "tenant"));
-    for (size_t i = 0; i < service->config->tenant_count; i++) {
-        const struct tenant_state *owner = &service->tenants[i];
-        if (!bytes_is(name, owner->tenant->name))
-            continue;
-        note_reason(owner, line);
-        log_line(service, owner->tenant, line);
-    }
+    const struct tenant_state *owner = tenant_state_find(service, wire_text(wire_get(line, "tenant")));
+    if (owner == NULL)
+        return;
+    note_reason(owner, line);
+    log_line(service, owner->tenant, line);
 }
 
 static void on_died(void *context)
@@ -415,51 +448,88 @@ static void on_died(void *context)
 
 static void take_certificates(void *asker, const struct proxy_answer *answer)
 {
-    int file = answer->done != NULL && answer->done->fds.count == 1
-                   ? fcntl(answer->done->fds.items[0], F_DUPFD_CLOEXEC, 0)
-                   : -1;
-    *(struct control_fds *)asker = (struct control_fds){{file}, file >= 0};
+    if (answer->done != NULL && answer->done->fds.count == 1)
+        *(int *)asker = fcntl(answer->done->fds.items[0], F_DUPFD_CLOEXEC, 0);
 }
 
-/* Once is enough, as each later proxy has the same CA. */
-static bool fetch_certificates(const struct service *service, size_t place, struct error *error)
+static void free_certificates(struct certificate_list *list)
 {
-    const struct profile *profile = &service->config->profiles[place];
-    struct network *network = service->network;
-    if (!profile_has_network(profile) ||
-        service->config->secret_count + profile->network[NETWORK_CA_FILE].texts.count == 0)
-        return true;
+    for (struct certificates *known; (known = SLIST_FIRST(list)) != NULL; free(known)) {
+        SLIST_REMOVE_HEAD(list, link);
+        close_fd(&known->file);
+    }
+}
+
+/* They serve until the next reload, as each later proxy has the same CA. */
+static bool fetch_certificates(struct proxy_link *link, const struct profile *profile,
+                               struct certificate_list *list, struct error *error)
+{
+    struct certificates *added = allocate(sizeof *added, error);
+    if (added == NULL)
+        return false;
+    added->file = -1;
+    snprintf(added->route, sizeof added->route, "%s", profile_route(profile));
+    SLIST_INSERT_HEAD(list, added, link);
     struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
-    wire_add_string(&map, "route", profile->name);
-    if (!proxy_link_ask(network->link, PROXY_TRUST, &body, -1, take_certificates,
-                        &network->certificates[place], error))
+    wire_add_string(&map, "route", added->route);
+    if (!proxy_link_ask(link, PROXY_TRUST, &body, -1, take_certificates, &added->file, error))
         return false;
-    proxy_link_wait(network->link);
-    return network->certificates[place].count > 0 ||
+    proxy_link_wait(link);
+    return added->file >= 0 ||
            error_set(error, ERROR_WORKER_FAILED, "the proxy gave no certificates for the profile '%s'",
                      profile->name);
 }
 
-bool network_open(struct service *service, struct error *error)
+static bool renew_certificates(struct network *network, const struct config *config, struct error *error)
+{
+    __attribute__((cleanup(free_certificates))) struct certificate_list list = {0};
+    for (size_t i = 0; i < config->profile_count; i++) {
+        const struct profile *profile = config->profiles[i];
+        if (profile_has_network(profile) &&
+            config->secret_count + profile->network[NETWORK_CA_FILE].texts.count > 0 &&
+            find_certificates(&list, profile) < 0 &&
+            !fetch_certificates(network->link, profile, &list, error))
+            return false;
+    }
+    struct certificate_list before = network->certificates;
+    network->certificates = list;
+    list = before;
+    return true;
+}
+
+static bool create(struct service *service, struct error *error)
 {
     static const struct proxy_link_events events = {.logged = on_logged, .died = on_died};
-    const struct config *config = service->config;
-    if (!config_has_network(config))
-        return true;
-    struct network *network = service->network = allocate(sizeof *network, error);
+    AUTO_FREE struct network *network = allocate(sizeof *network, error);
     if (network == NULL ||
-        (network->certificates = allocate(config->profile_count * sizeof(struct control_fds), error)) ==
-            NULL ||
         (network->link = proxy_link_create(service->loop, &events, service, error)) == NULL)
         return false;
-    /* A single command has no configuration file, and so no certificates. */
-    if (config->one_shot)
+    service->network = take_pointer(&network);
+    if (service->launcher != NULL)
+        service->max_sandboxes = launcher_max_sandboxes(service->launcher, true);
+    return true;
+}
+
+bool network_open(struct service *service, const struct config *config, bool is_proxy_outdated,
+                  struct error *error)
+{
+    if (!config_has_network(config)) {
+        if (service->network != NULL) {
+            proxy_link_let_rest(service->network->link);
+            service->network->is_started = false;
+        }
         return true;
-    bool is_open = proxy_link_keep_running(network->link, error);
-    for (size_t i = 0; is_open && i < config->profile_count; i++)
-        is_open = fetch_certificates(service, i, error);
-    return is_open;
+    }
+    if (service->network == NULL && !create(service, error))
+        return false;
+    /* A single command has no configuration file, and so no certificates. */
+    if (service->config->one_shot)
+        return true;
+    struct network *network = service->network;
+    if (is_proxy_outdated || !network->is_started)
+        network->is_started = proxy_link_keep_running(network->link, error);
+    return network->is_started && renew_certificates(network, config, error);
 }
 
 void network_close(struct service *service)
@@ -468,10 +538,8 @@ void network_close(struct service *service)
     if (network == NULL)
         return;
     proxy_link_free(network->link);
-    for (size_t i = 0; i < service->config->tenant_count; i++)
-        keep_newest(&service->tenants[i], 0);
-    for (size_t i = 0; network->certificates != NULL && i < service->config->profile_count; i++)
-        control_fds_close(&network->certificates[i]);
-    free(network->certificates);
+    for (size_t i = 0; i < service->owner_count; i++)
+        keep_newest(service->owners[i], 0);
+    free_certificates(&network->certificates);
     free(take_pointer(&service->network));
 }

@@ -11,15 +11,20 @@
 
 #include "supervisor/session/session.h"
 
-/* Only if a profile allows a host. A server's proxy is ready when this returns. */
-MUST_CHECK bool network_open(struct service *service, struct error *error);
+/*
+ * Only if a profile of `config` allows a host. A server's proxy is ready when this returns. For a reload it
+ * is called again, once the launcher has that configuration, and a failure leaves the certificates as they
+ * were.
+ */
+MUST_CHECK bool network_open(struct service *service, const struct config *config, bool is_proxy_outdated,
+                             struct error *error);
 /* After every session is let go. */
 void network_close(struct service *service);
 
 /* Its worker is then never one that is reused. */
 static inline bool network_is_offered(const struct session *session)
 {
-    return profile_has_network(session->owner->tenant->profile) && !session->settings.is_offline &&
+    return profile_has_network(session->settings.profile) && !session->settings.is_offline &&
            session->settings.use == USE_ONCE;
 }
 
@@ -27,6 +32,8 @@ static inline bool network_is_offered(const struct session *session)
 MUST_CHECK bool network_join(struct session *session, bool will_replay, struct error *error);
 /* Before a session that may have a worker takes these settings. If they differ, its connections end. */
 void network_narrow(struct session *session, const struct narrowing *narrowing);
+/* The operator's rules for it have changed, so its connections end. */
+void network_reconsider(struct session *session);
 /* Its worker has ended. What it did is kept for the next result. */
 void network_leave(struct session *session);
 /* Then the session is let go. If it `may_wake`, what no result has told yet is kept for that. */

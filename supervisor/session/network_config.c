@@ -183,11 +183,15 @@ static bool check_grant(const struct config *config, const struct tenant *tenant
         i++;
     if (i == config->secret_count)
         return error_set(error, ERROR_BAD_INPUT, "%s: there is no [secret %s]", origin, name);
-    if (is_set_by_operator(tenant->profile, name))
-        return error_set(error, ERROR_BAD_INPUT, "%s: the profile's 'env' sets %s too", origin, name);
     const char *text = config_last(&config->secrets[i].keys[SECRET_HOST].texts);
     struct host host;
-    if (proxy_parse_secret_host(&host, bytes_of_string(text), error) && !covers(tenant->profile, &host))
+    bool is_of_use = !proxy_parse_secret_host(&host, bytes_of_string(text), error);
+    for (size_t j = 0; j < tenant->profile_count; j++) {
+        if (is_set_by_operator(tenant->profiles[j], name))
+            return error_set(error, ERROR_BAD_INPUT, "%s: the profile's 'env' sets %s too", origin, name);
+        is_of_use = is_of_use || covers(tenant->profiles[j], &host);
+    }
+    if (!is_of_use)
         fprintf(stderr, "cellkeep: warning: %s: %s is of no use, since the profile does not allow %s\n",
                 origin, name, text);
     return true;
@@ -197,7 +201,7 @@ static void warn_if_unused(const struct config *config, const struct config_valu
 {
     const char *name = config_last(&secret->texts);
     for (size_t i = 0; i < config->tenant_count; i++) {
-        const struct string_list *granted = &config->tenants[i].secrets.texts;
+        const struct string_list *granted = &config->tenants[i]->secrets.texts;
         if (is_among(bytes_of_string(name), (const char *const *)granted->items, granted->count))
             return;
     }
@@ -207,20 +211,21 @@ static void warn_if_unused(const struct config *config, const struct config_valu
 
 bool network_config_check(struct config *config, struct error *error)
 {
-    for (struct profile *profile = config->profiles; profile < config->profiles + config->profile_count;
-         profile++) {
+    for (size_t i = 0; i < config->profile_count; i++) {
+        struct profile *profile = config->profiles[i];
         if (!check_profile(profile, config->tier, error))
             return false;
         char *upstream = config_last(&profile->network[NETWORK_UPSTREAM].texts);
         if (upstream != NULL)
             explicit_bzero(upstream, strlen(upstream));
+        string_list_free(&profile->network[NETWORK_UPSTREAM].texts);
     }
     for (size_t i = 0; i < config->secret_count; i++)
         if (!check_secret(config->secrets[i].keys, error))
             return false;
     for (size_t i = 0; i < config->tenant_count; i++)
-        for (size_t place = 0; place < config->tenants[i].secrets.texts.count; place++)
-            if (!check_grant(config, &config->tenants[i], place, error))
+        for (size_t place = 0; place < config->tenants[i]->secrets.texts.count; place++)
+            if (!check_grant(config, config->tenants[i], place, error))
                 return false;
     for (size_t i = 0; i < config->secret_count; i++)
         warn_if_unused(config, &config->secrets[i].keys[SECRET_NAME]);
@@ -241,11 +246,11 @@ static void put_texts(struct buffer *out, const struct string_list *texts)
         wire_put_string(out, texts->items[i]);
 }
 
-void network_config_add_rules(struct wire_map *attach, const struct tenant *tenant)
+void network_config_add_rules(struct wire_map *attach, const struct tenant *tenant,
+                              const struct profile *profile)
 {
-    const struct profile *profile = tenant->profile;
     wire_add_string(attach, "tenant", tenant->name);
-    wire_add_string(attach, "route", profile->name);
+    wire_add_string(attach, "route", profile_route(profile));
     wire_put_array(wire_add_key(attach, "allow"), profile->network[NETWORK_ALLOW].texts.count +
                                                       (profile->network[NETWORK_INDEX].texts.count > 0));
     struct host pattern;
@@ -312,15 +317,16 @@ static void add_index(struct variables *variables, const char *url)
         add_variable(variables, "PIP_TRUSTED_HOST", host_format(&host, 0).text);
 }
 
-void network_config_pack_for_worker(struct buffer *out, const struct tenant *tenant, bool has_certificates)
+void network_config_pack_for_worker(struct buffer *out, const struct tenant *tenant,
+                                    const struct profile *profile, bool has_certificates)
 {
-    struct variables variables = {.profile = tenant->profile}, placeholders = variables;
+    struct variables variables = {.profile = profile}, placeholders = variables;
     for (size_t i = 0; i < COUNT_OF(proxy_variables); i++)
         add_variable(&variables, proxy_variables[i], URL_WITH_PORT(PROXY_PORT));
     add_exceptions(&variables);
     for (size_t i = 0; has_certificates && i < COUNT_OF(certificate_variables); i++)
         add_variable(&variables, certificate_variables[i], PROXY_CERTIFICATES);
-    const char *index = config_last(&tenant->profile->network[NETWORK_INDEX].texts);
+    const char *index = config_last(&profile->network[NETWORK_INDEX].texts);
     if (index != NULL)
         add_index(&variables, index);
     for (size_t i = 0; i < tenant->secrets.texts.count; i++) {

@@ -16,9 +16,11 @@ MUST_CHECK bool network_config_check(struct config *config, struct error *error)
 /* Appends the patterns that a profile allows, with commas between them. */
 void network_config_describe(struct buffer *out, const struct profile *profile);
 /* Adds what ATTACH says of the tenant and its profile. */
-void network_config_add_rules(struct wire_map *attach, const struct tenant *tenant);
+void network_config_add_rules(struct wire_map *attach, const struct tenant *tenant,
+                              const struct profile *profile);
 /* Appends a NETWORK frame's payload. */
-void network_config_pack_for_worker(struct buffer *out, const struct tenant *tenant, bool has_certificates);
+void network_config_pack_for_worker(struct buffer *out, const struct tenant *tenant,
+                                    const struct profile *profile, bool has_certificates);
 
 /* Reads an array of patterns, or nothing. Unless `within` is NULL, that profile must allow each. */
 MUST_CHECK bool narrowing_unpack(struct narrowing *narrowing, struct bytes array,

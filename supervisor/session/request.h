@@ -9,8 +9,8 @@
 #ifndef SUPERVISOR_SESSION_REQUEST_H
 #define SUPERVISOR_SESSION_REQUEST_H
 
-#include "supervisor/session/network_config.h"
 #include "supervisor/session/service_state.h"
+#include "supervisor/session/settings.h"
 
 typedef void step(struct request *request);
 typedef bool store_step(struct request *request, struct store *store, struct error *error);
@@ -35,6 +35,7 @@ enum method_trait {
     METHOD_RESUMES = 128,         /* goes on with a run that has `suspend`, and may be a notebook cell */
     METHOD_WHILE_BLOCKED = 256,   /* any other is refused the worker of a blocked run */
     METHOD_CANCELLABLE = 512,     /* `cancel` stops it too, though it runs no code */
+    METHOD_UNMETERED = 1024,      /* `usage` does not count it */
 };
 
 struct method {
@@ -50,43 +51,11 @@ struct method {
     struct bytes (*session)(const struct request *request);
 };
 
-/* When to keep a page image beside the snapshot. */
-enum exact_mode {
-    EXACT_UNSET, /* as the profile says */
-    EXACT_AUTO,
-    EXACT_ALWAYS,
-    EXACT_NEVER
-};
-
 /* A generation whose image may serve. */
 struct image_origin {
     int64_t session_id; /* not its name, which a later session may take */
     int64_t generation;
 };
-
-struct settings {
-    struct limits limits;
-    enum exact_mode exact;
-    enum sandbox_use use;
-    bool manual;
-    bool temporary;
-    bool is_offline; /* whatever the profile allows */
-    struct narrowing narrowing;
-    bool keeps_history; /* nobody named `generations`, so a higher one that the session has stays */
-};
-
-/* Whether one sandbox can serve under either set of limits. */
-static inline bool settings_share_sandbox(const struct limits *a, const struct limits *b)
-{
-    return a->memory == b->memory && a->processes == b->processes && a->disk == b->disk &&
-           a->files == b->files;
-}
-
-/* How long a slow disk takes to read or write all that a session may hold, in seconds. */
-static inline double settings_time_to_fill_disk(const struct limits *limits)
-{
-    return (double)limits->disk / (double)(16 * MIB);
-}
 
 /* How the lease is taken. All zeros resumes a stored session as it is. */
 struct claim {
@@ -144,6 +113,7 @@ struct request {
     struct monitor
         *throwaway;        /* a worker that belongs to no session, and ends with it at the latest; or NULL */
     struct monitor *early; /* from restore_start_early; or NULL */
+    struct sandbox_shape early_shape;
     struct claim claim;
     struct reservation reservation;
     void *work; /* the method's own */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "supervisor/session/bases.h"
+#include "supervisor/session/environments.h"
 #include "supervisor/session/images.h"
 #include "supervisor/session/network.h"
 #include "supervisor/session/result.h"
@@ -23,10 +24,13 @@ static void on_death(void *context, const struct error *cause)
 void restore_start_early(struct request *request)
 {
     struct tenant_state *owner = request->owner;
-    struct sandbox_spec spec = {.limits = request->claim.settings.limits};
+    const struct settings *settings = &request->claim.settings;
+    struct sandbox_spec spec = settings_spec(settings);
     bool is_alone = TAILQ_FIRST(&owner->service->requests) == request && TAILQ_NEXT(request, link) == NULL;
-    if (is_alone && !LIST_EMPTY(&owner->pools))
-        request->early = tenant_state_start_throwaway(owner, &spec, &request->error);
+    if (!is_alone || LIST_EMPTY(&owner->pools))
+        return;
+    request->early = tenant_state_start_throwaway(owner, settings->profile, &spec, &request->error);
+    request->early_shape = settings_shape(settings);
 }
 
 /* What a fork or a rewind has just copied. Its session is 0 for any other request. */
@@ -42,19 +46,21 @@ static bool start_worker(struct request *request, uint32_t hash_seed, bool may_h
 {
     struct session *session = request->session;
     struct tenant_state *owner = session->owner;
-    struct shared_pool *pool = tenant_state_use_pool(owner, hash_seed, error);
+    struct shared_pool *pool = tenant_state_use_pool(owner, session->settings.profile, hash_seed, error);
     if (pool == NULL)
         return false;
     tenant_state_release_pool(owner, session->pool);
     session->pool = pool;
     struct kept_base *base =
         may_have_base && bases_are_possible(session) ? bases_take(session, copied_by(request)) : NULL;
-    struct sandbox_spec spec = {.limits = session->settings.limits,
-                                .use = session->settings.use,
-                                .base = base != NULL ? base->number : 0};
-    struct monitor *ready = base != NULL                          ? bases_take_spare(session, base)
-                            : pool->hash_seed == owner->hash_seed ? take_pointer(&request->early)
-                                                                  : NULL;
+    struct sandbox_spec spec = settings_spec(&session->settings);
+    spec.use = session->settings.use;
+    spec.base = base != NULL ? base->number : 0;
+    bool early_fits =
+        hash_seed == owner->hash_seed && settings_have_shape(&session->settings, request->early_shape);
+    struct monitor *ready = base != NULL ? bases_take_spare(session, base)
+                            : early_fits ? take_pointer(&request->early)
+                                         : NULL;
     if (ready != NULL && !monitor_adopt(ready, on_death, session))
         monitor_free(take_pointer(&ready));
     session->worker = ready != NULL
@@ -65,6 +71,15 @@ static bool start_worker(struct request *request, uint32_t hash_seed, bool may_h
     else
         bases_release(base);
     return session->worker != NULL;
+}
+
+/* A worker that will replay an image gets its variables from that. */
+static bool equip_worker(struct session *session, bool will_replay, struct error *error)
+{
+    session->report.lacks_environment =
+        environments_are_missing(session->owner, session->name, &session->settings);
+    return network_join(session, will_replay, error) &&
+           (will_replay || environments_give(session, &session->settings, session->worker, error));
 }
 
 static void fail(struct request *request, const struct outcome *outcome)
@@ -308,6 +323,10 @@ static void files_restored(void *context, const struct outcome *outcome, uint32_
 void restore_start(struct request *request)
 {
     struct session *session = request->session;
+    if (!settings_follow(&session->settings, session->owner->tenant, &request->error)) {
+        request_fail_noted(request);
+        return;
+    }
     const struct image *image = session->manifest.chunks.count > 0 ? find_image(request) : NULL;
     struct image_layers layers = image != NULL ? image->layers : (struct image_layers){0};
     bool needs_files = session->manifest.chunks.count > 0 &&
@@ -322,7 +341,7 @@ void restore_start(struct request *request)
     session->imaging.mapped = layers;
     session_apply(session, EVENT_START);
     bool replays = layers.base != NULL;
-    if (!network_join(session, replays, &request->error)) {
+    if (!equip_worker(session, replays, &request->error)) {
         session_end_worker(session);
         request_fail_noted(request);
     } else if (needs_files) {
@@ -342,10 +361,11 @@ void restore_start(struct request *request)
 bool restore_start_empty(struct request *request, uint32_t hash_seed, struct error *error)
 {
     struct session *session = request->session;
-    if (!start_worker(request, hash_seed, false, error))
+    if (!settings_follow(&session->settings, session->owner->tenant, error) ||
+        !start_worker(request, hash_seed, false, error))
         return false;
     session_apply(session, EVENT_START);
-    if (!network_join(session, false, error)) {
+    if (!equip_worker(session, false, error)) {
         session_end_worker(session);
         return false;
     }

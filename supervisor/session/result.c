@@ -90,12 +90,17 @@ static void add_report(struct wire_map *out, struct request *request, struct byt
     struct wire_items own = wire_items_of(request->warnings);
     bool tells_of_image = report->lacks_image || report->image_failed;
     struct buffer *warnings = wire_add_key(out, "warnings");
-    wire_put_array(warnings, earlier.left + own.left + report->dropped_changes + tells_of_image +
-                                 (unsaved != NULL) + (advice != NULL) + (report->ended_jobs.size > 0));
+    wire_put_array(warnings, earlier.left + own.left + report->dropped_changes + report->lacks_environment +
+                                 tells_of_image + (unsaved != NULL) + (advice != NULL) +
+                                 (report->ended_jobs.size > 0));
     buffer_append_bytes(warnings, earlier.rest);
     buffer_append_bytes(warnings, own.rest);
     if (report->dropped_changes)
         wire_put_string(warnings, "changes that no snapshot held were dropped");
+    if (report->lacks_environment)
+        wire_put_string(warnings,
+                        "the session is without its `env`, which is never stored and which this supervisor "
+                        "does not have; give it to `open` again");
     if (report->ended_jobs.size > 0)
         wire_put_text(warnings, buffer_bytes(&report->ended_jobs));
     if (unsaved != NULL)
@@ -109,7 +114,7 @@ static void add_report(struct wire_map *out, struct request *request, struct byt
                                          : "the image could not be used, so the snapshot was");
         wire_put_string(warnings, warning.message);
     }
-    report->dropped_changes = report->lacks_image = report->image_failed = false;
+    report->dropped_changes = report->lacks_environment = report->lacks_image = report->image_failed = false;
     buffer_free(&report->reply);
     buffer_free(&report->ended_jobs);
 }

@@ -284,9 +284,12 @@ static bool has_had_its_try(const struct session *session)
     const struct service *service = session->owner->service;
     if (session->eviction_failed_at > session->used_at)
         return true;
-    for (size_t i = 0; session_may_have_changes(session) && i < service->config->tenant_count; i++) {
+    if (!session_may_have_changes(session))
+        return false;
+    const struct tenant_state *owner;
+    TAILQ_FOREACH (owner, &service->tenants, link) {
         for (enum lane_id lane = 0; lane < LANE_TRIALS; lane++) {
-            const struct reservation *first = TAILQ_FIRST(&service->tenants[i].lanes[lane].waiting);
+            const struct reservation *first = TAILQ_FIRST(&owner->lanes[lane].waiting);
             if (first != NULL && first->request->received < session->eviction_failed_at)
                 return true;
         }
@@ -341,8 +344,9 @@ static struct reservation *first_with_worker_that_fits(struct tenant_state *owne
 /* So does a paused script. */
 static bool resume_one(struct service *service)
 {
-    for (size_t i = 0; i < service->config->tenant_count; i++) {
-        struct reservation *paused = first_with_worker_that_fits(&service->tenants[i], LANE_LONG);
+    struct tenant_state *owner;
+    TAILQ_FOREACH (owner, &service->tenants, link) {
+        struct reservation *paused = first_with_worker_that_fits(owner, LANE_LONG);
         if (paused != NULL) {
             grant(paused);
             return true;
@@ -368,10 +372,10 @@ static bool reclaim_one(const struct tenant_state *needy, enum resource resource
 {
     struct service *service = needy->service;
     const struct tenant_state *richest = needy;
-    for (size_t i = 0; i < service->config->tenant_count; i++)
-        if (service->tenants[i].in_use[HELD_BY_SESSIONS].of[resource] >
-            richest->in_use[HELD_BY_SESSIONS].of[resource])
-            richest = &service->tenants[i];
+    struct tenant_state *owner;
+    TAILQ_FOREACH (owner, &service->tenants, link)
+        if (owner->in_use[HELD_BY_SESSIONS].of[resource] > richest->in_use[HELD_BY_SESSIONS].of[resource])
+            richest = owner;
     if (richest == needy)
         return false;
 
@@ -498,9 +502,10 @@ static bool review_lane(struct service *service, struct lane *lane, struct reser
 static bool review_once(struct service *service)
 {
     struct reservation *best = NULL;
-    for (size_t i = 0; i < service->config->tenant_count; i++)
+    struct tenant_state *owner;
+    TAILQ_FOREACH (owner, &service->tenants, link)
         for (enum lane_id lane = 0; lane < LANE_COUNT; lane++)
-            if (review_lane(service, &service->tenants[i].lanes[lane], &best))
+            if (review_lane(service, &owner->lanes[lane], &best))
                 return true;
     if (best == NULL)
         return false;

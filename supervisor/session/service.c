@@ -1,6 +1,7 @@
 #include "supervisor/session/driver.h"
 #include "supervisor/session/images.h"
 #include "supervisor/session/lifecycle.h"
+#include "supervisor/session/meter.h"
 #include "supervisor/session/network.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/tenant_state.h"
@@ -14,6 +15,16 @@ static void on_dispatch(evutil_socket_t fd, short what, void *service)
     lifecycle_review(service);
 }
 
+static bool open_tenant(struct service *service, struct tenant *tenant, struct store *store,
+                        struct error *error)
+{
+    struct tenant_state *owner = tenant_state_create(service, tenant, error);
+    if (owner == NULL)
+        return false;
+    tenant_state_serve(owner, tenant);
+    return store == NULL || store_hash_seed(store, tenant->name, &owner->hash_seed, error);
+}
+
 static bool open_tenants(struct service *service, struct error *error)
 {
     const struct config *config = service->config;
@@ -21,8 +32,7 @@ static bool open_tenants(struct service *service, struct error *error)
     if (config->store != NULL && (store = store_open(config->store, config->durable, error)) == NULL)
         return false;
     for (size_t i = 0; i < config->tenant_count; i++) {
-        service->tenants[i] = (struct tenant_state){.service = service, .tenant = &config->tenants[i]};
-        if (!tenant_state_init(&service->tenants[i], store, error)) {
+        if (!open_tenant(service, config->tenants[i], store, error)) {
             if (store != NULL)
                 store_close(store);
             return false;
@@ -34,10 +44,10 @@ static bool open_tenants(struct service *service, struct error *error)
 /* A lone tenant's template starts ahead of its first request. Among many, most would wait unused. */
 static bool start_template(struct service *service, struct error *error)
 {
-    struct tenant_state *owner = &service->tenants[0];
+    struct tenant_state *owner = service->owners[0];
     if (service->config->one_shot || service->config->tenant_count > 1)
         return true;
-    struct shared_pool *pool = tenant_state_use_pool(owner, owner->hash_seed, error);
+    struct shared_pool *pool = tenant_state_use_pool(owner, owner->tenant->profile, owner->hash_seed, error);
     tenant_state_release_pool(owner, pool);
     return pool != NULL;
 }
@@ -48,20 +58,21 @@ static bool start(struct service *service, struct error *error)
     TAILQ_INIT(&service->requests);
     TAILQ_INIT(&service->runnable);
     TAILQ_INIT(&service->idle);
-    service->tenants = calloc(config->tenant_count, sizeof *service->tenants);
+    TAILQ_INIT(&service->tenants);
     service->dispatch = evtimer_new(service->loop, on_dispatch, service);
-    if (service->tenants == NULL || service->dispatch == NULL)
+    if (service->dispatch == NULL)
         return error_no_memory(error);
-    if (!images_init(service, error))
+    if (!images_check_modes(config, error))
         return false;
+    images_init(service);
     /* A command that only reads the store must work on a host that cannot confine. */
     if (!config->one_shot && !service_open_launcher(service, error))
         return false;
     return lifecycle_init(service, error) && open_tenants(service, error) && start_template(service, error) &&
-           network_open(service, error);
+           network_open(service, config, false, error);
 }
 
-struct service *service_create(struct event_base *loop, const struct config *config, struct error *error)
+struct service *service_create(struct event_base *loop, struct config *config, struct error *error)
 {
     struct service *service = allocate(sizeof *service, error);
     if (service == NULL)
@@ -77,15 +88,17 @@ struct service *service_create(struct event_base *loop, const struct config *con
 void service_free(struct service *service)
 {
     network_close(service);
-    for (size_t i = 0; service->tenants != NULL && i < service->config->tenant_count; i++)
-        tenant_state_free(&service->tenants[i]);
+    for (size_t i = 0; i < service->owner_count; i++)
+        meter_flush(service->owners[i], true);
     if (service->store != NULL)
         store_queue_free(service->store);
+    for (size_t i = 0; i < service->owner_count; i++)
+        tenant_state_free(service->owners[i]);
     launcher_close(service->launcher);
     lifecycle_free(service);
     loop_free_event(&service->jobs_tick);
     loop_free_event(&service->dispatch);
-    free(service->tenants);
+    free(service->owners);
     free(service);
 }
 
@@ -102,17 +115,18 @@ struct service_load service_load(const struct service *service)
                                 .memory = resources_total(service->in_use, RESOURCE_MEMORY),
                                 .running = resources_total(service->in_use, RESOURCE_TURNS),
                                 .stopping = service->is_stopping};
-    for (size_t i = 0; i < service->config->tenant_count; i++)
-        load.requests += service->tenants[i].requests;
+    const struct tenant_state *owner;
+    TAILQ_FOREACH (owner, &service->tenants, link)
+        load.requests += owner->requests;
     return load;
 }
 
 struct network_use service_network_use(const struct service *service, const struct tenant *tenant)
 {
     struct network_use sum = {0};
-    for (size_t i = 0; i < service->config->tenant_count; i++) {
-        const struct network_use *use = &service->tenants[i].network_use;
-        if (tenant == NULL || tenant == service->tenants[i].tenant)
+    for (size_t i = 0; i < service->owner_count; i++) {
+        const struct network_use *use = &service->owners[i]->network_use;
+        if (tenant == NULL || tenant->number == i)
             sum = (struct network_use){sum.connections + use->connections, sum.refusals + use->refusals,
                                        sum.sent + use->sent, sum.received + use->received};
     }

@@ -15,7 +15,7 @@ struct service;
 struct request;
 
 /* Connects to the launcher and opens the store. The caller must have SIGPIPE and SIGXFSZ ignored. */
-MUST_CHECK struct service *service_create(struct event_base *loop, const struct config *config,
+MUST_CHECK struct service *service_create(struct event_base *loop, struct config *config,
                                           struct error *error);
 /*
  * Refuses new requests, gives those under way `grace` seconds (INFINITY will do) before it cancels them,
@@ -80,6 +80,7 @@ struct request_events {
     /* After a wait for room, and while a script runs: whether the caller has gone without a word, so that
      * the request is to be cancelled. May be NULL. */
     bool (*has_left)(void *context);
+    bool is_unmetered; /* the server asks for itself, so `usage` does not count it */
 };
 
 /*
@@ -102,6 +103,16 @@ MUST_CHECK struct request *service_run_code(struct service *service, const struc
 /* Likewise, for `cellkeep test`. The params are {paths: [solution, tests]}, and the result is OP_GATHER's. */
 MUST_CHECK struct request *service_gather(struct service *service, const struct tenant *tenant,
                                           struct bytes params, const struct request_events *events,
+                                          void *context, struct error *error);
+/* Starts one worker of each profile in use, so that one that cannot work is found before a client comes. */
+MUST_CHECK struct request *service_try_profiles(struct service *service, const struct request_events *events,
+                                                void *context, struct error *error);
+/*
+ * Reads the configuration again, one reload at a time. If the reply is an error, the old one is still in
+ * force. Otherwise it is {added, changed, removed, warning?}, which count tenants. A front end may go on
+ * using a tenant of the old one, which then stands for its successor.
+ */
+MUST_CHECK struct request *service_reload(struct service *service, const struct request_events *events,
                                           void *context, struct error *error);
 /* Whether its params were accepted, and ask for `output`. */
 bool request_streams(const struct request *request);

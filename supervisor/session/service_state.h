@@ -7,6 +7,7 @@
 #include "supervisor/grading/answers.h"
 #include "supervisor/monitor/monitor.h"
 #include "supervisor/session/service.h"
+#include "supervisor/session/settings.h"
 #include "supervisor/store/queue.h"
 
 TAILQ_HEAD(request_list, request);
@@ -63,11 +64,15 @@ struct lane {
 
 struct service {
     struct event_base *loop;
-    const struct config *config;
-    struct launcher *launcher;    /* opened when first needed, if the service is for one command */
-    uint64_t max_sandboxes;       /* 0 until then */
-    struct store_queue *store;    /* or NULL */
-    struct tenant_state *tenants; /* one for each of the config's */
+    struct config *config;     /* only reload.c changes it */
+    struct launcher *launcher; /* opened when first needed, if the service is for one command */
+    uint64_t max_sandboxes;    /* 0 until then */
+    struct store_queue *store; /* or NULL */
+    /* One for each tenant that it has ever had, by number. The list leaves out those that have gone and hold
+     * nothing. */
+    struct tenant_state **owners;
+    size_t owner_count;
+    TAILQ_HEAD(, tenant_state) tenants;
     void (*observer)(void *context, const struct service_record *record);
     void *observer_context;
 
@@ -98,7 +103,9 @@ struct service {
     /* lifecycle.c's. */
     struct event *upkeep, *grace;
     struct store_job expiry;
-    bool is_expiring;
+    bool is_expiring, is_sweeping;
+    double next_sweep, next_expiry; /* when to look for what has passed session_ttl, and its own ttl */
+    double expiry_wait;             /* the job's answer */
     bool is_stopping;
     double grace_ends;
     void (*stopped)(void *context, const struct error *error);
@@ -110,7 +117,13 @@ struct service {
 /* One tenant's share of the service. */
 struct tenant_state {
     struct service *service;
-    const struct tenant *tenant;
+    /* It is a user of the newest, and through that of all before. Other threads read this as a reload changes
+     * it. */
+    struct tenant *_Atomic tenant;
+    bool is_removed; /* from the configuration */
+    bool is_listed;
+    bool is_under_review; /* during a reload that has changed or removed it */
+    TAILQ_ENTRY(tenant_state) link;
     uint32_t hash_seed;
     LIST_HEAD(, shared_pool) pools;
     struct buffer description;  /* {python, isolation}, once a worker has shown them */
@@ -131,9 +144,24 @@ struct tenant_state {
     struct {
         struct monitor *worker; /* or NULL */
         const struct kept_base *base;
-        struct limits limits;
+        struct sandbox_shape shape;
     } base_spare;
     uint64_t base_memory;
+
+    /* environments.c's. */
+    struct {
+        void *by_session;                 /* a tsearch tree */
+        TAILQ_HEAD(, environment) by_use; /* least recently used first */
+        size_t bytes;
+    } environments;
+
+    /* meter.c's. The store has yet to be told of these. */
+    struct {
+        int64_t counts[STORE_COUNTER_COUNT];
+        double cpu;
+        bool has_had_request;
+        unsigned flushes; /* under way */
+    } meter;
 
     /* network.c's. */
     struct network_use network_use;

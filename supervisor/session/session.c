@@ -2,8 +2,12 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
+#include <time.h>
 
+#include "policy/common/clock.h"
 #include "supervisor/session/bases.h"
+#include "supervisor/session/environments.h"
 #include "supervisor/session/images.h"
 #include "supervisor/session/job_list.h"
 #include "supervisor/session/network.h"
@@ -200,8 +204,10 @@ void session_hold_temporary(struct session *session, const struct settings *sett
     network_narrow(session, &settings->narrowing);
     session->settings = *settings;
     session->manifest.hash_seed = session->owner->hash_seed;
-    if (!is(session, HELD))
-        session_apply(session, EVENT_LEASE);
+    if (is(session, HELD))
+        return;
+    session->created = (double)time(NULL);
+    session_apply(session, EVENT_LEASE);
 }
 
 static void free_worker(struct session *session, const char *cause)
@@ -211,6 +217,7 @@ static void free_worker(struct session *session, const char *cause)
     job_list_end_all(session, cause);
     manifest_forget_sizes(&session->manifest);
     session->memory = 0;
+    session->is_outdated = false;
     session->restore_cost = (struct restore_cost){0};
     images_release_mapped(session);
     bases_release(take_pointer(&session->base));
@@ -272,7 +279,10 @@ static void release_done(struct store_job *job, const struct error *error)
 
 static void let_go(struct session *session, bool has_lease, enum session_event event)
 {
+    struct service *service = session->owner->service;
     free_worker(session, "its session was closed");
+    if (session->settings.temporary)
+        environments_forget(session);
     network_forget(session, has_lease);
     job_list_free(session);
     buffer_free(&session->report.ended_jobs);
@@ -282,14 +292,17 @@ static void let_go(struct session *session, bool has_lease, enum session_event e
         *release = (struct lease_release){
             .job = {.run = run_release, .done = release_done, .tenant = session->owner},
             .lease = session->lease};
-        store_queue_submit(session->owner->service->store, &release->job);
+        release->lease.unused_for = clock_now() - session->used_at;
+        if (session->settings.ttl > 0)
+            service->next_expiry = fmin(service->next_expiry, session->used_at + session->settings.ttl);
+        store_queue_submit(service->store, &release->job);
     }
     tenant_state_release_pool(session->owner, take_pointer(&session->pool));
     manifest_free(&session->manifest);
     buffer_free(&session->report.reply);
     session->report = (struct restore_report){0};
     session->imaging = (struct imaging){0};
-    session->settings = (struct settings){0};
+    session->settings = (struct settings){.profile = session->owner->tenant->profile};
     session_apply(session, event);
 }
 
@@ -306,6 +319,7 @@ void session_release(struct session *session)
 
 void session_forget(struct session *session)
 {
+    environments_forget(session);
     images_drop_session(session);
     bases_leave(session->owner, session->lease.session_id);
     session_discard(session);

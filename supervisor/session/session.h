@@ -100,6 +100,7 @@ struct restore_report {
     struct buffer reply;      /* to the last restore */
     struct buffer ended_jobs; /* a warning of the jobs, and their files, that went with a worker */
     bool dropped_changes;
+    bool lacks_environment;
     /* For the reason in `imaging.last_failure`: none was made, or one did not replay. */
     bool lacks_image, image_failed;
 };
@@ -140,8 +141,9 @@ struct session {
     /* While it is held. */
     struct store_lease lease;
     struct lease_release *release; /* made ahead, so that giving the lease back cannot fail */
-    struct settings settings;
-    struct manifest manifest; /* of the newest generation */
+    struct settings settings;      /* otherwise zeros, but for a profile */
+    double created;                /* if it is temporary: in Unix seconds */
+    struct manifest manifest;      /* of the newest generation */
     struct restore_report report;
     struct pending_generation *import; /* the pieces so far; or NULL */
     struct imaging imaging;
@@ -153,6 +155,7 @@ struct session {
     struct monitor *worker;
     uint64_t memory; /* when it was last frozen */
     struct restore_cost restore_cost;
+    bool is_outdated;       /* a reload has changed what its sandbox would be given */
     struct kept_base *base; /* that its sandbox was started from; or NULL */
 
     /* For the scheduler. A session with no request is in the service's idle list. */
@@ -205,6 +208,14 @@ void session_lose_lease(struct session *session, const struct error *cause);
 static inline uint64_t session_footprint(const struct session *session)
 {
     return session->memory + session->imaging.mapped_size;
+}
+
+/* Its session's, if that is held, and otherwise its tenant's first. */
+static inline const struct profile *request_profile(const struct request *request)
+{
+    const struct session *session = request->session;
+    return session != NULL && session_is_held(session) ? session->settings.profile
+                                                       : request->owner->tenant->profile;
 }
 
 static inline struct image_origin session_image_origin(const struct session *session)

@@ -54,6 +54,7 @@ static struct session *add(struct tenant_state *owner, struct bytes name)
         return NULL;
     session->owner = owner;
     session->state = SESSION_STORED;
+    session->settings.profile = owner->tenant->profile;
     TAILQ_INIT(&session->requests);
     TAILQ_INIT(&session->jobs.all);
     TAILQ_INSERT_TAIL(&owner->service->idle, session, idle_link);
@@ -93,6 +94,8 @@ void session_leave(struct request *request)
     assert(request == TAILQ_FIRST(&session->requests));
     assert(session->worker == NULL || session_is_idle(session));
     TAILQ_REMOVE(&session->requests, request, session_link);
+    if (!request_has_trait(request, METHOD_IGNORES_ROLLBACK))
+        session->used_at = clock_now();
     if (!TAILQ_EMPTY(&session->requests)) {
         request_continue(TAILQ_FIRST(&session->requests));
         return;
@@ -101,6 +104,21 @@ void session_leave(struct request *request)
     TAILQ_INSERT_TAIL(&session->owner->service->idle, session, idle_link);
     if (session->state == SESSION_STORED)
         session_remove(session);
+}
+
+void session_visit_all(struct service *service, void (*visit)(struct session *session))
+{
+    /* A request that `visit` queues comes after this one, so that its session is not visited twice. */
+    uint64_t last_serial = service->last_serial;
+    for (struct session *session = TAILQ_FIRST(&service->idle), *next; session != NULL; session = next) {
+        next = TAILQ_NEXT(session, idle_link);
+        visit(session);
+    }
+    struct request *request;
+    TAILQ_FOREACH (request, &service->requests, link)
+        if (request->serial <= last_serial && request->session != NULL &&
+            request == TAILQ_FIRST(&request->session->requests))
+            visit(request->session);
 }
 
 void session_remove(struct session *session)

@@ -14,6 +14,9 @@ MUST_CHECK bool session_join(struct request *request, struct bytes name, struct 
 bool session_submit_own(struct session *session, const struct method *method);
 /* Takes the first request out of its queue, and frees the session if nothing more keeps it in memory. */
 void session_leave(struct request *request);
+/* Each that is in memory, of every tenant. `visit` may queue a request for its session, and may do no more.
+ */
+void session_visit_all(struct service *service, void (*visit)(struct session *session));
 /* Frees a session that has no request and is no longer held. */
 void session_remove(struct session *session);
 

@@ -346,14 +346,15 @@ static bool limits_of(const struct request *request, struct limits *limits, stru
 {
     struct bytes timeout = request_param(request, "timeout");
     /* Only the timeout is judged: the session may have kept a longer history than the profile's. */
-    struct limits asked = request->owner->tenant->profile->limits;
+    const struct profile *profile = request_profile(request);
+    struct limits asked = profile->limits;
     *limits = request->session->settings.limits;
     if (timeout.size == 0)
         return true;
     if (!limits_set(&asked, bytes_of_string("timeout"), wire_number(timeout, 0), error))
         return false;
     limits->timeout = asked.timeout;
-    return tenant_state_check_limits(request->owner, &asked, error);
+    return tenant_state_check_limits(request->owner, profile, &asked, error);
 }
 
 bool task_check_params(struct request *request, struct error *error)
@@ -364,7 +365,10 @@ bool task_check_params(struct request *request, struct error *error)
         !bytes_is(wire_text(remedy), "interrupt"))
         return error_set(error, ERROR_BAD_PARAMS, "'on_timeout' must be rollback or interrupt, not '%.*s'",
                          BYTES_FORMAT(bytes_head(wire_text(remedy), 64)));
-    return relay_check_functions(request, error) && limits_of(request, &limits, error);
+    /* The timeout is judged again as the run begins, and only then if the session's profile is not yet known.
+     */
+    bool knows_profile = session_is_held(request->session) || request->owner->tenant->profile_count == 1;
+    return relay_check_functions(request, error) && (!knows_profile || limits_of(request, &limits, error));
 }
 
 static bool begin(struct running_task *running, struct error *error)

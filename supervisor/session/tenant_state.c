@@ -4,39 +4,101 @@
 
 #include "policy/common/random.h"
 #include "supervisor/session/bases.h"
+#include "supervisor/session/environments.h"
 #include "supervisor/session/images.h"
 #include "supervisor/thread/queue.h"
 
 /* An imported snapshot chooses its seed, and each seed takes a template that no budget counts. */
 #define MAX_OTHER_SEEDS 8
 
-bool tenant_state_init(struct tenant_state *owner, struct store *store, struct error *error)
+struct tenant_state *tenant_state_create(struct service *service, struct tenant *tenant, struct error *error)
 {
-    LIST_INIT(&owner->pools);
+    struct tenant_state **owners =
+        reallocarray(service->owners, service->owner_count + 1, sizeof(struct tenant_state *));
+    service->owners = owners != NULL ? owners : service->owners;
+    struct tenant_state *owner =
+        owners != NULL || error_no_memory(error) ? allocate(sizeof *owner, error) : NULL;
+    if (owner == NULL)
+        return NULL;
+    tenant->number = service->owner_count;
+    service->owners[service->owner_count++] = owner;
+    owner->service = service;
+    owner->tenant = tenant_hold(tenant);
+    owner->is_removed = true;
+    owner->hash_seed = random_hash_seed();
     TAILQ_INIT(&owner->images);
     TAILQ_INIT(&owner->bases);
+    TAILQ_INIT(&owner->environments.by_use);
     for (enum lane_id lane = 0; lane < LANE_COUNT; lane++)
         TAILQ_INIT(&owner->lanes[lane].waiting);
-    owner->hash_seed = random_hash_seed();
-    return store == NULL || store_hash_seed(store, owner->tenant->name, &owner->hash_seed, error);
+    return owner;
+}
+
+struct tenant_state *tenant_state_find(const struct service *service, struct bytes name)
+{
+    for (size_t i = 0; i < service->owner_count; i++)
+        if (bytes_is(name, service->owners[i]->tenant->name))
+            return service->owners[i];
+    return NULL;
+}
+
+void tenant_state_serve(struct tenant_state *owner, struct tenant *tenant)
+{
+    struct tenant *earlier = owner->tenant;
+    if (tenant != earlier) {
+        tenant->number = earlier->number;
+        tenant->earlier = earlier;
+        owner->tenant = tenant_hold(tenant);
+    }
+    if (tenant->profile != earlier->profile)
+        buffer_clear(&owner->description);
+    if (!owner->is_listed)
+        TAILQ_INSERT_TAIL(&owner->service->tenants, owner, link);
+    owner->is_listed = true;
+    owner->is_removed = false;
+}
+
+static bool is_wanted(const struct tenant_state *owner, const struct shared_pool *shared)
+{
+    return shared->users > 0 ||
+           (!owner->is_removed && shared->hash_seed == owner->hash_seed &&
+            tenant_find_profile(owner->tenant, bytes_of_string(shared->profile->name)) == shared->profile);
 }
 
 static void free_pool(struct tenant_state *owner, struct shared_pool *shared)
 {
-    images_drop_seed(owner, shared->hash_seed);
+    images_drop_pool(owner, shared->profile, shared->hash_seed);
     LIST_REMOVE(shared, link);
     pool_free(shared->pool);
     free(shared);
 }
 
+void tenant_state_tidy(struct tenant_state *owner)
+{
+    for (struct shared_pool *shared = LIST_FIRST(&owner->pools), *next; shared != NULL; shared = next) {
+        next = LIST_NEXT(shared, link);
+        if (!is_wanted(owner, shared))
+            free_pool(owner, shared);
+    }
+    if (!owner->is_removed || owner->requests > 0 || owner->sessions != NULL)
+        return;
+    bases_drop_all(owner);
+    environments_free(owner);
+    answers_free(&owner->answers);
+    owner->answers = (struct answers){0};
+    if (owner->is_listed)
+        TAILQ_REMOVE(&owner->service->tenants, owner, link);
+    owner->is_listed = false;
+}
+
 void tenant_state_free(struct tenant_state *owner)
 {
-    bases_drop_all(owner);
-    while (!LIST_EMPTY(&owner->pools))
-        free_pool(owner, LIST_FIRST(&owner->pools));
+    owner->is_removed = true;
+    tenant_state_tidy(owner);
     buffer_free(&owner->description);
-    answers_free(&owner->answers);
     thread_queue_free(owner->paths);
+    tenant_release(owner->tenant);
+    free(owner);
 }
 
 void tenant_state_charge(struct tenant_state *owner, enum holder holder, struct resources *charged,
@@ -60,7 +122,8 @@ bool service_open_launcher(struct service *service, struct error *error)
     return service->launcher != NULL;
 }
 
-static struct shared_pool *create_pool(struct tenant_state *owner, uint32_t hash_seed, struct error *error)
+static struct shared_pool *create_pool(struct tenant_state *owner, const struct profile *profile,
+                                       uint32_t hash_seed, struct error *error)
 {
     struct service *service = owner->service;
     if (!service_open_launcher(service, error))
@@ -69,18 +132,23 @@ static struct shared_pool *create_pool(struct tenant_state *owner, uint32_t hash
     if (shared == NULL)
         return NULL;
     shared->hash_seed = hash_seed;
-    shared->pool = pool_create(service->launcher, owner->tenant, hash_seed, error);
+    shared->profile = profile;
+    shared->pool =
+        pool_create(service->launcher,
+                    &(struct pool_spec){owner->tenant, profile, hash_seed, .cpu = &owner->meter.cpu}, error);
     if (shared->pool == NULL)
         return NULL;
     LIST_INSERT_HEAD(&owner->pools, shared, link);
     return take_pointer(&shared);
 }
 
-struct shared_pool *tenant_state_use_pool(struct tenant_state *owner, uint32_t hash_seed, struct error *error)
+struct shared_pool *tenant_state_use_pool(struct tenant_state *owner, const struct profile *profile,
+                                          uint32_t hash_seed, struct error *error)
 {
     struct shared_pool *shared = LIST_FIRST(&owner->pools);
     size_t others = 0;
-    for (; shared != NULL && shared->hash_seed != hash_seed; shared = LIST_NEXT(shared, link))
+    for (; shared != NULL && (shared->hash_seed != hash_seed || shared->profile != profile);
+         shared = LIST_NEXT(shared, link))
         others += shared->hash_seed != owner->hash_seed;
     if (shared == NULL && hash_seed != owner->hash_seed && others >= MAX_OTHER_SEEDS &&
         !owner->tenant->is_operator) {
@@ -90,7 +158,7 @@ struct shared_pool *tenant_state_use_pool(struct tenant_state *owner, uint32_t h
         return NULL;
     }
     if (shared == NULL)
-        shared = create_pool(owner, hash_seed, error);
+        shared = create_pool(owner, profile, hash_seed, error);
     if (shared != NULL)
         shared->users++;
     return shared;
@@ -98,14 +166,14 @@ struct shared_pool *tenant_state_use_pool(struct tenant_state *owner, uint32_t h
 
 void tenant_state_release_pool(struct tenant_state *owner, struct shared_pool *shared)
 {
-    if (shared != NULL && --shared->users == 0 && shared->hash_seed != owner->hash_seed)
+    if (shared != NULL && --shared->users == 0 && !is_wanted(owner, shared))
         free_pool(owner, shared);
 }
 
-struct monitor *tenant_state_start_throwaway(struct tenant_state *owner, const struct sandbox_spec *spec,
-                                             struct error *error)
+struct monitor *tenant_state_start_throwaway(struct tenant_state *owner, const struct profile *profile,
+                                             const struct sandbox_spec *spec, struct error *error)
 {
-    struct shared_pool *shared = tenant_state_use_pool(owner, owner->hash_seed, error);
+    struct shared_pool *shared = tenant_state_use_pool(owner, profile, owner->hash_seed, error);
     if (shared == NULL)
         return NULL;
     struct monitor *monitor = monitor_start(owner->service->loop, shared->pool, spec, NULL, NULL, error);
@@ -113,16 +181,16 @@ struct monitor *tenant_state_start_throwaway(struct tenant_state *owner, const s
     return monitor;
 }
 
-bool tenant_state_check_limits(const struct tenant_state *owner, const struct limits *limits,
-                               struct error *error)
+bool tenant_state_check_limits(const struct tenant_state *owner, const struct profile *profile,
+                               const struct limits *limits, struct error *error)
 {
-    return owner->tenant->is_operator || limits_check_within(limits, &owner->tenant->profile->limits, error);
+    return owner->tenant->is_operator || limits_check_within(limits, &profile->limits, error);
 }
 
-bool tenant_state_unpack_limits(const struct tenant_state *owner, struct limits *limits, struct bytes map,
-                                struct error *error)
+bool tenant_state_unpack_limits(const struct tenant_state *owner, const struct profile *profile,
+                                struct limits *limits, struct bytes map, struct error *error)
 {
     AUTO_UNPACKED msgpack_unpacked named = {0};
     return unpack(&named, map, error) && limits_unpack(limits, named.data, error) &&
-           tenant_state_check_limits(owner, limits, error);
+           tenant_state_check_limits(owner, profile, limits, error);
 }

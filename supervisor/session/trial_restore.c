@@ -1,5 +1,6 @@
 #include "supervisor/session/trial_restore.h"
 
+#include "supervisor/session/environments.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/snapshot_loader.h"
 #include "supervisor/session/tenant_state.h"
@@ -44,7 +45,7 @@ void trial_restore_inherit_cost(struct session *session, struct restore_cost cos
 
 static uint64_t size_in_memory(const struct session *session, const struct manifest *manifest)
 {
-    return manifest->size - (session->owner->tenant->profile->is_on_disk ? manifest->files.size : 0);
+    return manifest->size - (session->settings.profile->is_on_disk ? manifest->files.size : 0);
 }
 
 /* Two estimates, of which either may rule a trial out: one from the state, and one from what has changed. */
@@ -53,9 +54,8 @@ bool trial_restore_is_due(struct session *session, struct pending_generation *pe
     struct restore_cost *last = &session->restore_cost;
     uint64_t room = memory_for_trial(session);
     uint64_t size = size_in_memory(session, pending_generation_manifest(pending));
-    last->changed +=
-        larger(pending_generation_added_bytes(pending, !session->owner->tenant->profile->is_on_disk),
-               excess(size, size_in_memory(session, &session->manifest)));
+    last->changed += larger(pending_generation_added_bytes(pending, !session->settings.profile->is_on_disk),
+                            excess(size, size_in_memory(session, &session->manifest)));
     uint64_t memory = session_footprint(session);
     if (memory + larger(memory, COPIES * size) <= room)
         return false;
@@ -138,12 +138,12 @@ static void admitted(struct reservation *reservation)
 {
     struct trial_restore *trial = CONTAINER_OF(reservation, struct trial_restore, reservation);
     const struct session *session = trial->request->session;
-    struct sandbox_spec spec = {.limits = session->settings.limits};
+    struct sandbox_spec spec = settings_spec(&session->settings);
     struct error error;
     spec.limits.memory = memory_for_trial(session);
     trial->worker =
         monitor_start(session->owner->service->loop, session->pool->pool, &spec, NULL, NULL, &error);
-    if (trial->worker == NULL)
+    if (trial->worker == NULL || !environments_give(session, &session->settings, trial->worker, &error))
         fail_untried(trial, &error);
     else
         snapshot_loader_start(trial->request, trial->worker, LOAD_RESTORE,

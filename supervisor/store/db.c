@@ -49,7 +49,8 @@ void db_begin(struct db *db, enum db_mode mode)
 static void add_tables(struct db *db)
 {
     db->driver->begin(db, DB_WRITE, 0);
-    db_run_call(db, (struct db_call){.statement = SQL_ADD_TABLES});
+    for (enum statement addition = SQL_ADD_TABLES; addition <= SQL_ADD_EXPIRY_INDEX; addition++)
+        db_run_call(db, (struct db_call){.statement = addition});
     if (!db->failed)
         db->driver->commit(db);
     db->has_all_tables = !db->failed;

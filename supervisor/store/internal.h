@@ -114,6 +114,7 @@ void quota_check(struct store *store, struct quota *quota, int64_t tenant, int64
 void quota_count(struct db *db, int64_t tenant, int64_t chunk_bytes, int64_t row_bytes);
 /* For a tenant that has just been added. */
 void quota_start_counting(struct db *db, int64_t tenant);
+int64_t quota_used(struct db *db, int64_t tenant);
 /* Outside a transaction, after an attempt has failed with `error`. True if another is worth making. */
 MUST_CHECK bool quota_make_room(struct store *store, struct quota *quota, struct error *error);
 
@@ -263,15 +264,16 @@ void chunks_release(struct store *store, const struct session_row *session, stru
 
 struct session_entry {
     struct session_row row;
-    struct bytes name;
+    struct bytes name, settings; /* the second as it is stored */
     int64_t created, updated;
     struct generation_span span;
     bool has_garbage; /* generations below `span.oldest` are still there */
 };
 
-/* Visits the tenant's sessions by name, splitting the transaction as it goes. `visit` runs no statement. */
-void readers_visit_sessions(struct store *store, int64_t tenant,
-                            void (*visit)(struct store *, const struct session_entry *, void *),
+/* Visits the tenant's sessions after that name, splitting the transaction as it goes. `visit` runs no
+ * statement, and returns false to see no more. */
+void readers_visit_sessions(struct store *store, int64_t tenant, const char *after,
+                            bool (*visit)(struct store *, const struct session_entry *, void *),
                             void *context);
 
 /* maintenance.c */

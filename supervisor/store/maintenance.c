@@ -88,7 +88,8 @@ static bool do_task(struct store *store, size_t index, struct error *error)
     bool is_finished = true, succeeded;
     struct error cause;
     if (task.kind == TASK_RELEASE) {
-        succeeded = sessions_release(store, (struct store_lease){task.session_id, task.number, 0}, &cause);
+        succeeded =
+            sessions_release(store, (struct store_lease){task.session_id, .fence = task.number}, &cause);
     } else {
         db_begin(db, DB_WRITE);
         struct session_row session;

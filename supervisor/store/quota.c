@@ -64,6 +64,12 @@ static struct usage read_usage(struct db *db, int64_t tenant)
                           db_int(db, 3) > 0, db_int(db, 4), db_int(db, 5)};
 }
 
+int64_t quota_used(struct db *db, int64_t tenant)
+{
+    struct usage usage = read_usage(db, tenant);
+    return usage.chunk_bytes + usage.row_bytes;
+}
+
 static bool fits(const struct quota *quota, struct usage usage, int64_t bytes)
 {
     int64_t total = usage.chunk_bytes + usage.row_bytes + bytes - (int64_t)quota->credit;
@@ -148,11 +154,12 @@ static bool recount(struct store *store, int64_t tenant, struct error *error)
     return store_note(&store->recounted, tenant) != 0 || error_no_memory(error);
 }
 
-static void plan_pruning(struct store *store, const struct session_entry *session, void *context)
+static bool plan_pruning(struct store *store, const struct session_entry *session, void *context)
 {
     (void)context;
     if (session->has_garbage)
         maintenance_plan_pruning(store, &session->row, session->span);
+    return true;
 }
 
 /* Collects the tenant's garbage until the write fits. If it never does, `error` stays as it is. */
@@ -167,7 +174,7 @@ static bool collect_until_it_fits(struct store *store, const struct quota *quota
         bool is_hopeless = !found && has_searched;
         if (!has_room && !found && !has_searched) {
             /* Small sessions put off their pruning, and a supervisor that ended may have left some undone. */
-            readers_visit_sessions(store, quota->tenant, plan_pruning, NULL);
+            readers_visit_sessions(store, quota->tenant, "", plan_pruning, NULL);
             has_searched = true;
         }
         if (!db_end(db, error))

@@ -161,6 +161,7 @@ static struct session_entry session_entry(struct db *db)
     return (struct session_entry){
         .row = sessions_row(db),
         .name = db_bytes(db, 8),
+        .settings = db_bytes(db, 15),
         .created = db_int(db, 9),
         .span = {.newest = db_int(db, 10), .oldest = db_int(db, 11), .size = (uint64_t)db_int(db, 12)},
         .updated = db_int(db, 13),
@@ -171,13 +172,15 @@ static struct session_entry session_entry(struct db *db)
  * An entry that leads to another of the tenant's sessions shows as a name out of order. So a full page's last
  * row only vouches for the one before it, and starts the next page.
  */
-void readers_visit_sessions(struct store *store, int64_t tenant,
-                            void (*visit)(struct store *, const struct session_entry *, void *),
+void readers_visit_sessions(struct store *store, int64_t tenant, const char *after,
+                            bool (*visit)(struct store *, const struct session_entry *, void *),
                             void *context)
 {
     struct db *db = store->db;
-    char last[STORE_MAX_NAME_SIZE + 1] = "", name[sizeof last], start[sizeof last];
-    for (int rows = ROWS_IN_PAGE; rows == ROWS_IN_PAGE && !db->failed;) {
+    char last[STORE_MAX_NAME_SIZE + 1], name[sizeof last], start[sizeof last];
+    bool goes_on = true;
+    snprintf(last, sizeof last, "%s", after);
+    for (int rows = ROWS_IN_PAGE; rows == ROWS_IN_PAGE && goes_on && !db->failed;) {
         if (last[0] != '\0')
             store_split_transaction(store, DB_READ);
         memcpy(start, last, sizeof start);
@@ -189,31 +192,60 @@ void readers_visit_sessions(struct store *store, int64_t tenant,
             snprintf(name, sizeof name, "%.*s", BYTES_FORMAT(entry.name));
             if (strcmp(name, last) <= 0)
                 db_fail_index(db);
-            if (++rows == ROWS_IN_PAGE)
+            if (++rows == ROWS_IN_PAGE || !goes_on)
                 break;
-            visit(store, &entry, context);
+            goes_on = visit(store, &entry, context);
             memcpy(last, name, sizeof last);
         }
     }
     db_run(db, SQL_SESSION_NOT_HIDDEN, DB_INT(tenant), DB_TEXT(last));
 }
 
-static void pack_session(struct store *store, const struct session_entry *session, void *items)
+struct listing {
+    store_visitor *visit;
+    void *context;
+    struct buffer settings;
+};
+
+static bool list_session(struct store *store, const struct session_entry *session, void *context)
 {
+    struct listing *listing = context;
     if (!session->row.is_visible)
-        return;
-    struct wire_map map = begin_item(store, items);
-    wire_add_text(&map, "session", session->name);
-    wire_add_int(&map, "generation", session->span.newest);
-    wire_add_int(&map, "size", (int64_t)session->span.size);
-    add_time(&map, "created", session->created);
-    add_time(&map, "updated", session->updated);
+        return true;
+    struct store_entry entry = {session->name, session->span.newest, session->span.size,
+                                (double)session->created / 1e6, (double)session->updated / 1e6};
+    buffer_clear(&listing->settings);
+    bool is_sound = decode_blob(&store->codec, session->settings, &listing->settings);
+    store_check_memory(store, &listing->settings);
+    return listing->visit(listing->context, &entry, is_sound ? buffer_bytes(&listing->settings) : BYTES_NONE);
 }
 
-bool store_pack_sessions(struct store *store, const char *tenant, struct buffer *out, struct error *error)
+bool store_list_sessions(struct store *store, const char *tenant, const char *after, store_visitor *visit,
+                         void *context, struct error *error)
 {
-    struct packed_items items = {0};
+    struct listing listing = {.visit = visit, .context = context};
     db_begin(store->db, DB_READ);
-    readers_visit_sessions(store, store_find_tenant(store->db, tenant).id, pack_session, &items);
-    return finish_array(store, &items, out, error);
+    readers_visit_sessions(store, store_find_tenant(store->db, tenant).id, after, list_session, &listing);
+    buffer_free(&listing.settings);
+    return db_end(store->db, error);
+}
+
+bool store_describe(struct store *store, struct store_name name, struct store_description *description,
+                    struct error *error)
+{
+    struct db *db = store->db;
+    struct store_entry *entry = &description->entry;
+    db_begin(db, DB_READ);
+    struct session_row session = sessions_find(db, name);
+    struct generation_span span = generations_span(store, session.id, NULL);
+    *entry = (struct store_entry){.generation = span.newest, .size = span.size};
+    if (db_query(db, SQL_SESSION_SETTINGS, DB_INT(session.id))) {
+        store_decode(store, db_bytes(db, 0), "the record of a session's settings", &description->settings);
+        description->ttl = (double)db_int(db, 1) / 1e6;
+        entry->created = entry->updated = (double)db_int(db, 2) / 1e6;
+    }
+    if (db_query(db, SQL_GENERATION_HISTORY, DB_INT(session.id), DB_INT(span.newest), DB_INT(span.newest),
+                 DB_INT(1)))
+        entry->updated = (double)db_int(db, 1) / 1e6;
+    return db_end(db, error) && store_read_parent(store, name, &description->parent, error);
 }

@@ -5,6 +5,7 @@
  * Locks are taken in this order: a name, a session's row, a tenant, its chunks, a quota, a slot of usage.
  */
 #include <inttypes.h>
+#include <math.h>
 #include <xxhash.h>
 
 #include "supervisor/store/internal.h"
@@ -95,13 +96,18 @@ static void mark_deleted(struct store *store, int64_t session_id)
     store->has_garbage = true;
 }
 
-void sessions_set_holder(struct db *db, const struct session_row *session, int64_t holder)
+static void set_holder(struct db *db, const struct session_row *session, int64_t holder, double unused_for)
 {
     db_run(db, SQL_SESSION_HOLD, DB_INT(session->id), DB_INT(holder), DB_INT(session->fence),
-           DB_INT(store_time()));
+           DB_INT(store_time() - llround(unused_for * 1e6)));
 }
 
-static void end_lease(struct store *store, const struct session_row *session)
+void sessions_set_holder(struct db *db, const struct session_row *session, int64_t holder)
+{
+    set_holder(db, session, holder, 0);
+}
+
+static void end_lease(struct store *store, const struct session_row *session, double unused_for)
 {
     store_set_note(&store->unconfirmed, session->id, 0);
     if (!session->is_visible) {
@@ -109,7 +115,7 @@ static void end_lease(struct store *store, const struct session_row *session)
         return;
     }
     sessions_abandon_puts(store, session->id);
-    sessions_set_holder(store->db, session, HOLDER_NONE);
+    set_holder(store->db, session, HOLDER_NONE, unused_for);
     if (db_query(store->db, SQL_GENERATION_OLDEST_HINT, DB_INT(session->id)) && db_int(store->db, 0) > 1)
         maintenance_add_task(
             store, (struct maintenance_task){TASK_PRUNE, session->tenant, session->id, db_int(store->db, 0)});
@@ -120,7 +126,7 @@ bool sessions_end_a_lease_of(struct store *store, int64_t holder)
     struct session_row session;
     if (!sessions_query(store->db, &session, SQL_SESSION_HELD_BY, DB_INT(holder)))
         return false;
-    end_lease(store, &session);
+    end_lease(store, &session, 0);
     return true;
 }
 
@@ -168,10 +174,13 @@ static struct session_row add(struct store *store, const struct store_claim *cla
 }
 
 /* Damaged settings are read as none for a caller who `has_others` to put in their place. That gives false. */
-static bool read_settings(struct store *store, int64_t session_id, bool has_others, struct buffer *out)
+static bool read_settings(struct store *store, int64_t session_id, bool has_others, struct buffer *out,
+                          double *ttl)
 {
     if (!db_query(store->db, SQL_SESSION_SETTINGS, DB_INT(session_id)))
         return true;
+    if (ttl != NULL)
+        *ttl = (double)db_int(store->db, 1) / 1e6;
     bool is_sound = decode_blob(&store->codec, db_bytes(store->db, 0), out);
     if (!is_sound && !has_others)
         db_fail_damaged(store->db, "the record of a session's settings fails its checksum");
@@ -189,7 +198,7 @@ struct session_row sessions_add_fork(struct store *store, const struct session_r
         mark_deleted(store, other.id);
     }
     AUTO_BUFFER struct buffer settings = {0};
-    read_settings(store, source->id, false, &settings);
+    read_settings(store, source->id, false, &settings, NULL);
     struct store_claim claim = {.name.session = name,
                                 .creation = STORE_CREATE_ON_COMMIT,
                                 .settings = buffer_bytes(&settings),
@@ -241,13 +250,15 @@ bool store_acquire(struct store *store, const struct store_claim *claim, struct 
         if (!exists)
             row = create(store, claim, tenant, &quota);
         AUTO_BUFFER struct buffer settings = {0};
-        bool is_sound = read_settings(store, row.id, claim->settings.size > 0, &settings);
+        double ttl = 0;
+        bool is_sound = read_settings(store, row.id, claim->settings.size > 0, &settings, &ttl);
         bool reached_commit = !db->failed;
         if (db_end(db, error)) {
             maintenance_forget_release(store, row.id);
-            *session = (struct store_session){.lease = {row.id, row.fence, claim->max_storage},
+            *session = (struct store_session){.lease = {row.id, row.fence, .max_storage = claim->max_storage},
                                               .created = !exists,
                                               .settings = buffer_take(&settings),
+                                              .ttl = ttl,
                                               .has_lost_settings = !is_sound};
             return true;
         }
@@ -261,7 +272,7 @@ bool store_acquire(struct store *store, const struct store_claim *claim, struct 
 bool store_read_settings(struct store *store, int64_t session_id, struct buffer *out, struct error *error)
 {
     db_begin(store->db, DB_READ);
-    read_settings(store, session_id, false, out);
+    read_settings(store, session_id, false, out, NULL);
     return db_end(store->db, error);
 }
 
@@ -298,12 +309,20 @@ bool store_configure(struct store *store, struct store_lease lease, struct bytes
     return false;
 }
 
+bool store_set_ttl(struct store *store, struct store_lease lease, double ttl, struct error *error)
+{
+    db_begin(store->db, DB_DURABLE);
+    db_run(store->db, SQL_SESSION_SET_TTL, DB_INT(sessions_leased(store->db, lease).id),
+           DB_INT((int64_t)ceil(ttl * 1e6)));
+    return db_end(store->db, error);
+}
+
 bool sessions_release(struct store *store, struct store_lease lease, struct error *error)
 {
     db_begin(store->db, DB_DURABLE);
     struct session_row session;
     if (find_leased(store->db, lease, &session))
-        end_lease(store, &session);
+        end_lease(store, &session, lease.unused_for);
     return db_end(store->db, error);
 }
 
@@ -332,17 +351,30 @@ bool store_delete(struct store *store, struct store_lease lease, struct error *e
     return db_end(store->db, error);
 }
 
-bool store_expire(struct store *store, double age, struct error *error)
+static bool expire(struct store *store, enum statement find, int64_t limit, struct error *error)
 {
     struct db *db = store->db;
-    double limit = (double)store_time() - age * 1e6;
     store->is_writer = true;
     db_begin(db, DB_WRITE);
-    for (int i = 1; i <= MAX_EXPIRED_AT_ONCE && limit > 0 && db_query(db, SQL_SESSION_UNUSED, DB_INT(limit));
-         i++) {
+    for (int i = 1; i <= MAX_EXPIRED_AT_ONCE && db_query(db, find, DB_INT(limit)); i++) {
         mark_deleted(store, sessions_row(db).id);
         if (i % EXPIRED_IN_TRANSACTION == 0)
             store_split_transaction(store, DB_WRITE);
     }
     return db_end(db, error);
+}
+
+bool store_expire(struct store *store, double age, struct error *error)
+{
+    return expire(store, SQL_SESSION_UNUSED, (int64_t)fmax((double)store_time() - age * 1e6, 0), error);
+}
+
+/* It reads first, since a store that has no such session need not be written. */
+bool store_expire_by_ttl(struct store *store, double *wait, struct error *error)
+{
+    struct db *db = store->db;
+    db_begin(db, DB_READ);
+    *wait = db_query(db, SQL_SESSION_NEXT_EXPIRY, DB_INT(1)) ? (double)(db_int(db, 0) - store_time()) / 1e6
+                                                             : INFINITY;
+    return db_end(db, error) && (*wait > 0 || expire(store, SQL_SESSION_EXPIRED, store_time(), error));
 }

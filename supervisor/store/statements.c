@@ -9,12 +9,14 @@
  *              different slots, so that one commit does not wait for another.
  * row_usage    Likewise for all else that counts against a quota. The first writer adds this table, and
  *              builds that do not know it ignore it. quota.c explains `chunk_bytes` and the slot -1.
+ * meters       A tenant's totals, by enum store_counter. The first writer adds this table too.
  * sessions     `holder` is the supervisor that has the lease, 0 for none, or -1 once the session is deleted
  *              and awaits collection. `fence` rises with each lease. `seen` is 0 while the session is
  *              invisible to other supervisors. A fork has the `family` of its source, whose id and name were
  *              `parent` and `parent_name`, and began as its generation `base`. `pins` is NULL until a
- *              generation is first pinned, and then lists numbers as others list chunks. Nothing uses
- *              `labels` and `expires` yet.
+ *              generation is first pinned, and then lists numbers as others list chunks. Unless `expires`
+ *              is NULL, the session is deleted that long after `used`. Labels are in `settings`, and nothing
+ *              uses `labels`.
  * generations  A session's numbers are consecutive from the newest one's `oldest`. Those below it await
  *              collection, but for the pinned ones and the base.
  * chunks       Each belongs to one family or, if it may be shared by content, has its tenant as `family`.
@@ -85,6 +87,15 @@ static const char *const upgrades[] = {
     "CREATE TABLE IF NOT EXISTS row_usage (tenant bigint, slot bigint, bytes bigint NOT NULL,"               \
     " chunk_bytes bigint NOT NULL, PRIMARY KEY (tenant, slot))"
 
+#define METERS                                                                                               \
+    "CREATE TABLE IF NOT EXISTS meters (tenant bigint, counter bigint, amount bigint NOT NULL,"              \
+    " PRIMARY KEY (tenant, counter))"
+#define EXPIRY_INDEX                                                                                         \
+    "CREATE INDEX IF NOT EXISTS sessions_by_expiry ON sessions ((used + expires)) WHERE expires IS NOT NULL"
+#define UNLESS_THERE(name, statement)                                                                        \
+    "DO $$ BEGIN IF to_regclass('" name "') IS NULL THEN PERFORM pg_advisory_xact_lock(0); " statement ";"   \
+    " END IF; END $$"
+
 /*
  * No index is trusted: a damaged entry could lead to another tenant's row.
  *
@@ -150,6 +161,8 @@ static const char *const upgrades[] = {
 #define SESSION "id, tenant, family, holder, fence, seen, base, pins IS NOT NULL"
 #define SESSION_WITH_ID DIRECT(SESSION, "sessions", "id = $1")
 #define GENERATIONS "generations", "session = $1 AND number BETWEEN $2 AND $3", " ORDER BY number LIMIT $4"
+/* The plus sign keeps SQLite from choosing the index of holders, which has every session. */
+#define WITH_TTL "expires IS NOT NULL AND +holder = 0"
 #define UNREFERENCED "id, tenant, family, chunks"
 #define IN_RANGE "id BETWEEN $1 AND $2"
 #define UNSHARED                                                                                             \
@@ -174,9 +187,9 @@ static const struct {
     [SQL_LOCK] = {"SELECT $1", "SELECT pg_advisory_xact_lock($1)"},
     /* Fails, by dividing by zero, if the tables were made anew. An answer would cost a round trip. */
     [SQL_SAME_STORE] = {"SELECT $1", "SELECT 1 / count(*) FROM format WHERE tableoid::bigint = $1"},
-    [SQL_ADD_TABLES] = {ROW_USAGE " WITHOUT ROWID",
-                        "DO $$ BEGIN IF to_regclass('row_usage') IS NULL THEN"
-                        " PERFORM pg_advisory_xact_lock(0); " ROW_USAGE "; END IF; END $$"},
+    [SQL_ADD_TABLES] = {ROW_USAGE " WITHOUT ROWID", UNLESS_THERE("row_usage", ROW_USAGE)},
+    [SQL_ADD_METERS] = {METERS " WITHOUT ROWID", UNLESS_THERE("meters", METERS)},
+    [SQL_ADD_EXPIRY_INDEX] = {EXPIRY_INDEX, UNLESS_THERE("sessions_by_expiry", EXPIRY_INDEX)},
 
     [SQL_TENANT_FIND] = FIND("id, hash_seed", "tenants", "name = $1", ""),
     [SQL_TENANT_NOT_HIDDEN] = CHECKED("SELECT " TENANT_BESIDE("<", " DESC") " AND " TENANT_BESIDE(">", "")),
@@ -200,6 +213,9 @@ static const struct {
         " " SUM(IF_ROW("slot < 0", "bytes")) " AS correction,"
         " " SUM(IF_ROW("slot < 0", "chunk_bytes")) " AS chunk_correction"
         " FROM row_usage WHERE tenant = $1) AS r"),
+    [SQL_METER_ADD] = {"INSERT INTO meters VALUES ($1, $2, $3)"
+                       " ON CONFLICT (tenant, counter) DO UPDATE SET amount = meters.amount + $3"},
+    [SQL_METER_READ] = CHECKED(DIRECT("counter, amount", "meters", "tenant = $1")),
 
     [SQL_SESSION_NAMED] = FIND(SESSION, "sessions", "tenant = $1 AND name = $2", ""),
     [SQL_SESSION_LOCK_NAMED] = FIND_LOCKING(SESSION, "sessions", "tenant = $1 AND name = $2", ""),
@@ -208,10 +224,15 @@ static const struct {
     [SQL_SESSION_BY_ID] = {SESSION_WITH_ID, SESSION_WITH_ID " FOR UPDATE", true},
     [SQL_SESSION_HELD_BY] = FIND_UNLOCKED(SESSION, "sessions", "holder = $1"),
     [SQL_SESSION_UNUSED] = FIND_UNLOCKED(SESSION, "sessions", "holder = 0 AND used < $1"),
+    [SQL_SESSION_EXPIRED] = FIND_UNLOCKED(SESSION, "sessions", WITH_TTL " AND used + expires <= $1"),
+    [SQL_SESSION_NEXT_EXPIRY] = {"SELECT used + expires FROM sessions WHERE " WITH_TTL
+                                 " ORDER BY used + expires LIMIT $1"},
+    [SQL_SESSION_SET_TTL] = {"UPDATE sessions SET base = " IF_ROW("id = $1", "base") ","
+                             " expires = nullif(CAST($2 AS bigint), 0) WHERE id = $1"},
     [SQL_SESSION_DELETED_OF_TENANT] = FIND_LOCKING(SESSION, "sessions",
                                                    "tenant = $1 AND name IS NULL AND holder = -1", " LIMIT 1"),
     [SQL_SESSION_NEXT_HOLDER] = FIND(SESSION, "sessions", "holder > $1", " ORDER BY holder LIMIT 1"),
-    [SQL_SESSION_SETTINGS] = CHECKED(DIRECT("settings", "sessions", "id = $1")),
+    [SQL_SESSION_SETTINGS] = CHECKED(DIRECT("settings, expires, created", "sessions", "id = $1")),
     [SQL_SESSION_PINS] = CHECKED(DIRECT("pins", "sessions", "id = $1")),
     [SQL_SESSION_PARENT] = CHECKED(DIRECT("parent, parent_name", "sessions", "id = $1") " AND parent <> 0"),
     [SQL_SESSION_SIZES] = FIND("id, length(settings)", "sessions", "tenant = $1", ""),
@@ -219,7 +240,7 @@ static const struct {
         "SELECT tenant = $1 AND name > $2"
         " AND CASE WHEN newest IS NULL THEN " HAS_NO_GENERATION("s.id") " ELSE " IS_NEWEST("s.id") " END,"
         " " SESSION ", name, created, number, oldest, size, coalesce(time, created),"
-        " (SELECT min(number) FROM generations WHERE session = s.id)"
+        " (SELECT min(number) FROM generations WHERE session = s.id), settings"
         " FROM (SELECT rowid AS found, " NEWEST("sessions.id") " AS newest FROM sessions"
         " WHERE tenant = $1 AND name > $2 ORDER BY name LIMIT $3) AS entry"
         " LEFT JOIN sessions AS s ON s.rowid = found" JOIN_NEWEST),
@@ -230,7 +251,7 @@ static const struct {
     [SQL_SESSION_CONFIGURE] = {"UPDATE sessions SET settings = " IF_ROW("id = $1", "$2") " WHERE id = $1"},
     [SQL_SESSION_SET_PINS] = {"UPDATE sessions SET base = " IF_ROW("id = $1", "base") ", pins = $2 WHERE id = $1"},
     [SQL_SESSION_SET_PARENT] = {"UPDATE sessions SET parent = " IF_ROW("id = $1", "$2") ", parent_name = $3,"
-                                " base = $4 WHERE id = $1"},
+                                " base = $4, expires = (SELECT expires FROM sessions WHERE id = $2) WHERE id = $1"},
     [SQL_SESSION_SHOW] = {"UPDATE sessions SET seen = " IF_ROW("id = $1", "1") ", holder = $2 WHERE id = $1"},
     [SQL_SESSION_MARK_DELETED] = {"UPDATE sessions SET holder = " IF_ROW("id = $1", "-1") ", seen = 0,"
                                   " name = NULL WHERE id = $1"},

@@ -31,6 +31,7 @@ struct store_lease {
     int64_t session_id;
     int64_t fence;
     uint64_t max_storage; /* from the claim */
+    double unused_for;    /* for store_release: seconds since the session was last used */
 };
 
 /*
@@ -64,6 +65,7 @@ struct store_session {
     struct store_lease lease;
     bool created;
     struct buffer settings; /* opaque here; the caller frees it */
+    double ttl;             /* seconds; 0 for none */
     bool has_lost_settings; /* they were damaged, and the claim has others */
 };
 
@@ -73,7 +75,10 @@ MUST_CHECK bool store_acquire(struct store *store, const struct store_claim *cla
 /* Replaces the settings and, unless `keep` is 0, drops all but the newest `keep` generations. */
 MUST_CHECK bool store_configure(struct store *store, struct store_lease lease, struct bytes settings,
                                 uint64_t keep, struct error *error);
-/* Also drops chunks that were put and not committed, and marks the session as used now. */
+/* The session, and each fork made of it from now on, expires after so many seconds without use; 0 for never.
+ */
+MUST_CHECK bool store_set_ttl(struct store *store, struct store_lease lease, double ttl, struct error *error);
+/* Also drops chunks that were put and not committed, and notes when the session was used. */
 void store_release(struct store *store, struct store_lease lease);
 /* Deletes the session and ends the lease. Its chunks are collected later. */
 MUST_CHECK bool store_delete(struct store *store, struct store_lease lease, struct error *error);
@@ -184,11 +189,58 @@ MUST_CHECK bool store_read_chunk(struct store *store, int64_t session_id, int64_
  */
 MUST_CHECK bool store_pack_history(struct store *store, struct store_name name, struct buffer *out,
                                    struct error *error);
-/* Appends an array, by name, of {session, generation, size, created, updated}. */
-MUST_CHECK bool store_pack_sessions(struct store *store, const char *tenant, struct buffer *out,
-                                    struct error *error);
+/* Times are Unix seconds. */
+struct store_entry {
+    struct bytes name;
+    int64_t generation;
+    uint64_t size;
+    double created, updated;
+};
+
+/* The settings are empty if they are damaged. It returns false to see no more, and must not call the store.
+ */
+typedef bool store_visitor(void *context, const struct store_entry *entry, struct bytes settings);
+/* Visits the tenant's sessions whose names come after `after`, by name. */
+MUST_CHECK bool store_list_sessions(struct store *store, const char *tenant, const char *after,
+                                    store_visitor *visit, void *context, struct error *error);
+
+struct store_description {
+    struct store_entry entry; /* but for its name */
+    struct store_parent parent;
+    double ttl;
+    struct buffer settings; /* the caller frees it, even after a failure */
+};
+
+MUST_CHECK bool store_describe(struct store *store, struct store_name name,
+                               struct store_description *description, struct error *error);
+
+/* The store keeps these by number, so a new one goes at the end. */
+enum store_counter {
+    STORE_CPU_MICROSECONDS,
+    STORE_REQUESTS,
+    STORE_RUNS,
+    STORE_NETWORK_SENT,
+    STORE_NETWORK_RECEIVED,
+    STORE_COUNTER_COUNT
+};
+
+struct store_usage {
+    int64_t counts[STORE_COUNTER_COUNT];
+    int64_t stored_bytes; /* as the quota counts them */
+    int64_t sessions;
+};
+
+/* Adds them to the tenant's, and zeroes them unless it is sure that they were not added. So none counts
+ * twice. */
+MUST_CHECK bool store_add_usage(struct store *store, const char *tenant, int64_t counts[STORE_COUNTER_COUNT],
+                                struct error *error);
+/* After a store_add_usage, which makes the table. */
+MUST_CHECK bool store_read_usage(struct store *store, const char *tenant, struct store_usage *usage,
+                                 struct error *error);
 
 /* Deletes a bounded number of sessions that nobody holds and that were last used over `age` seconds ago. */
 MUST_CHECK bool store_expire(struct store *store, double age, struct error *error);
+/* Likewise by their own ttl. `*wait` gets the seconds until the next will be due, or INFINITY. */
+MUST_CHECK bool store_expire_by_ttl(struct store *store, double *wait, struct error *error);
 
 #endif

@@ -16,6 +16,7 @@
 /* In place of a packet: every sandbox's init ends. */
 #define END_SANDBOXES "end"
 #define SEARCH_ROOT "/cellkeep-fuzz/root"
+#define DATA_ROOT "/data"
 #define MAX_HELD 256
 
 struct held {
@@ -84,7 +85,7 @@ int __wrap_sys_pidfd_send_signal(void)
 
 static void check_spawn(msgpack_object body)
 {
-    const struct limits *ceiling = &config.profiles->limits;
+    const struct limits *ceiling = &config.profiles[0]->limits;
     struct control_spawn spawn;
     struct error error;
     REQUIRE(control_spawn_unpack(&spawn, body, &error));
@@ -92,7 +93,7 @@ static void check_spawn(msgpack_object body)
     REQUIRE(spawn.limits.disk <= ceiling->disk && spawn.limits.files <= ceiling->files);
     REQUIRE(spawn.limits.memory > 0 && spawn.limits.disk > 0); /* to a tmpfs, 0 means no limit */
     for (size_t i = 0; i < spawn.search_paths.count; i++)
-        REQUIRE(view_is_within(spawn.search_paths.items[i], SEARCH_ROOT) &&
+        REQUIRE(view_is_within(spawn.search_paths.items[i], spawn.is_discovery ? SEARCH_ROOT : DATA_ROOT) &&
                 strstr(spawn.search_paths.items[i], "/../") == NULL);
     string_list_free(&spawn.search_paths);
 }
@@ -140,9 +141,10 @@ static void configure(void)
 {
     struct error error;
     REQUIRE(mkdtemp(folder) != NULL && config_init(&config, &error));
-    config.tenants->is_operator = false;
+    config.tenants[0]->is_operator = false;
     config.ready_workers = 2;
-    REQUIRE(string_list_add(&config.tenants->search_roots, bytes_of_string(SEARCH_ROOT), &error));
+    REQUIRE(string_list_add(&config.tenants[0]->search_roots, bytes_of_string(SEARCH_ROOT), &error));
+    REQUIRE(string_list_add(&config.tenants[0]->data_roots, bytes_of_string(DATA_ROOT), &error));
     REQUIRE(config_add_output(&config, "results", OUTPUT_REPORT, &error));
     REQUIRE(config_add_output(&config, "journal", OUTPUT_JOURNAL, &error));
     for (size_t i = 0; i < config.output_count; i++) {

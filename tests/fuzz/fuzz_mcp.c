@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .service = rig->service,
         .input = rig->input,
         .output = rig->output,
-        .tenant = rig->config.tenants,
+        .tenant = rig->config.tenants[0],
         .session = "default",
         .finished = rig_set_done,
         .context = rig,

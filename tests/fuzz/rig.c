@@ -87,7 +87,7 @@ static void ask(struct rig *rig, const char *method, struct bytes params, struct
 {
     static const struct request_events events = {.reply = keep_result};
     struct error error;
-    REQUIRE(service_request(rig->service, rig->config.tenants, bytes_of_string(method), params, &events,
+    REQUIRE(service_request(rig->service, rig->config.tenants[0], bytes_of_string(method), params, &events,
                             result, &error) != NULL);
     rig_wait(rig);
 }
@@ -128,7 +128,7 @@ void rig_serve_rpc(struct bytes input, struct bytes script, struct buffer *outpu
         .service = rig->service,
         .input = rig->input,
         .output = rig->output,
-        .tenant = rig->config.tenants,
+        .tenant = rig->config.tenants[0],
         .finished = rig_set_done,
         .context = rig,
     };

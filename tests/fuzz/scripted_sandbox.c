@@ -161,17 +161,17 @@ int launcher_start_proxy(struct error *error)
 }
 
 /* No path exists. */
-bool launcher_locate(const struct tenant *tenant, const char *named, char real[PATH_MAX], struct error *error)
+bool launcher_locate(const struct tenant *tenant, bool is_data, const char *named, char real[PATH_MAX],
+                     struct error *error)
 {
-    (void)tenant;
+    (void)tenant, (void)is_data;
     real[0] = '\0';
     return named[0] == '/' || error_set(error, ERROR_BAD_PARAMS, "a search path must be absolute");
 }
 
-struct pool *pool_create(struct launcher *launcher, const struct tenant *tenant, uint32_t hash_seed,
-                         struct error *error)
+struct pool *pool_create(struct launcher *launcher, const struct pool_spec *spec, struct error *error)
 {
-    (void)tenant, (void)hash_seed, (void)error;
+    (void)spec, (void)error;
     struct pool *pool = malloc(sizeof *pool);
     REQUIRE(pool != NULL);
     pool->launcher = launcher;

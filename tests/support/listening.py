@@ -58,15 +58,9 @@ class Listener:
         self._short = tempfile.TemporaryDirectory()
         self.path = Path(self._short.name, "socket")
         self.log = Path(folder, "log")
-        Path(folder, "cellkeep.ini").write_text(config)
-        command = [
-            CELLKEEP,
-            "serve",
-            "--config",
-            Path(folder, "cellkeep.ini"),
-            "--store",
-            store or Path(folder, "store"),
-        ]
+        self.config = Path(folder, "cellkeep.ini")
+        self.config.write_text(config)
+        command = [CELLKEEP, "serve", "--config", self.config, "--store", store or Path(folder, "store")]
         command += ["--socket", self.path, "--http", "127.0.0.1:0", "--allow-no-cgroups", *map(str, options)]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
@@ -87,6 +81,18 @@ class Listener:
         finally:
             self.process.kill()
             self._short.cleanup()
+
+    def reloads(self):
+        return [json.loads(line) for line in self.log.read_text().splitlines() if '"event":"reload"' in line]
+
+    def reload(self, config=None):
+        """Returns the line of the log that says how it went."""
+        before = len(self.reloads())
+        if config is not None:
+            self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: len(self.reloads()) > before)
+        return self.reloads()[before]
 
     def connect(self, name=None):
         connection = Connection(self.path)

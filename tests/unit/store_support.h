@@ -31,6 +31,35 @@ static inline const char *path_of(const char *file)
     return path;
 }
 
+static inline bool pack_entry(void *entries, const struct store_entry *entry, struct bytes settings)
+{
+    (void)settings;
+    struct wire_map map = wire_begin_map(entries);
+    wire_add_text(&map, "session", entry->name);
+    wire_add_int(&map, "generation", entry->generation);
+    wire_add_int(&map, "size", (int64_t)entry->size);
+    wire_add_float(&map, "created", entry->created);
+    wire_add_float(&map, "updated", entry->updated);
+    return true;
+}
+
+/* Appends an array of all that store_list_sessions visits. */
+static inline bool pack_sessions(struct store *source, const char *tenant, struct buffer *out,
+                                 struct error *failure)
+{
+    AUTO_BUFFER struct buffer entries = {0};
+    if (!store_list_sessions(source, tenant, "", pack_entry, &entries, failure))
+        return false;
+    size_t count = 0;
+    struct bytes entry;
+    for (struct wire_items items = {.rest = buffer_bytes(&entries), .left = SIZE_MAX};
+         items.rest.size > 0 && wire_next(&items, &entry);)
+        count++;
+    wire_put_array(out, count);
+    buffer_append_bytes(out, buffer_bytes(&entries));
+    return true;
+}
+
 /* Runs a statement behind the store's back, and returns the first value that it gives. */
 static inline int64_t sql(const char *text)
 {

@@ -31,7 +31,7 @@ static const char *history(const char *name, const char *key)
 static const char *sessions(const char *tenant, const char *key)
 {
     AUTO_BUFFER struct buffer array = {0};
-    assert_succeeds(store_pack_sessions(store, tenant, &array, &error));
+    assert_succeeds(pack_sessions(store, tenant, &array, &error));
     return column(&array, key);
 }
 

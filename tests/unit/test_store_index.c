@@ -74,7 +74,7 @@ static void read_everything(void)
         check_contents(names[i], STORE_NEWEST, snapshots[i][1]);
         struct buffer answer = {0};
         check_answer(store_pack_history(store, names[i], &answer, &error), &answer, &histories[i]);
-        check_answer(store_pack_sessions(store, names[i].tenant, &answer, &error), &answer, &listings[i]);
+        check_answer(pack_sessions(store, names[i].tenant, &answer, &error), &answer, &listings[i]);
     }
 }
 

@@ -281,7 +281,7 @@ START_TEST(long_histories_and_listings_come_whole)
         AUTO_BUFFER struct buffer history = {0}, listing = {0};
         assert_succeeds(store_pack_history(store, named("100"), &history, &error));
         assert_counts_up(&history, "generation", 1, count + 1);
-        assert_succeeds(store_pack_sessions(store, "tenant", &listing, &error));
+        assert_succeeds(pack_sessions(store, "tenant", &listing, &error));
         assert_counts_up(&listing, "session", 100, 100 + count);
     }
 }

@@ -243,7 +243,7 @@ static bool run_long_call(struct store_job *job, struct store *target, struct er
     case 'h':
         return store_pack_history(target, named("s"), &out, failure);
     default:
-        return store_pack_sessions(target, "tenant", &out, failure);
+        return pack_sessions(target, "tenant", &out, failure);
     }
 }
 

@@ -44,7 +44,7 @@ static bool set_variables(struct bytes settings)
     AUTO_DECREF PyObject *variables = plain_unpack(wire_get(settings, "variables"));
     AUTO_DECREF PyObject *placeholders =
         variables != NULL ? plain_unpack(wire_get(settings, "placeholders")) : NULL;
-    AUTO_DECREF PyObject *done = placeholders != NULL ? embed_call("_cellkeep.network", "set_variables",
+    AUTO_DECREF PyObject *done = placeholders != NULL ? embed_call("_cellkeep.environment", "set_network",
                                                                    "(OO)", variables, placeholders)
                                                       : NULL;
     PyErr_Clear();

@@ -158,17 +158,31 @@ static struct frame receive_frame(void)
         if (!channel_receive(served, &frame, &error))
             channel_exit(served, error.code == ERROR_WORKER_FAILED ? EXIT_SUCCESS : EXIT_FAILURE);
     } while (frame.kind == FRAME_HOST_REPLY); /* which may come after its run has ended */
-    if (frame.kind != FRAME_REQUEST && frame.kind != FRAME_NETWORK)
+    if (frame.kind != FRAME_REQUEST && frame.kind != FRAME_NETWORK && frame.kind != FRAME_ENVIRONMENT)
         _exit(EXIT_FAILURE);
     PyEval_RestoreThread(thread);
     return frame;
 }
 
+/* No code may run without them. */
+static void set_environment(struct bytes packed)
+{
+    AUTO_DECREF PyObject *variables = plain_unpack(packed);
+    AUTO_DECREF PyObject *done =
+        variables != NULL ? embed_call("_cellkeep.environment", "set_own", "(O)", variables) : NULL;
+    if (done == NULL)
+        _exit(EXIT_FAILURE);
+}
+
 static struct bytes receive_request(void)
 {
     struct frame frame;
-    while ((frame = receive_frame()).kind == FRAME_NETWORK)
-        network_join(served, frame.payload);
+    while ((frame = receive_frame()).kind != FRAME_REQUEST) {
+        if (frame.kind == FRAME_NETWORK)
+            network_join(served, frame.payload);
+        else
+            set_environment(frame.payload);
+    }
     buffer_clear(&save_request);
     buffer_append_bytes(&save_request, wire_get(frame.payload, "save"));
     return frame.payload;

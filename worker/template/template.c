@@ -139,6 +139,9 @@ static bool prepare_root(struct template *template, const struct control_spawn *
     view.search_paths = spawn->search_paths.count > 0 ? &spawn->search_paths : NULL;
     if (template->root.is_shareable && view.search_paths == NULL)
         return true;
+    /* A discovery worker saves nothing, and its search paths may be anywhere. */
+    if (spawn->is_discovery)
+        view.writable.count = 0;
     template->root.is_shareable = false;
     return namespaces_branch(template->host_mounts, error) &&
            root_build(&template->root, &view, PYTHON_EXECUTABLE, &template->facts, spawn->uid, error);

@@ -45,9 +45,20 @@ static void call_free(struct http_call *call)
     free(call);
 }
 
+/* NULL for want of memory. A reload can add tenants, so the array grows. */
 static struct thread_queue **queue_of(const struct http_call *call)
 {
-    return &call->server->queues[call->tenant - call->server->handler.listener->config->tenants];
+    struct http_server *server = call->server;
+    if (call->tenant->number >= server->queue_count) {
+        struct thread_queue **queues =
+            reallocarray(server->queues, call->tenant->number + 1, sizeof(struct thread_queue *));
+        if (queues == NULL)
+            return NULL;
+        while (server->queue_count <= call->tenant->number)
+            queues[server->queue_count++] = NULL;
+        server->queues = queues;
+    }
+    return &server->queues[call->tenant->number];
 }
 
 /* Small input is converted at once, and large input on the tenant's thread. */
@@ -57,7 +68,7 @@ static void convert(struct http_call *call, void (*run)(struct thread_job *),
     struct thread_queue **queue = queue_of(call);
     struct event_base *loop = call->server->handler.listener->loop;
     call->conversion = (struct thread_job){.run = run, .done = done};
-    if (call->input.size > LARGE_MESSAGE &&
+    if (call->input.size > LARGE_MESSAGE && queue != NULL &&
         (*queue != NULL || (*queue = thread_queue_create(loop, &call->error)) != NULL)) {
         thread_queue_submit(*queue, &call->conversion);
     } else {
@@ -308,7 +319,7 @@ static void on_probed(void *context, const struct error *error, struct bytes res
  */
 static void probe_readiness(struct http_server *server, struct http_call *call)
 {
-    static const struct request_events events = {.reply = on_probed};
+    static const struct request_events events = {.reply = on_probed, .is_unmetered = true};
     const struct listener *listener = server->handler.listener;
     LIST_INSERT_HEAD(&server->probing, call, link);
     if (server->probe != NULL)
@@ -320,8 +331,9 @@ static void probe_readiness(struct http_server *server, struct http_call *call)
     wire_add_string(&params, "session", name);
     wire_add_int(&params, "generation", 0);
     if (!call->output.failed || error_no_memory(&error))
-        server->probe = service_request(listener->service, listener->config->tenants, bytes_of_string("vars"),
-                                        buffer_bytes(&call->output), &events, server, &error);
+        server->probe =
+            service_request(listener->service, listener->config->tenants[0], bytes_of_string("vars"),
+                            buffer_bytes(&call->output), &events, server, &error);
     if (server->probe == NULL)
         on_probed(server, &error, BYTES_NONE);
 }
@@ -414,12 +426,9 @@ static void admit(void *context, struct http_peer *peer, const struct http_reque
 bool http_server_start(struct http_server *server, const struct listener *listener,
                        struct telemetry *telemetry, struct error *error)
 {
-    *server =
-        (struct http_server){.handler = {admit, serve, on_gone, on_drained, server, listener},
-                             .telemetry = telemetry,
-                             .queues = calloc(listener->config->tenant_count, sizeof(struct thread_queue *))};
-    return (server->queues != NULL || error_no_memory(error)) &&
-           (server->connections = http_listen(&server->handler, error)) != NULL;
+    *server = (struct http_server){.handler = {admit, serve, on_gone, on_drained, server, listener},
+                                   .telemetry = telemetry};
+    return (server->connections = http_listen(&server->handler, error)) != NULL;
 }
 
 void http_server_stop(struct http_server *server)
@@ -427,7 +436,7 @@ void http_server_stop(struct http_server *server)
     connections_free(server->connections);
     if (server->probe != NULL)
         request_abandon(server->probe);
-    for (size_t i = 0; server->queues != NULL && i < server->handler.listener->config->tenant_count; i++)
+    for (size_t i = 0; i < server->queue_count; i++)
         thread_queue_free(server->queues[i]);
     free(server->queues);
 }

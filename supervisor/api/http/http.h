@@ -10,7 +10,8 @@ struct http_server {
     struct http_handler handler;
     struct telemetry *telemetry;
     struct connections *connections;
-    struct thread_queue **queues;   /* for each tenant, once it has needed one */
+    struct thread_queue **queues; /* for each tenant, once it has needed one */
+    size_t queue_count;
     struct request *probe;          /* of the store, or NULL */
     LIST_HEAD(, http_call) probing; /* the requests for /readyz that wait for it */
 };

@@ -324,6 +324,6 @@ static bool on_accepted(void *context, struct connections *all, int fd)
 
 struct connections *http_listen(struct http_handler *handler, struct error *error)
 {
-    static const struct connection_events events = {on_accepted, finish, on_closed};
+    static const struct connection_events events = {on_accepted, finish, .closed = on_closed};
     return connections_create(handler->listener, SIZE_MAX, &events, handler, error);
 }

@@ -17,6 +17,8 @@ static const struct route routes[] = {
     {"POST", "/v1/grade", ROUTE_JSON, "grade"},
     {"GET", "/v1/sessions", ROUTE_JSON, "sessions"},
     {"POST", "/v1/sessions", ROUTE_JSON, "open"},
+    {"GET", "/v1/usage", ROUTE_JSON, "usage"},
+    {"GET", "/v1/sessions/*", ROUTE_JSON, "info"},
     {"DELETE", "/v1/sessions/*", ROUTE_JSON, "delete"},
     {"POST", "/v1/sessions/*/run", ROUTE_JSON, "run"},
     {"POST", "/v1/sessions/*/exec", ROUTE_JSON, "exec"},
@@ -141,9 +143,9 @@ static const char *unescape(struct buffer *out, const char *text, const char *en
 
 static bool takes_string(struct bytes name)
 {
-    static const char *const names[] = {"code",     "compare",  "cwd",      "data", "job", "on_timeout",
-                                        "exact",    "filename", "language", "new",  "ref", "session",
-                                        "snapshot", "source",   "stdin",    "token"};
+    static const char *const names[] = {"code",     "compare",  "cwd",      "data",  "job",    "on_timeout",
+                                        "exact",    "filename", "language", "new",   "ref",    "session",
+                                        "snapshot", "source",   "stdin",    "token", "profile"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (bytes_is(name, names[i]))
             return true;

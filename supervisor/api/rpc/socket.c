@@ -14,13 +14,13 @@ struct socket_client {
     struct connection connection;
     const struct config *config;
     struct rpc *rpc;
-    uid_t uid;
+    struct credential credential; /* by which it is its tenant's */
 };
 
 static const struct tenant *join_tenant(struct socket_client *client, const struct tenant *tenant,
                                         struct error *error)
 {
-    if (tenant == NULL || tenant == client->connection.tenant)
+    if (tenant == NULL || connection_is_of(&client->connection, tenant))
         return tenant;
     if (tenant->max_connections != 0 &&
         connections_claimed_by(client->connection.all, tenant) >= tenant->max_connections) {
@@ -37,7 +37,19 @@ static const struct tenant *identify(void *context, struct bytes params, struct 
     struct socket_client *client = context;
     if (client->connection.tenant != NULL && !wire_is_given(wire_get(params, "token")))
         return client->connection.tenant;
-    return join_tenant(client, access_by_hello(client->config, params, client->uid, error), error);
+    struct credential shown = access_read_hello(params, client->credential.uid);
+    const struct tenant *tenant =
+        join_tenant(client, access_by_credential(client->config, &shown, error), error);
+    if (tenant != NULL)
+        client->credential = shown;
+    return tenant;
+}
+
+static bool is_still_allowed(struct connection *connection)
+{
+    const struct socket_client *client = CONTAINER_OF(connection, struct socket_client, connection);
+    struct error refusal;
+    return connection_is_of(connection, access_by_credential(client->config, &client->credential, &refusal));
 }
 
 static void on_finished(void *client, const struct error *error)
@@ -67,7 +79,7 @@ static bool on_accepted(void *context, struct connections *all, int fd)
     struct socket_client *client = malloc(sizeof *client);
     if (client == NULL)
         return false;
-    *client = (struct socket_client){.config = listener->config, .uid = peer.uid};
+    *client = (struct socket_client){.config = listener->config, .credential.uid = peer.uid};
     connection_add(all, &client->connection, fd);
     struct rpc_setup setup = {
         .loop = listener->loop,
@@ -88,6 +100,6 @@ static bool on_accepted(void *context, struct connections *all, int fd)
 
 struct connections *socket_listen(struct listener *listener, struct error *error)
 {
-    static const struct connection_events events = {on_accepted, finish, on_closed};
+    static const struct connection_events events = {on_accepted, finish, on_closed, is_still_allowed};
     return connections_create(listener, MAX_UNAUTHENTICATED, &events, listener, error);
 }

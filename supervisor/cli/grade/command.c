@@ -102,7 +102,7 @@ static bool choose_grader(struct invocation *invocation, struct error *error)
     /* Not the default store: a samples file should not be able to name the user's own sessions unasked. */
     invocation->uses_store = invocation->config.store != NULL && socket == NULL;
     if (socket == NULL)
-        return grade_add_preloads(invocation->config.profiles, error);
+        return grade_add_preloads(invocation->config.profiles[0], error);
     int64_t number;
     struct stat status;
     if (!options_parse_count("--grader-fd", socket, &number, error) || number > INT32_MAX ||
@@ -159,7 +159,7 @@ static bool add_comparison(struct wire_map *map, const struct invocation *invoca
 static bool choose_options(struct grade_command *command, const struct invocation *invocation,
                            struct error *error)
 {
-    const struct profile *profile = invocation->config.profiles;
+    const struct profile *profile = invocation->config.profiles[0];
     struct wire_map map = wire_begin_map(&command->options);
     if (!grade_add_options(&map, invocation, invocation_value(invocation, &option_timeout),
                            invocation_value(invocation, &option_memory), error) ||
@@ -227,7 +227,7 @@ static bool grade_all(struct runner *runner, void *context, struct error *error)
                           .loop = runner->loop,
                           .socket = command->socket,
                           .service = runner->service,
-                          .tenant = config->tenants};
+                          .tenant = config->tenants[0]};
     AUTO_EVENT struct event *progress =
         isatty(STDERR_FILENO) ? event_new(runner->loop, -1, EV_PERSIST, show_progress, command) : NULL;
     command->started = clock_now();

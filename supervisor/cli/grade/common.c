@@ -42,7 +42,7 @@ void grade_require_rate(struct invocation *invocation, const char *name, double 
 bool grade_add_options(struct wire_map *params, const struct invocation *invocation, const char *timeout,
                        const char *memory, struct error *error)
 {
-    struct limits asked = invocation->config.profiles->limits;
+    struct limits asked = invocation->config.profiles[0]->limits;
     if ((timeout != NULL && !limits_parse(&asked, "timeout", timeout, error)) ||
         (memory != NULL && !limits_parse(&asked, "memory", memory, error))) {
         error->code = ERROR_USAGE;
@@ -89,7 +89,7 @@ static bool is_within(const char *real_path, const char *folder)
 /* The human-eval package keeps its problems among the installed packages, for one. */
 void grade_find_exposure(struct invocation *invocation, const char *tests)
 {
-    const struct profile *profile = invocation->config.profiles;
+    const struct profile *profile = invocation->config.profiles[0];
     AUTO_FREE char *path = realpath(tests, NULL);
     if (path == NULL)
         return;

@@ -10,7 +10,7 @@ import sys
 import _cellkeep_snapshot as native
 from _cellkeep_runtime import folders
 
-from _cellkeep import clean_builtins, network, packages
+from _cellkeep import clean_builtins, environment, packages
 from _cellkeep.rules import BEFORE_IMPORTS, BEFORE_VARIABLES, LAST, process_state, report_lost
 
 TYPE_CHECKING = False
@@ -54,7 +54,7 @@ def keep_environment(_: object) -> "Call | None":
     """Keeps only the session's changes, as the rest is the operator's to decide."""
     if not _initial:
         _initial.update(entry.partition(b"=")[::2] for entry in native.initial_environment())
-    _initial.update(network.initial)
+    _initial.update(environment.initial)
     if _environment == _initial:
         return None
     changed = {name: value for name, value in _environment.items() if _initial.get(name) != value}
@@ -79,7 +79,7 @@ def change_search_paths(changed: dict[bytes, bytes], removed: list[bytes], old_f
 
 
 def change_environment(changed: dict[bytes, bytes], removed: list[bytes]) -> None:
-    os.environb.update(item for item in changed.items() if not network.is_dead_placeholder(*item))
+    os.environb.update(item for item in changed.items() if not environment.is_dead_placeholder(*item))
     for name in removed:
         os.environb.pop(name, None)
     if b"TZ" in changed:

@@ -1,7 +1,11 @@
-"""The variables that lead to the proxy. They are this host's, so a snapshot holds only changes to them."""
+"""The variables that the supervisor gives a worker: those that lead to the proxy, and the session's `env`.
+
+A snapshot holds only the code's changes to them.
+"""
 
 import os
 import sys
+import time
 
 from _cellkeep import clean_builtins
 
@@ -11,12 +15,24 @@ clean_builtins.protect(globals())
 initial: dict[bytes, bytes] = {}
 
 
-def set_variables(variables: dict[bytes, bytes], placeholders: dict[bytes, bytes]) -> None:
-    """A placeholder counts as a change, so that a session keeps the same one for life."""
+def _put(variables: dict[bytes, bytes]) -> None:
     environment = vars(os.environ)["_data"]
-    for name, value in (variables | placeholders).items():
+    for name, value in variables.items():
         os.putenv(name, value)
         environment[name] = value
+
+
+def set_own(given: dict[str, str | bytes]) -> None:
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in given.items()}
+    _put(variables)
+    initial.update(variables)
+    if b"TZ" in variables:
+        time.tzset()
+
+
+def set_network(variables: dict[bytes, bytes], placeholders: dict[bytes, bytes]) -> None:
+    """A placeholder counts as a change, so that a session keeps the same one for life."""
+    _put(variables | placeholders)
     initial.update(variables | dict.fromkeys(placeholders, b""))
     if b"SSL_CERT_FILE" in variables:
         _update_aiohttp(variables[b"SSL_CERT_FILE"])
