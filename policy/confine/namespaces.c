@@ -63,24 +63,15 @@ bool namespaces_prepare_template(bool privileged, struct error *error)
     return true;
 }
 
-static bool copy_host_mounts(struct error *error)
+bool namespaces_copy_host_mounts(int *copy, struct error *error)
 {
     /* As a slave it learns of the host's later mounts, and the host never learns of its own. */
     if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot create a mount namespace");
     if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) != 0)
         return error_errno(error, ERROR_ISOLATION, "cannot mount /proc");
-    return true;
-}
-
-int namespaces_copy_host_mounts(struct error *error)
-{
-    if (!copy_host_mounts(error))
-        return -1;
-    int copy = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
-    if (copy < 0)
-        error_format(error, ERROR_ISOLATION, errno, "cannot open the mount namespace");
-    return copy;
+    *copy = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    return *copy >= 0 || error_errno(error, ERROR_ISOLATION, "cannot open the mount namespace");
 }
 
 bool namespaces_branch(int host_mounts, struct error *error)

@@ -24,8 +24,8 @@ MUST_CHECK bool namespaces_mount_read_only(const char *program, struct error *er
 /* Makes the caller's next child pid 1 of a namespace. One who is not `privileged` gets a user namespace
  * first. */
 MUST_CHECK bool namespaces_prepare_template(bool privileged, struct error *error);
-/* In that child: takes a copy of the host's mounts, and returns that namespace's descriptor, or -1. */
-MUST_CHECK int namespaces_copy_host_mounts(struct error *error);
+/* In that child: takes a copy of the host's mounts, and opens that namespace. */
+MUST_CHECK bool namespaces_copy_host_mounts(int *copy, struct error *error);
 /* Moves to a fresh copy of that namespace. */
 MUST_CHECK bool namespaces_branch(int host_mounts, struct error *error);
 /* In a session's init: new mount, network, IPC, UTS and cgroup namespaces, with loopback up. */

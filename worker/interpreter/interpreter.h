@@ -24,6 +24,20 @@ MUST_CHECK bool interpreter_package_folders(struct string_list *paths, struct er
 /* Such as "3.11.7". */
 const char *interpreter_version(void);
 
+/* What init hands to a worker. */
+struct interpreter_worker {
+    const struct control_setup *setup;
+    const char *folder; /* holds all that the session may write; NULL in the namespaces tier */
+    int channel;
+    int tracking; /* as for interpreter_after_fork */
+    bool is_spare;
+};
+
+/* The life of a confined worker: the three steps below. Its first frame is READY, or else a REFUSAL. */
+_Noreturn void interpreter_run(const struct interpreter_worker *worker);
+/* Sends the REFUSAL that says why a worker could not start, and ends it. */
+_Noreturn void interpreter_refuse(int channel, const struct error *error);
+
 /*
  * In a confined worker, a descendant of the template in which no Python has run since the fork: runs the
  * after-fork hooks, renews what forks must not share, and enters the workspace. Descriptors 0 to 2 are in

@@ -1,6 +1,5 @@
 #include "worker/template/init.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -14,7 +13,6 @@
 #include "worker/interpreter/interpreter.h"
 #include "worker/template/broker.h"
 #include "worker/template/confine.h"
-#include "worker/template/environment.h"
 #include "worker/template/reuse.h"
 #include "worker/template/scratch.h"
 #include "worker/template/tracking.h"
@@ -41,55 +39,24 @@ static bool hand_over(struct init *init, int *tracking, struct error *error)
     return is_done;
 }
 
-static bool prepare_worker(struct init *init, struct channel *channel, struct error *error)
+static _Noreturn void run_worker(struct init *init)
 {
     struct confinement *confinement = &init->confinement;
-    int tracking = -1;
+    struct interpreter_worker worker = {.setup = confinement->template->setup,
+                                        .folder = confinement->folder,
+                                        .channel = confinement->channel,
+                                        .tracking = -1,
+                                        .is_spare = confinement->spawn->is_spare};
+    struct error error;
     close_fd(&confinement->link);
     close_fd(&confinement->watchdog);
     close_fd(&confinement->children);
     close_fd(&confinement->notices);
     sigprocmask(SIG_SETMASK, &init->mask, NULL);
-    if (!confine_worker(confinement, error) || !hand_over(init, &tracking, error))
-        return false;
-    if (!privileges_limit_descriptors(error))
-        return false;
-    if (confinement->folder != NULL &&
-        !environment_relocate(confinement->template->setup, confinement->folder, error))
-        return false;
-    if (!interpreter_after_fork(channel, tracking, error))
-        return false;
-    if (confinement->spawn->is_spare)
-        interpreter_prefault();
-    return true;
-}
-
-/* A frame is a control message whose body begins with its size, so the code of channels need hold no
- * privilege. */
-static bool send_first_frame(int channel, enum frame_kind kind, const struct error *refusal)
-{
-    AUTO_BUFFER struct buffer body = {0};
-    buffer_append(&body, &(uint32_t){0}, sizeof(uint32_t));
-    if (refusal != NULL)
-        wire_put_error(&body, refusal);
-    else
-        wire_put_map(&body, 0);
-    if (!body.failed)
-        memcpy(body.data, &(uint32_t){htonl((uint32_t)(body.size - sizeof(uint32_t)))}, sizeof(uint32_t));
-    struct error unheard;
-    return control_send(channel, kind, &body, NULL, &unheard);
-}
-
-/* Its first frame is READY, or a REFUSAL that says why it could not start. */
-static _Noreturn void run_worker(struct init *init)
-{
-    struct channel channel = {.fd = init->confinement.channel};
-    struct error error;
-    if (!prepare_worker(init, &channel, &error))
-        send_first_frame(channel.fd, FRAME_REFUSAL, &error);
-    else if (send_first_frame(channel.fd, FRAME_READY, NULL))
-        interpreter_serve(&channel);
-    _exit(1);
+    if (!confine_worker(confinement, &error) || !hand_over(init, &worker.tracking, &error) ||
+        !privileges_limit_descriptors(&error))
+        interpreter_refuse(worker.channel, &error);
+    interpreter_run(&worker);
 }
 
 static bool fork_worker(struct init *init, struct error *error)

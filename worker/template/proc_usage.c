@@ -73,22 +73,6 @@ static void count_time(struct proc_usage *usage, int process, bool is_worker)
         usage->has_running_task = has_thread_awake(process);
 }
 
-/* False if this thread has exited, and so no longer shows its process's memory. */
-static bool count_pages(struct proc_usage *usage, int thread, bool is_exact)
-{
-    char text[4096];
-    if (!kernel_file_read(thread, "status", text, sizeof text) || strstr(text, "\nRssAnon:") == NULL)
-        return false;
-    uint64_t tables = kernel_file_number(text, "VmPTE:");
-    uint64_t pages = kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:") +
-                     kernel_file_number(text, "VmSwap:");
-    if (is_exact && kernel_file_read(thread, "smaps_rollup", text, sizeof text) && text[0] != '\0')
-        pages = kernel_file_number(text, "Pss_Anon:") + kernel_file_number(text, "Pss_Shmem:") +
-                kernel_file_number(text, "SwapPss:");
-    usage->memory += KIB * (pages + tables);
-    return true;
-}
-
 static bool is_first_sight(struct counter *counter, ino_t inode)
 {
     for (size_t i = 0; i < counter->seen_count; i++)
@@ -112,19 +96,32 @@ static void count_unnamed_files(struct counter *counter, int thread)
     }
 }
 
+/* False if this thread has exited, and so no longer shows its process's memory. */
+static bool count_through(struct counter *counter, int thread, bool is_exact)
+{
+    char text[4096];
+    if (!kernel_file_read(thread, "status", text, sizeof text) || strstr(text, "\nRssAnon:") == NULL)
+        return false;
+    uint64_t tables = kernel_file_number(text, "VmPTE:");
+    uint64_t pages = kernel_file_number(text, "RssAnon:") + kernel_file_number(text, "RssShmem:") +
+                     kernel_file_number(text, "VmSwap:");
+    if (is_exact && kernel_file_read(thread, "smaps_rollup", text, sizeof text) && text[0] != '\0')
+        pages = kernel_file_number(text, "Pss_Anon:") + kernel_file_number(text, "Pss_Shmem:") +
+                kernel_file_number(text, "SwapPss:");
+    counter->usage.memory += KIB * (pages + tables);
+    count_unnamed_files(counter, thread);
+    return true;
+}
+
 static void count_memory(struct counter *counter, int process, bool is_exact)
 {
-    if (count_pages(&counter->usage, process, is_exact)) {
-        count_unnamed_files(counter, process);
+    if (count_through(counter, process, is_exact))
         return;
-    }
     AUTO_CLOSEDIR DIR *threads = listing_open(process, "task");
     for (const char *name; (name = listing_next(threads)) != NULL;) {
         AUTO_CLOSE int thread = openat(dirfd(threads), name, O_PATH | O_CLOEXEC);
-        if (count_pages(&counter->usage, thread, is_exact)) {
-            count_unnamed_files(counter, thread);
+        if (count_through(counter, thread, is_exact))
             return;
-        }
     }
 }
 

@@ -11,9 +11,9 @@
 #include "policy/confine/namespaces.h"
 #include "policy/confine/privileges.h"
 #include "policy/protocol/wire.h"
+#include "worker/environment.h"
 #include "worker/folders.h"
 #include "worker/interpreter/interpreter.h"
-#include "worker/template/environment.h"
 #include "worker/template/init.h"
 #include "worker/template/leftovers.h"
 #include "worker/template/scratch.h"
@@ -44,8 +44,8 @@ static uint64_t needed_capabilities(const struct control_setup *setup)
 /* Python starts among the host's files, because only it can say which of them it needs. */
 static bool prepare_mounts(struct template *template, struct error *error)
 {
-    template->host_mounts = namespaces_copy_host_mounts(error);
-    if (template->host_mounts < 0 || !namespaces_branch(template->host_mounts, error))
+    if (!namespaces_copy_host_mounts(&template->host_mounts, error) ||
+        !namespaces_branch(template->host_mounts, error))
         return false;
     const char *venv = template->setup->venv;
     if (venv != NULL && view_is_within(venv, CACHE_MOUNT))

@@ -1,10 +1,9 @@
 #include "worker/embed.h"
 
-#include "worker/template/environment.h"
+#include "worker/environment.h"
 
 #include "policy/confine/namespaces.h"
 #include "policy/confine/root.h"
-#include "worker/folders.h"
 
 static const struct {
     const char *name, *value;
@@ -20,37 +19,33 @@ static const struct {
     {"JE_ARROW_MALLOC_CONF", "background_thread:false"},
 };
 
-static PRINTF_LIKE(2, 3) bool set(const char *name, const char *format, ...)
+static bool set(const char *name, const char *value)
 {
-    char *value;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&value, format, arguments);
-    va_end(arguments);
-    if (length < 0)
-        return false;
-    bool done = setenv(name, value, 1) == 0;
-    free(value);
-    return done;
+    return setenv(name, value, 1) == 0;
 }
 
 static bool set_path(const struct control_setup *setup)
 {
     const char *python = PYTHON_EXECUTABLE;
     const char *name = strrchr(python, '/');
-    return set("PATH", "%s%s%.*s:%s/usr/local/bin:/usr/bin:/bin", setup->venv != NULL ? setup->venv : "",
-               setup->venv != NULL ? "/bin:" : "", name != NULL ? (int)(name - python) : 0, python,
-               setup->tier == TIER_NAMESPACES ? ROOT_COMMANDS ":" : "");
+    char path[3 * PATH_MAX];
+    snprintf(path, sizeof path, "%s%s%.*s:%s/usr/local/bin:/usr/bin:/bin",
+             setup->venv != NULL ? setup->venv : "", setup->venv != NULL ? "/bin:" : "",
+             name != NULL ? (int)(name - python) : 0, python,
+             setup->tier == TIER_NAMESPACES ? ROOT_COMMANDS ":" : "");
+    return set("PATH", path);
 }
 
 bool environment_prepare(const struct control_setup *setup, const char *cache, struct error *error)
 {
-    bool done = clearenv() == 0 && set_path(setup) && set("PYTHONHASHSEED", "%u", setup->hash_seed) &&
-                set("HOME", "%s", cache) && set("XDG_CACHE_HOME", "%s", cache) &&
-                set("MPLCONFIGDIR", "%s/matplotlib", cache) &&
-                (setup->venv == NULL || set("VIRTUAL_ENV", "%s", setup->venv));
+    char seed[16], matplotlib[PATH_MAX];
+    snprintf(seed, sizeof seed, "%u", setup->hash_seed);
+    snprintf(matplotlib, sizeof matplotlib, "%s/matplotlib", cache);
+    bool done = clearenv() == 0 && set_path(setup) && set("PYTHONHASHSEED", seed) && set("HOME", cache) &&
+                set("XDG_CACHE_HOME", cache) && set("MPLCONFIGDIR", matplotlib) &&
+                (setup->venv == NULL || set("VIRTUAL_ENV", setup->venv));
     for (size_t i = 0; done && i < COUNT_OF(fixed); i++)
-        done = set(fixed[i].name, "%s", fixed[i].value);
+        done = set(fixed[i].name, fixed[i].value);
     for (size_t i = 0; done && i < setup->environment.count; i++)
         done = putenv(setup->environment.items[i]) == 0;
     return done || error_errno(error, ERROR_WORKER_FAILED, "cannot set the template's environment");
@@ -71,18 +66,4 @@ bool environment_update(const struct control_setup *setup, const char *name, con
         return true;
     PyErr_Clear();
     return error_set(error, ERROR_WORKER_FAILED, "cannot set %s in os.environ", name);
-}
-
-bool environment_relocate(const struct control_setup *setup, const char *folder, struct error *error)
-{
-    char cache[PATH_MAX], matplotlib[PATH_MAX];
-    snprintf(cache, sizeof cache, "%s/cache", folder);
-    snprintf(matplotlib, sizeof matplotlib, "%s/matplotlib", cache);
-    AUTO_DECREF PyObject *done = embed_call("_cellkeep.packages", "set_environment", "(y)", cache);
-    if (done == NULL)
-        return embed_fail(error, ERROR_WORKER_FAILED);
-    return environment_update(setup, "HOME", folder_paths[FOLDER_TMP], error) &&
-           environment_update(setup, "TMPDIR", folder_paths[FOLDER_TMP], error) &&
-           environment_update(setup, "XDG_CACHE_HOME", cache, error) &&
-           environment_update(setup, "MPLCONFIGDIR", matplotlib, error);
 }
