@@ -75,8 +75,10 @@ enum control_progress control_read(int socket, uint8_t *room, size_t size, struc
         return CONTROL_CLOSED;
     message->kind = room[0];
     message->packed = bytes_of(room + 1, (size_t)received - 1);
+    struct wire_scan scan = {0};
     struct error unused;
-    return wire_check(message->packed, &unused) ? CONTROL_RECEIVED : CONTROL_CLOSED;
+    bool is_value = wire_scan_short(&scan, message->packed, CONTROL_MAX_SIZE, &unused) == WIRE_COMPLETE;
+    return is_value && scan.size == message->packed.size ? CONTROL_RECEIVED : CONTROL_CLOSED;
 }
 
 enum control_progress control_receive(int socket, struct control_message *message)

@@ -7,7 +7,7 @@ bool unpack(msgpack_unpacked *message, struct bytes bytes, struct error *error)
     if (bytes.size == 0)
         return true;
     struct wire_scan scan = {0};
-    if (wire_scan(&scan, bytes, error) == WIRE_REFUSED)
+    if (wire_scan_short(&scan, bytes, UNPACK_MAX_VALUES + 1, error) == WIRE_REFUSED)
         return false;
     if (scan.values > UNPACK_MAX_VALUES)
         return error_set(error, ERROR_TOO_LARGE, "a message has over %d values", UNPACK_MAX_VALUES);

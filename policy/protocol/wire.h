@@ -69,6 +69,12 @@ enum wire_progress {
 
 /* Refuses a message as soon as a length shows that it will pass a limit, and any str that is not UTF-8. */
 MUST_CHECK enum wire_progress wire_scan(struct wire_scan *scan, struct bytes stream, struct error *error);
+/*
+ * The same without its fast path, for the short messages that privileged code reads. It is also WIRE_PARTIAL
+ * if there is more after `max_values`.
+ */
+MUST_CHECK enum wire_progress wire_scan_short(struct wire_scan *scan, struct bytes message, size_t max_values,
+                                              struct error *error);
 /* Checks that `message` is exactly one value. */
 MUST_CHECK bool wire_check(struct bytes message, struct error *error);
 

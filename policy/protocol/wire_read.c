@@ -182,6 +182,18 @@ static enum wire_progress scan_token(struct wire_scan *scan, struct bytes rest, 
     return WIRE_COMPLETE;
 }
 
+enum wire_progress wire_scan_short(struct wire_scan *scan, struct bytes message, size_t max_values,
+                                   struct error *error)
+{
+    enum wire_progress progress;
+    do {
+        struct bytes rest = message;
+        bytes_skip(&rest, scan->size);
+        progress = scan_token(scan, rest, error);
+    } while (progress == WIRE_COMPLETE && scan->depth > 0 && scan->values < max_values);
+    return progress == WIRE_COMPLETE && scan->depth > 0 ? WIRE_PARTIAL : progress;
+}
+
 /* Passes the nils, flags and numbers that come next in the open container, but never its last item. */
 static void scan_scalars(struct wire_scan *scan, struct bytes stream)
 {
