@@ -103,9 +103,6 @@ void cleanup_drain(struct machine *machine)
     while (!TAILQ_EMPTY(&machine->cleanup_queue) && clock_now() < deadline)
         if (!run_cleanups(machine) && !TAILQ_EMPTY(&machine->cleanup_queue))
             nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-    for (struct pending_cleanup *cleanup = TAILQ_FIRST(&machine->cleanup_queue), *next; cleanup != NULL;
-         cleanup = next) {
-        next = TAILQ_NEXT(cleanup, entry);
-        cleanup_free(machine, cleanup);
-    }
+    while (!TAILQ_EMPTY(&machine->cleanup_queue))
+        cleanup_free(machine, TAILQ_FIRST(&machine->cleanup_queue));
 }
