@@ -1,5 +1,4 @@
-/* The system-call filters, both allowlists: the sessions', which the launcher compiles, and the supervisor's.
- */
+/* The sessions' system-call filters, which are allowlists that the launcher compiles. */
 #ifndef POLICY_CONFINE_FILTER_H
 #define POLICY_CONFINE_FILTER_H
 
@@ -35,7 +34,5 @@ MUST_CHECK bool filter_compile_reuse(struct buffer *program, struct error *error
 int filter_install_notifying(struct bytes program);
 /* Takes back all that FILTER_TRACKING allows. */
 MUST_CHECK bool filter_refuse_tracking(struct error *error);
-/* Compiles and installs the supervisor's filter, before it has any thread. It must have set no_new_privs. */
-MUST_CHECK bool filter_confine_supervisor(unsigned context, struct error *error);
 
 #endif

@@ -9,7 +9,6 @@
 #include "supervisor/cli/execute.h"
 #include "supervisor/cli/options.h"
 #include "supervisor/grading/cores.h"
-#include "supervisor/launcher/confine.h"
 
 /* In the order of the help. */
 /* clang-format off */
@@ -192,7 +191,7 @@ static bool prepare_command(struct invocation *invocation, struct error *error)
     return true;
 }
 
-/* Unless help or the version is all that is wanted, success leaves a launcher and a confined supervisor. */
+/* Unless help or the version is all that is wanted, success leaves a launcher, and no privilege here. */
 static bool start(struct invocation *invocation, char *const *words, struct separation *separation,
                   struct error *error)
 {
@@ -214,11 +213,8 @@ static void confine_without_command(const struct config *config)
     for (size_t i = 0; i < config->output_count; i++)
         if (config->outputs[i].kind == OUTPUT_TEMPORARY)
             remove(config->outputs[i].path);
-    struct config no_store = {.one_shot = true};
     struct error refusal;
-    bool is_inside_store;
     (void)!privileges_drop(&refusal);
-    (void)!confine_supervisor(&no_store, &is_inside_store, &refusal);
 }
 
 int command_line_run(size_t count, char *const *words)
@@ -228,7 +224,7 @@ int command_line_run(size_t count, char *const *words)
                                     .starter = geteuid(),
                                     .generation = -1,
                                     .files = {-1, -1, -1}};
-    struct separation separation = {.socket = -1, .ended = -1};
+    struct separation separation = {.socket = -1, .ended = -1, .rights.ruleset = -1};
     struct error error;
     bool has_started = start(&invocation, words, &separation, &error);
     if (!has_started || separation.launcher == 0)

@@ -2,6 +2,7 @@
 
 #include "supervisor/cli/help.h"
 #include "supervisor/cli/print.h"
+#include "supervisor/cli/restrict.h"
 #include "supervisor/json/json.h"
 #include "supervisor/sandbox/requests.h"
 #include "supervisor/session/network_config.h"
@@ -23,19 +24,24 @@ static void remove_temporary_files(const struct config *config)
             launcher_remove_file(config->outputs[i].name);
 }
 
-static bool run_with_launcher(struct invocation *invocation, const struct separation *separation,
+static bool run_with_launcher(struct invocation *invocation, struct separation *separation,
                               struct error *error)
 {
+    bool is_inside_store;
+    bool is_restricted =
+        restrict_supervisor(&invocation->config, &separation->rights, &is_inside_store, error);
+    if (!is_restricted)
+        restrict_to_printing(&separation->rights);
     launcher_attach(separation->socket);
     invocation->launcher_ended = separation->ended;
-    bool succeeded = network_config_check(&invocation->config, error) &&
-                     (!separation->is_inside_store || store_use_working_folder(error)) &&
+    bool succeeded = is_restricted && network_config_check(&invocation->config, error) &&
+                     (!is_inside_store || store_use_working_folder(error)) &&
                      invocation->command->run(invocation, error);
     remove_temporary_files(&invocation->config);
     return succeeded;
 }
 
-static bool dispatch(struct invocation *invocation, const struct separation *separation, struct error *error)
+static bool dispatch(struct invocation *invocation, struct separation *separation, struct error *error)
 {
     if (invocation->wants_help)
         return help_print(invocation->command, error);
@@ -83,6 +89,8 @@ static int report_failure(const struct invocation *invocation, const struct erro
 int run_confined(struct invocation *invocation, struct separation *separation, bool has_started,
                  struct error *error)
 {
+    if (!has_started || separation->launcher == 0)
+        restrict_to_printing(&separation->rights);
     bool succeeded = has_started && dispatch(invocation, separation, error);
     release(invocation);
     close_fd(&separation->socket);

@@ -6,8 +6,9 @@
 #include "supervisor/launcher/launcher.h"
 
 /*
- * Runs the command, or prints the help or the version; or, unless `has_started`, reports `error`. Frees all
- * that the invocation holds, waits for the launcher if there is one, and returns the exit status.
+ * First adds Landlock and seccomp. Then runs the command, or prints the help or the version; or, unless
+ * `has_started`, reports `error`. Frees all that the invocation holds, waits for the launcher if there is
+ * one, and returns the exit status.
  */
 int run_confined(struct invocation *invocation, struct separation *separation, bool has_started,
                  struct error *error);

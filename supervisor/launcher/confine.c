@@ -1,13 +1,9 @@
 #include "supervisor/launcher/confine.h"
 
-#include <fcntl.h>
 #include <grp.h>
-#include <stdio.h>
 #include <sys/fsuid.h>
-#include <sys/stat.h>
 #include <time.h>
 
-#include "policy/confine/filter.h"
 #include "policy/confine/privileges.h"
 
 /* What glibc reads on demand: its modules for character sets and names, and random bytes for SQLite. */
@@ -25,13 +21,8 @@ bool confine_grant(const struct supervisor_rights *rights, const char *path, enu
     return real == NULL || landlock_grant(rights->ruleset, real, grant, error);
 }
 
-static bool start_ruleset(const struct config *config, struct supervisor_rights *rights, struct error *error)
+static bool start_ruleset(struct supervisor_rights *rights, struct error *error)
 {
-    if (landlock_abi() == 0 && !config->one_shot)
-        fputs(
-            "cellkeep: warning: there is no Landlock, so the supervisor can open any file that its user can; "
-            "see `cellkeep doctor`\n",
-            stderr);
     if (landlock_abi() == 0)
         return true;
     rights->ruleset = landlock_deny_files(error);
@@ -75,43 +66,20 @@ static bool drop_privileges(const struct config *config, const struct supervisor
     return privileges_bound(0, error) && change_user(&config->user, rights, error) && privileges_drop(error);
 }
 
-bool confine_supervisor(struct config *config, bool *is_inside_store, struct error *error)
+/* A named user can write the files in its home, so root must neither parse those nor follow where they lead.
+ */
+static bool prepare_store(const struct config *config, struct supervisor_rights *rights, struct error *error)
 {
-    struct supervisor_rights rights = {.ruleset = -1};
-    __attribute__((cleanup(postgres_files_close))) struct postgres_files files = {0};
-    bool is_remote = config->store != NULL && config_is_url(config->store);
-    bool is_entered = false;
+    if (config->store == NULL)
+        return true;
+    if (!config_is_url(config->store))
+        return store_folder_prepare(config, rights, error);
+    return rights->changes_user || postgres_files_open(config->store, rights, error);
+}
+
+bool confine_supervisor(const struct config *config, struct supervisor_rights *rights, struct error *error)
+{
     tzset();
-
-    bool is_ready = choose_user(&config->user, &rights, error) && start_ruleset(config, &rights, error);
-    AUTO_CLOSE int ruleset = rights.ruleset;
-    if (!is_ready ||
-        (config->store != NULL && !is_remote && !store_folder_prepare(config, &rights, &is_entered, error)))
-        return false;
-    /* A named user can write the files in its home, so root must neither parse those nor follow where they
-     * lead. */
-    if (is_remote && !rights.changes_user && !postgres_files_open(&files, config->store, &rights, error))
-        return false;
-    if (!drop_privileges(config, &rights, error))
-        return false;
-    if (is_remote && rights.changes_user && !postgres_files_open(&files, config->store, &rights, error))
-        return false;
-
-    if (is_entered && rights.changes_user && faccessat(AT_FDCWD, ".", W_OK | X_OK, AT_EACCESS) != 0 &&
-        errno == EACCES)
-        return error_set(
-            error, ERROR_STORE_UNAVAILABLE,
-            "the supervisor's uid %u cannot write to the store %s; give it the folder with chown", rights.uid,
-            config->store);
-    *is_inside_store = is_entered && faccessat(AT_FDCWD, config->store, F_OK, AT_EACCESS) != 0;
-    if (!postgres_files_replace_unreadable(&files, &config->store, error))
-        return false;
-    /* SQLite's log must get the database's mode. A mask would change that, and the filter refuses fchmod. */
-    umask(0);
-    if (ruleset >= 0 && !landlock_enforce(ruleset, error))
-        return false;
-    bool is_truncation_judged = landlock_abi() >= LANDLOCK_ABI_TRUNCATION;
-    return filter_confine_supervisor((is_remote ? FILTER_REMOTE_STORE : 0U) |
-                                         (is_truncation_judged ? FILTER_TRUNCATION_JUDGED : 0U),
-                                     error);
+    return choose_user(&config->user, rights, error) && start_ruleset(rights, error) &&
+           prepare_store(config, rights, error) && drop_privileges(config, rights, error);
 }

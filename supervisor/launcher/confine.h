@@ -5,30 +5,6 @@
 #include "policy/confine/landlock.h"
 #include "supervisor/config/config.h"
 
-/* Who the supervisor is to become, and the paths that it may then use. */
-struct supervisor_rights {
-    int ruleset; /* or -1 without Landlock */
-    bool changes_user;
-    uid_t uid;
-    gid_t gid;
-    uid_t file_uid; /* if not 0: the uid by which files' modes judge it, while it stays root to its peers */
-};
-
-/* As launcher_separate describes. It may add options to a URL in `config->store`. */
-MUST_CHECK bool confine_supervisor(struct config *config, bool *is_inside_store, struct error *error);
-/* Follows links. Passes over a path that leads nowhere. */
-MUST_CHECK bool confine_grant(const struct supervisor_rights *rights, const char *path,
-                              enum landlock_grant grant, struct error *error);
-
-/* store_folder.c */
-/*
- * With privilege: makes the folder, settles who owns it, grants it and enters it. If there can be no such
- * folder it succeeds and leaves `*is_entered` false, and the store says why when it is opened.
- */
-MUST_CHECK bool store_folder_prepare(const struct config *config, struct supervisor_rights *rights,
-                                     bool *is_entered, struct error *error);
-
-/* postgres_files.c */
 #define POSTGRES_FILE_COUNT 6
 
 /* What libpq will read for one URL. All zeros is none. */
@@ -41,12 +17,37 @@ struct postgres_files {
     } items[POSTGRES_FILE_COUNT];
 };
 
+/* Who the supervisor is to become, and the paths that it may then use. `{.ruleset = -1}` is none. */
+struct supervisor_rights {
+    int ruleset; /* or -1 without Landlock */
+    bool changes_user;
+    uid_t uid;
+    gid_t gid;
+    uid_t file_uid; /* if not 0: the uid by which files' modes judge it, while it stays root to its peers */
+    bool has_entered_store;
+    struct postgres_files postgres;
+};
+
+/*
+ * Does what takes privilege, and then gives it up. The caller must read nothing until it has passed `rights`
+ * to restrict_supervisor (supervisor/cli/restrict.h), which adds Landlock and seccomp.
+ */
+MUST_CHECK bool confine_supervisor(const struct config *config, struct supervisor_rights *rights,
+                                   struct error *error);
+/* Follows links. Passes over a path that leads nowhere. */
+MUST_CHECK bool confine_grant(const struct supervisor_rights *rights, const char *path,
+                              enum landlock_grant grant, struct error *error);
+
+/* store_folder.c */
+/*
+ * With privilege: makes the folder, settles who owns it, grants it and enters it. If there can be no such
+ * folder it succeeds and leaves `has_entered_store` false, and the store says why when it is opened.
+ */
+MUST_CHECK bool store_folder_prepare(const struct config *config, struct supervisor_rights *rights,
+                                     struct error *error);
+
+/* postgres_files.c */
 /* Loads libpq, and opens and grants each file. */
-MUST_CHECK bool postgres_files_open(struct postgres_files *files, const char *url,
-                                    struct supervisor_rights *rights, struct error *error);
-/* Once privileges are gone: gives libpq a copy in memory of each file that can no longer be opened. */
-MUST_CHECK bool postgres_files_replace_unreadable(const struct postgres_files *files, char **url,
-                                                  struct error *error);
-void postgres_files_close(struct postgres_files *files);
+MUST_CHECK bool postgres_files_open(const char *url, struct supervisor_rights *rights, struct error *error);
 
 #endif

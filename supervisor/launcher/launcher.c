@@ -104,10 +104,9 @@ static bool fork_launcher(struct separation *separation, struct config *config, 
 
 bool launcher_separate(struct separation *separation, struct config *config, struct error *error)
 {
-    *separation = (struct separation){.socket = -1, .ended = -1};
+    *separation = (struct separation){.socket = -1, .ended = -1, .rights.ruleset = -1};
     allow_all_descriptors();
-    return fork_launcher(separation, config, error) &&
-           confine_supervisor(config, &separation->is_inside_store, error);
+    return fork_launcher(separation, config, error) && confine_supervisor(config, &separation->rights, error);
 }
 
 bool launcher_wait(const struct separation *separation, struct error *error)

@@ -12,19 +12,18 @@
 #ifndef SUPERVISOR_LAUNCHER_LAUNCHER_H
 #define SUPERVISOR_LAUNCHER_LAUNCHER_H
 
-#include "supervisor/config/config.h"
+#include "supervisor/launcher/confine.h"
 
 struct separation {
     pid_t launcher; /* or 0 */
     int socket;     /* the caller's, for the requests of protocol.h; or -1 */
     int ended;      /* the caller's too: a pipe that becomes readable when the launcher ends; or -1 */
-    /* The supervisor may not pass through a folder above the store, so the store is its working folder. */
-    bool is_inside_store;
+    struct supervisor_rights rights; /* as confine_supervisor leaves them */
 };
 
 /*
- * Forks the launcher and confines the caller. Call it before any thread starts, once the configuration is
- * complete. Even after a failure, close both descriptors and then call launcher_wait.
+ * Forks the launcher and calls confine_supervisor. Call it before any thread starts, once the configuration
+ * is complete. Even after a failure, close both descriptors and then call launcher_wait.
  */
 MUST_CHECK bool launcher_separate(struct separation *separation, struct config *config, struct error *error);
 /* Waits for the launcher to exit. False if it was killed or had failed. */

@@ -6,39 +6,9 @@
 #include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "policy/common/kernel_file.h"
 #include "supervisor/launcher/confine.h"
-
-/* For looking up hosts and users, and for TLS, Kerberos and the system's service file. */
-static const char *const system_paths[] = {
-    "/etc/hosts",
-    "/etc/resolv.conf",
-    "/etc/nsswitch.conf",
-    "/etc/host.conf",
-    "/etc/gai.conf",
-    "/etc/services",
-    "/etc/passwd",
-    "/run/systemd/resolve",
-    "/run/resolvconf",
-    "/run/NetworkManager",
-    "/etc/ssl/certs",
-    "/etc/ssl/openssl.cnf",
-    "/etc/pki/tls/certs",
-    "/etc/pki/tls/openssl.cnf",
-    "/etc/pki/ca-trust",
-    "/etc/crypto-policies",
-    "/usr/share",
-    "/usr/local/share",
-    "/etc/krb5.conf",
-    "/etc/krb5.conf.d",
-    "/etc/gss",
-    "/etc/postgresql-common/pg_service.conf",
-    "/etc/sysconfig/pgsql",
-};
 
 static const char *const path_variables[] = {"PGSYSCONFDIR",      "SSL_CERT_FILE", "SSL_CERT_DIR",
                                              "OPENSSL_CONF",      "KRB5_CONFIG",   "KRB5CCNAME",
@@ -104,8 +74,8 @@ static const char *home_folder(void)
     return user != NULL ? user->pw_dir : home != NULL ? home : "";
 }
 
-static bool open_file(struct postgres_files *files, const struct known_file *known, const char *named,
-                      const struct supervisor_rights *rights, struct error *error)
+static bool open_file(const struct known_file *known, const char *named, struct supervisor_rights *rights,
+                      struct error *error)
 {
     char path[PATH_MAX];
     if (named != NULL)
@@ -116,7 +86,7 @@ static bool open_file(struct postgres_files *files, const struct known_file *kno
     struct stat status;
     if (fd < 0 || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
         return true;
-    struct postgres_file *file = &files->items[files->count++];
+    struct postgres_file *file = &rights->postgres.items[rights->postgres.count++];
     *file = (struct postgres_file){known->option, strdup(path), take_fd(&fd)};
     if (file->path == NULL)
         return error_no_memory(error);
@@ -143,12 +113,9 @@ static uid_t closed_folder_owner(const char *hosts)
     return owner;
 }
 
-static bool grant_system(const struct options *options, const struct supervisor_rights *rights,
-                         struct error *error)
+static bool grant_named_paths(const struct options *options, const struct supervisor_rights *rights,
+                              struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(system_paths); i++)
-        if (!confine_grant(rights, system_paths[i], LANDLOCK_READ, error))
-            return false;
     for (size_t i = 0; i < COUNT_OF(path_variables); i++) {
         /* Kerberos puts a type, such as "FILE:", before a path. */
         const char *value = getenv(path_variables[i]);
@@ -157,25 +124,21 @@ static bool grant_system(const struct options *options, const struct supervisor_
             !confine_grant(rights, path > value && path[-1] == ':' ? path : value, LANDLOCK_READ, error))
             return false;
     }
-    char tickets[32];
-    snprintf(tickets, sizeof tickets, "/tmp/krb5cc_%u", geteuid());
     const char *revocations = option_of(options, "sslcrldir");
-    return confine_grant(rights, tickets, LANDLOCK_READ, error) &&
-           (revocations == NULL || confine_grant(rights, revocations, LANDLOCK_READ, error));
+    return revocations == NULL || confine_grant(rights, revocations, LANDLOCK_READ, error);
 }
 
-bool postgres_files_open(struct postgres_files *files, const char *url, struct supervisor_rights *rights,
-                         struct error *error)
+bool postgres_files_open(const char *url, struct supervisor_rights *rights, struct error *error)
 {
     struct options options;
     if (!read_options(&options, url))
         return true;
-    bool is_done = grant_system(&options, rights, error);
+    bool is_done = grant_named_paths(&options, rights, error);
     for (const struct known_file *known = known_files; is_done && known < known_files + COUNT_OF(known_files);
          known++) {
         const char *named =
             known->option != NULL ? option_of(&options, known->option) : getenv("PGSERVICEFILE");
-        is_done = open_file(files, known, named, rights, error);
+        is_done = open_file(known, named, rights, error);
     }
     /* The server knows its peer by the effective uid, which therefore stays root's. */
     if (geteuid() == 0)
@@ -183,41 +146,4 @@ bool postgres_files_open(struct postgres_files *files, const char *url, struct s
     options.free(options.given);
     options.free(options.defaults);
     return is_done;
-}
-
-/* The copy stays open for as long as the process lives. */
-static bool replace(const struct postgres_file *file, char **url)
-{
-    AUTO_CLOSE int copy = memfd_create("postgres", MFD_CLOEXEC);
-    if (copy < 0 || fchmod(copy, 0600) != 0 || sendfile(copy, file->fd, NULL, INT_MAX) < 0)
-        return false;
-    struct fd_path path = path_of_fd(take_fd(&copy));
-    char *longer;
-    if (file->option == NULL)
-        return setenv("PGSERVICEFILE", path.text, 1) == 0;
-    /* Of two values for an option, libpq takes the later. */
-    if (asprintf(&longer, "%s%c%s=%s", *url, strchr(*url, '?') != NULL ? '&' : '?', file->option, path.text) <
-        0)
-        return false;
-    free(*url);
-    *url = longer;
-    return true;
-}
-
-bool postgres_files_replace_unreadable(const struct postgres_files *files, char **url, struct error *error)
-{
-    for (const struct postgres_file *file = files->items; file < files->items + files->count; file++) {
-        AUTO_CLOSE int again = open(file->path, O_RDONLY | O_CLOEXEC);
-        if (again < 0 && !replace(file, url))
-            return error_errno(error, ERROR_STORE_UNAVAILABLE, "cannot keep a copy of %s", file->path);
-    }
-    return true;
-}
-
-void postgres_files_close(struct postgres_files *files)
-{
-    for (size_t i = 0; i < files->count; i++) {
-        close_fd(&files->items[i].fd);
-        free(files->items[i].path);
-    }
 }

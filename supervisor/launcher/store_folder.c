@@ -106,13 +106,12 @@ static bool grant_store(const struct supervisor_rights *rights, struct error *er
            (database == NULL || confine_grant(rights, database, LANDLOCK_PLAIN_FILES, error));
 }
 
-bool store_folder_prepare(const struct config *config, struct supervisor_rights *rights, bool *is_entered,
-                          struct error *error)
+bool store_folder_prepare(const struct config *config, struct supervisor_rights *rights, struct error *error)
 {
     /* A store that was made later could not be hidden from a template that was running by then. */
     make_folders(config->store);
-    *is_entered = chdir(config->store) == 0;
-    if (!*is_entered)
+    rights->has_entered_store = chdir(config->store) == 0;
+    if (!rights->has_entered_store)
         return true;
     if (config->user.name == NULL)
         choose_owner(rights);
@@ -121,8 +120,5 @@ bool store_folder_prepare(const struct config *config, struct supervisor_rights 
                            config->store, rights->uid);
     if (config->durable && access(DATABASE, F_OK) != 0 && !sync_parent())
         return error_errno(error, ERROR_STORE_UNAVAILABLE, "cannot make the store %s", config->store);
-    /* The supervisor can write nowhere else. */
-    if (setenv("SQLITE_TMPDIR", ".", 1) != 0)
-        return error_no_memory(error);
     return grant_store(rights, error);
 }

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "policy/confine/filter_table.h"
+#include "supervisor/cli/restrict.h"
 
 static uint64_t own_pid;
 
@@ -79,7 +80,7 @@ static const struct filter_rule rules[] = {
     {.calls = "fchmod fchown execve execveat kill mount", .refusal = EPERM},
 };
 
-bool filter_confine_supervisor(unsigned context, struct error *error)
+bool restrict_system_calls(unsigned context, struct error *error)
 {
     own_pid = (uint64_t)getpid();
     AUTO_BUFFER struct buffer program = {0};
