@@ -36,6 +36,8 @@ static void free_receipt(void *node)
 void receipt_table_free(struct receipt_table *table)
 {
     tdestroy(take_pointer(&table->by_id), free_receipt);
+    *table = (struct receipt_table){0};
+    receipt_table_init(table);
 }
 
 struct receipt *receipt_table_find(struct receipt_table *table, const char *id)

@@ -61,7 +61,7 @@ struct receipt_table {
 };
 
 void receipt_table_init(struct receipt_table *table);
-/* After the tenant's last request. */
+/* After the tenant's last request. It leaves an empty table. */
 void receipt_table_free(struct receipt_table *table);
 
 /* Or NULL. */

@@ -311,7 +311,9 @@ void repeats_submit(struct request *request, const struct method *method, struct
     request->wait.streams = wire_bool(wire_get(buffer_bytes(&request->params), "stream"), false);
     struct request_digest digest = request_digest(request, method);
     struct receipt *receipt = receipt_table_find(&request->owner->receipts, id);
-    if (receipt != NULL && check_repeat(receipt, digest, &request->error)) {
+    if (request->owner->is_removed) {
+        request_refuse(request, ERROR_UNAUTHORIZED, "the tenant '%s' has been removed", request->owner->tenant->name);
+    } else if (receipt != NULL && check_repeat(receipt, digest, &request->error)) {
         attach(request, receipt);
         request_then(request, 0, catch_up);
     } else if (receipt == NULL && (receipt = begin(request, method, id, digest)) != NULL) {
@@ -356,7 +358,7 @@ void repeats_abandon(struct request *waiter)
 static struct receipt *find_under_way(struct service *service, const struct tenant *tenant,
                                       struct bytes given)
 {
-    struct tenant_state *owner = service_tenant_state(service, tenant);
+    struct tenant_state *owner = service->owners[tenant->number];
     char id[MAX_ID_SIZE + 1];
     struct error ignored;
     struct receipt *receipt = read_id(given, id, &ignored) ? receipt_table_find(&owner->receipts, id) : NULL;

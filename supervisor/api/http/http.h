@@ -11,7 +11,8 @@ struct http_server {
     struct telemetry *telemetry;
     struct connections *connections;
     char instance[17];              /* random, so that a client can tell that the server has restarted */
-    struct thread_queue **queues;   /* for each tenant, once it has needed one */
+    struct thread_queue **queues; /* for each tenant, once it has needed one */
+    size_t queue_count;
     struct request *probe;          /* of the store, or NULL */
     LIST_HEAD(, http_call) probing; /* the requests for /readyz that wait for it */
 };
