@@ -4,6 +4,7 @@
 # make test-packaging     that, and install from both wheels and from a git URL, into fresh virtualenvs
 # make test-old-system    run the wheel, and build the source, in Debian 11
 # make test-transports    the client's tests over a socket, over HTTP and behind nginx, and with connections cut
+# make bench-transports   time a run over each of those
 # make test-ray           grade and run sessions on a Ray cluster of two nodes
 # make test-ray-oldest    the same on the oldest Ray that pyproject.toml admits
 
@@ -17,7 +18,7 @@ MACHINE = $(shell uname -m)
 PIP_WHEEL = $(BUILD)/pip/bin/pip wheel -q --disable-pip-version-check --no-deps --wheel-dir $(DIST)
 
 .PHONY: wheel wheel-client wheel-programs sysroot-objects test-sysroot test-packaging test-old-system test-ray \
-	test-ray-oldest test-transports
+	test-ray-oldest test-transports bench-transports
 
 wheel: $(BUILD)/pip/pyvenv.cfg $(SYSROOT)
 	CELLKEEP_STATIC_BUILD=$(abspath $(BUILD))/wheel$(if $(SYSROOT),-sysroot) CELLKEEP_SYSROOT=$(SYSROOT) $(PIP_WHEEL) .
@@ -61,6 +62,10 @@ test-old-system: wheel
 test-transports: $(PROGRAMS) venv
 	@$(INSTALL_PACKAGES) nginx
 	CELLKEEP_TRANSPORTS=socket,http,nginx $(PYTEST) -n $(JOBS) --dist worksteal tests/client $(PYTEST_FLAGS)
+
+bench-transports: $(PROGRAMS) venv
+	@$(INSTALL_PACKAGES) nginx
+	CELLKEEP=$(abspath $(BUILD))/cellkeep PYTHONPATH=tests:client $(VENV)/bin/python -m bench.transports
 
 test-ray: $(PROGRAMS) venv
 	$(VENV)/bin/pip install -q --disable-pip-version-check -r tests/ray/requirements.txt

@@ -66,7 +66,9 @@ void driver_submit(struct request *request)
         request_fail_noted(request);
         return;
     }
-    meter_count_request(request);
+    /* Such a one may yet turn out to be a repeat. */
+    if ((request->needs & NEED_RECEIPT) == 0)
+        meter_count_request(request);
     if (!is_in_session)
         request_continue(request);
 }

@@ -4,6 +4,7 @@
 
 #include "policy/protocol/unpack.h"
 #include "supervisor/session/driver.h"
+#include "supervisor/session/meter.h"
 #include "supervisor/session/session.h"
 
 struct receipt_job {
@@ -74,6 +75,8 @@ static void claimed(struct store_job *inner, const struct error *error)
     const struct store_receipt *row = &job->row;
     if (error == NULL)
         request->receipt_key = row->key;
+    if (error != NULL || row->key.number != 0)
+        meter_count_request(request);
     /* Deleting is the remedy for a full store. */
     if (error != NULL && !(error->code == ERROR_STORE_FULL && request_has_trait(request, METHOD_FREES)))
         request_fail(request, error);
@@ -94,6 +97,7 @@ void receipt_store_claim(struct request *request)
     /* A temporary session ends with its supervisor, so no later repeat could run in it. */
     if (request->owner->service->store == NULL || request->session->settings.temporary ||
         wire_bool(request_param(request, "temporary"), false)) {
+        meter_count_request(request);
         request_continue(request);
     } else if (!submit(request, &(struct store_receipt){.digest = request->receipt->digest}, run_claim,
                        claimed)) {
@@ -130,14 +134,21 @@ static void note_answer(struct receipt *receipt, const struct request *request)
         buffer_free(&receipt->reply);
 }
 
-/* What code says can hold its environment, which must stay out of the store. */
+/* Whatever code says can hold its `env`, which must stay out of the store. */
 static bool may_show_environment(const struct request *request)
 {
-    struct bytes result = buffer_bytes(&request->result);
-    return request_has_trait(request, METHOD_RUNS_CODE) &&
-           wire_items_of(request_param(request, "env")).left > 0 &&
-           (request->has_failed || wire_is_given(wire_get(result, "error")) ||
-            wire_data(wire_get(result, "stdout")).size > 0 || wire_data(wire_get(result, "stderr")).size > 0);
+    static const char *const fields[] = {"stdout",   "stderr",  "repr",   "error",
+                                         "displays", "outputs", "pending"};
+    if (!request_has_trait(request, METHOD_RUNS_CODE) ||
+        (wire_items_of(request_param(request, "env")).left == 0 &&
+         request->session->settings.environment == 0))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(fields) && !request->has_failed; i++) {
+        struct bytes value = wire_get(buffer_bytes(&request->result), fields[i]);
+        if (wire_data(value).size > 0 || wire_items_of(value).left > 0)
+            return true;
+    }
+    return request->has_failed;
 }
 
 static bool run_settle(struct store_job *inner, struct store *store, struct error *error)

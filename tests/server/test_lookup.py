@@ -20,7 +20,12 @@ def test_info_describes_a_session_and_changes_nothing(server):
     assert session.call("info") == info
     forked = server.call("info", session="copy")
     assert forked.items() >= copy.items() and forked["labels"] == {"user": "zoë"}
-    assert (forked["live"], forked["parent"], forked["parent_generation"], forked["ttl"]) == (True, "s", 1, 600)
+    assert (forked["live"], forked["parent"], forked["parent_generation"], forked["ttl"]) == (
+        True,
+        "s",
+        1,
+        600,
+    )
     assert refusal(server.call, "info", session="nobody").code == "unknown_session"
 
 
@@ -63,12 +68,20 @@ def test_sessions_are_filtered_and_paged(server):
 
     assert list(pages(ask, limit=70)) == [names[:70], names[70:]]
     assert list(pages(ask, limit=139)) == [names[:139], names[139:]]
-    assert list(pages(ask, limit=3, labels={"odd": "1", "tens": "13"})) == [["131", "133", "135"], ["137", "139"]]
+    assert list(pages(ask, limit=3, labels={"odd": "1", "tens": "13"})) == [
+        ["131", "133", "135"],
+        ["137", "139"],
+    ]
     assert ask(labels={"odd": "2"}) == ask(labels={"even": "1"}) == {"sessions": []}
     cursor = ask(limit=1)["cursor"]
     server.call("delete", session="000")
     assert ask(limit=1, cursor=cursor)["sessions"][0]["session"] == "001"
-    for name, value in ("limit", 0), ("cursor", "001"), ("cursor", "after." + "x" * 300), ("labels", {"odd": 1}):
+    for name, value in (
+        ("limit", 0),
+        ("cursor", "001"),
+        ("cursor", "after." + "x" * 300),
+        ("labels", {"odd": 1}),
+    ):
         assert name in refusal(ask, **{name: value}).message
 
 

@@ -69,7 +69,12 @@ def test_the_profile_stays_through_closing_opening_and_forking(client):
     assert session.value(SIZE) == "large"
     session.call("fork", new="copy")
     assert client.open("copy").value(SIZE) == "large"
-    problem = {"task_id": "t", "prompt": "", "entry_point": "f", "test": "def check(f): assert f() == 'large'"}
+    problem = {
+        "task_id": "t",
+        "prompt": "",
+        "entry_point": "f",
+        "test": "def check(f): assert f() == 'large'",
+    }
     session.value("def f(): return os.environ['SIZE']")
     assert client.call("grade", problem=problem, sample={"session": "s"})["passed"]
 
@@ -95,7 +100,9 @@ def test_a_session_whose_profile_is_withdrawn_does_not_run_under_another_unasked
 
 
 @pytest.mark.parametrize("exact", ["never", "always"])
-def test_env_is_there_after_a_rollback_a_close_and_a_fork_and_is_never_stored(listener, client, tmp_path, exact):
+def test_env_is_there_after_a_rollback_a_close_and_a_fork_and_is_never_stored(
+    listener, client, tmp_path, exact
+):
     session = client.open("s", env={"KEY": SECRET, "SIZE": b"own"}, exact=exact)
     assert (session.value(KEY), session.value(SIZE)) == (SECRET, "own")
     assert session.call("exec", argv=["printenv", "KEY"])["stdout"] == SECRET + "\n"
@@ -134,9 +141,12 @@ def test_a_later_supervisor_says_that_the_env_is_missing(store):
 
 
 def test_a_temporary_session_has_its_own_too(client, data):
-    session = client.open("t", temporary=True, profile="large", env={"KEY": "1"}, ro_bind=[str(data / "iris")])
-    assert session.value(f"import os; [os.environ['KEY'], os.environ['SIZE'], os.listdir({str(data)!r})]") == [
-        "1", "large", ["iris"]]
+    session = client.open(
+        "t", temporary=True, profile="large", env={"KEY": "1"}, ro_bind=[str(data / "iris")]
+    )
+    assert session.value(
+        f"import os; [os.environ['KEY'], os.environ['SIZE'], os.listdir({str(data)!r})]"
+    ) == ["1", "large", ["iris"]]
     assert "cannot change" in refusal(client.open, "t", temporary=True, env={"KEY": "2"}).message
     session.call("close")
     assert client.open("t", temporary=True).value(KEY) is None

@@ -19,7 +19,9 @@ READ_COLOR = "import os; os.environ.get('COLOR')"
 
 
 def colored(color, *lines):
-    return "\n".join(["[profile own]", f"env = COLOR={color}", *lines, tenant("a", "profile = own"), tenant("b")])
+    return "\n".join(
+        ["[profile own]", f"env = COLOR={color}", *lines, tenant("a", "profile = own"), tenant("b")]
+    )
 
 
 def status_of(server, name):
@@ -35,7 +37,9 @@ def test_a_tenant_is_added_while_another_runs(tmp_path):
     with Listener(tmp_path, tenant("a")) as server, server.connect("a") as client:
         session = client.open("s")
         session.value(START_THREAD)
-        under_way = client.send("run", session="s", code="wait(); threading.active_count()", functions=["wait"])
+        under_way = client.send(
+            "run", session="s", code="wait(); threading.active_count()", functions=["wait"]
+        )
         assert status_of(server, "b") == 401
         client.functions["wait"] = lambda: counts(server.reload(tenant("b") + tenant("a")))
         assert client.wait(under_way)["value"] == 2
@@ -116,7 +120,11 @@ def test_a_session_that_would_lose_by_moving_keeps_its_sandbox_until_it_would_no
         job = serving.call("start", argv=["sleep", "600"])["job"]
         server.reload(colored("blue"))
         client.open("t", temporary=True)
-        assert (temporary.value("x"), temporary.value(READ_COLOR), serving.value(READ_COLOR)) == (1, "red", "red")
+        assert (temporary.value("x"), temporary.value(READ_COLOR), serving.value(READ_COLOR)) == (
+            1,
+            "red",
+            "red",
+        )
         assert temporary.call("info")["outdated"] and serving.call("info")["outdated"]
         serving.call("job_signal", job=job, signal="KILL")
         wait_until(lambda: not serving.call("info")["live"])

@@ -66,8 +66,10 @@ def test_each_change_is_made_once_even_across_a_crash(any_store):
         assert [entry["session"] for entry in before["sessions"]] == ["copy", name]
         server.process.kill()
     with Server(any_store) as server:
+        used = server.call("usage")["requests"]
         for method, params, reply in asked:
             assert server.call(method, **params) == reply
+        assert server.call("usage")["requests"] == used
         assert server.call("sessions") == before
         assert "another method or other params" in refusal(server.call, "open", request_id="1").message
         assert server.call("run", session=name, code="n, open('log').read()")["repr"] == "(1, 'once\\n')"
@@ -159,13 +161,19 @@ def test_the_commit_itself_marks_the_receipt(store):
 
 def test_the_environment_stays_out_of_the_store(store):
     show = {"argv": ["printenv", "KEY"], "env": {"KEY": "hunter2"}, "request_id": "show"}
+    read = {"session": "t", "code": "import os\nos.environ['KEY']", "request_id": "read"}
     with Server(store) as server:
         session = server.open("s")
         assert [session.call("exec", **show)["stdout"] for _ in range(2)] == ["hunter2\n"] * 2
         session.call("exec", argv=show["argv"], request_id="without")
+        for number, secret in enumerate(["hunter2", "other"]):
+            server.open("t", env={"KEY": secret}, request_id=f"open{number}")
+        assert server.call("run", **read)["value"] == "other"
     with stores.connect(store) as db:
         rows = db.execute("SELECT digest, length(reply) > 0 FROM receipts ORDER BY number").fetchall()
-    assert rows == [(rows[0][0], False), (rows[0][0], True)]
+    digests, has_reply = zip(*rows, strict=True)
+    assert (digests[0], digests[2]) == (digests[1], digests[3])
+    assert has_reply == (False, True, True, True, False)
     with Server(store) as server:
         assert refusal(server.call, "exec", session="s", **show).code == "reply_lost"
 

@@ -49,8 +49,12 @@ def test_every_kind_of_work_is_counted_for_its_own_tenant(tmp_path):
             "waking": lambda: session.call("open", exact="never"),
             "a fork": lambda: session.call("fork"),
             "a crash": lambda: session.run("burn(); import os; os._exit(1)"),
-            "grading": lambda: client.call("grade", problem=PROBLEM, sample={"completion": BURN + "f = burn"}),
-            "a script": lambda: server.request("POST", "/run_code", {"code": BURN + "burn()", "language": "python"}, name="a"),
+            "grading": lambda: client.call(
+                "grade", problem=PROBLEM, sample={"completion": BURN + "f = burn"}
+            ),
+            "a script": lambda: server.request(
+                "POST", "/run_code", {"code": BURN + "burn()", "language": "python"}, name="a"
+            ),
         }
         for name, do in work.items():
             before = client.call("usage")

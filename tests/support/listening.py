@@ -61,7 +61,14 @@ class Listener:
         self.config = Path(folder, "cellkeep.ini")
         self.config.write_text(config)
         command = [CELLKEEP, "serve", "--config", self.config, "--store", store or Path(folder, "store")]
-        command += ["--socket", self.path, "--http", f"127.0.0.1:{port}", "--allow-no-cgroups", *map(str, options)]
+        command += [
+            "--socket",
+            self.path,
+            "--http",
+            f"127.0.0.1:{port}",
+            "--allow-no-cgroups",
+            *map(str, options),
+        ]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
         wait_until(lambda: self.process.poll() is not None or "http://" in self.log.read_text())
