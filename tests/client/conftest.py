@@ -48,7 +48,9 @@ def transport(request, monkeypatch, tmp_path):
 
     def start(self, store=None, **options):
         flags = _peer.serve_command(None, options)[3:]
-        config = "[profile default]\ntimeout = 600\n" + tenant("test", f"search_root = {tmp_path}")
+        config = "[profile default]\ntimeout = 600\n" + tenant(
+            "test", f"search_root = {tmp_path}", f"uid = {os.getuid()}"
+        )
         folder = everything.enter_context(tempfile.TemporaryDirectory())
         owned = everything.enter_context(ExitStack())
         listener = owned.enter_context(Listener(folder, config, *flags, store=store))
@@ -61,7 +63,7 @@ def transport(request, monkeypatch, tmp_path):
                 assert listener.process.returncode == 0, listener.log.read_text()[-2000:]
 
         connection.close = close
-        self._attach(connection, token_of("test") if name == "socket" else None)
+        self._attach(connection)
 
     with ExitStack() as everything:
         if name != "stdio":

@@ -101,3 +101,9 @@ def test_without_the_programs_it_says_what_to_do(python):
 def test_it_imports_without_posix(python):
     code = "import cellkeep, cellkeep.ray, cellkeep.verl; cellkeep.Supervisor.connect('socket')"
     assert "Disconnected: cannot connect to socket: Python has no Unix sockets" in python(WINDOWS + code)
+
+
+@pytest.mark.parametrize("system", ["", WINDOWS], ids=["linux", "imitated windows"])
+def test_it_talks_to_a_url(python, system, tmp_path):
+    with Listener(tmp_path, tenant("ada")) as listener:
+        assert python(system + TALK, listener.url, token_of("ada")) == "1048576\nwhile grading pair 0\n42\n"
