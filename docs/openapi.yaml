@@ -483,8 +483,8 @@ paths:
               type: object
               additionalProperties: false
               required: [generation]
+              patternProperties: {"^request_id$": {$ref: "#/components/schemas/OptionalRequestId"}}
               properties:
-                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 generation: {$ref: "#/components/schemas/Count"}
       responses:
         "200": {$ref: "#/components/responses/Opened"}
@@ -504,8 +504,8 @@ paths:
               type: object
               additionalProperties: false
               required: [generation]
+              patternProperties: {"^request_id$": {$ref: "#/components/schemas/OptionalRequestId"}}
               properties:
-                request_id: {$ref: "#/components/schemas/OptionalRequestId"}
                 generation: {$ref: "#/components/schemas/Count"}
                 pinned: {type: [boolean, "null"]}
       responses:
@@ -1019,6 +1019,8 @@ components:
       required: true
       content:
         application/msgpack:
+          schema: {type: string, format: binary}
+        application/octet-stream:
           schema: {type: string, format: binary}
     Raw:
       content:

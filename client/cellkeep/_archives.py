@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cellkeep import errors
-from cellkeep._compat import Self
+from cellkeep._compat import READ_NO_LINK, Self
 from cellkeep._job import Job
 from cellkeep._peer import StrPath
 from cellkeep._plain import MIB
@@ -72,7 +72,7 @@ def _blocks(members: Iterable[Member]) -> Iterator[bytes]:
     for path, member in members:
         yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
         if left := member.size:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
+            with open(os.open(path, READ_NO_LINK), "rb", buffering=0) as file:
                 while left:
                     if not (data := file.read(min(left, PIECE))):
                         raise errors.FileError(f"{path!r} shrank while it was being read")

@@ -9,7 +9,6 @@
 #include "supervisor/session/meter.h"
 #include "supervisor/session/network.h"
 #include "supervisor/session/receipt_store.h"
-#include "supervisor/session/repeats.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/scheduler.h"
 #include "supervisor/session/session_table.h"
@@ -193,8 +192,10 @@ static void begin_turn(struct request *request)
     request->needs &= ~(unsigned)NEED_TURN;
     if (session != NULL && !request_has_trait(request, METHOD_KEEPS_IMPORT))
         session_drop_import(session);
-    if (must_tell)
+    if (must_tell) {
         session->used_at = clock_now();
+        session->unheard_request = 0;
+    }
 
     if (must_tell && session_is_rolled_back(session))
         tell_rollback(request);
@@ -263,24 +264,24 @@ void driver_run(struct service *service)
 
 void request_resume(struct request *request)
 {
-    if (request->is_waiter)
-        repeats_resume(request);
+    if (request_is_waiter(request))
+        request->wait.methods->resume(request);
     else if (request->monitor != NULL)
         monitor_hold_output(request->monitor, false);
 }
 
 void request_answer(struct request *request, uint32_t call, struct bytes failure, struct bytes value)
 {
-    if (request->is_waiter)
-        repeats_answer(request, call, failure, value);
+    if (request_is_waiter(request))
+        request->wait.methods->answer(request, call, failure, value);
     else if (request->monitor != NULL)
         monitor_answer(request->monitor, call, failure, value);
 }
 
 void request_cancel(struct request *request)
 {
-    if (request->is_waiter)
-        repeats_cancel(request);
+    if (request_is_waiter(request))
+        request->wait.methods->cancel(request);
     /* Closing and deleting are what a caller who is leaving still wants done. */
     if (request->is_cancelled || request->method == NULL || request_has_trait(request, METHOD_FREES))
         return;
@@ -295,8 +296,8 @@ void request_cancel(struct request *request)
 
 void request_abandon(struct request *request)
 {
-    if (request->is_waiter) {
-        repeats_abandon(request);
+    if (request_is_waiter(request)) {
+        request->wait.methods->abandon(request);
         return;
     }
     request->events = NULL;

@@ -3,9 +3,8 @@
 #include <stdio.h>
 
 #include "policy/protocol/unpack.h"
-#include "supervisor/session/driver.h"
 #include "supervisor/session/meter.h"
-#include "supervisor/session/session.h"
+#include "supervisor/session/session_table.h"
 
 struct receipt_job {
     struct store_job job;
@@ -68,6 +67,14 @@ static void answer_repeat(struct request *request, const struct store_receipt *r
     request_reply(request);
 }
 
+/* An `open` that begins again keeps the name that was made up for it. */
+static void take_name(struct request *request, struct bytes name)
+{
+    session_leave(request);
+    if (!session_check_name(name, &request->error) || !session_join(request, name, &request->error))
+        request_fail_noted(request);
+}
+
 static void claimed(struct store_job *inner, const struct error *error)
 {
     AUTO_FREE struct receipt_job *job = CONTAINER_OF(inner, struct receipt_job, job);
@@ -82,10 +89,8 @@ static void claimed(struct store_job *inner, const struct error *error)
         request_fail(request, error);
     else if (error == NULL && row->key.number == 0)
         answer_repeat(request, row);
-    /* An `open` that begins again keeps the name that was made up for it. */
-    else if (strcmp(row->session, request->session->name) != 0 &&
-             session_check_name(bytes_of_string(row->session), &request->error))
-        driver_move(request, row->session, request->needs, request->next);
+    else if (strcmp(row->session, request->session->name) != 0)
+        take_name(request, bytes_of_string(row->session));
     else
         request_continue(request);
     buffer_free(&job->row.reply);

@@ -44,7 +44,7 @@ struct receipt {
     struct buffer reply; /* [error, result]; empty once dropped */
     bool is_stored;      /* so is the reply */
     char *untold;        /* a session whose rollback it tells of, if no caller has had it; or NULL */
-    double untold_since; /* that session's `used_at` */
+    uint64_t serial;     /* of its request, in that case */
     enum receipt_shelf shelf;
     size_t charged;
     TAILQ_ENTRY(receipt) link;

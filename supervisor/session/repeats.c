@@ -127,12 +127,11 @@ static bool send_reply(struct receipt *receipt, const struct error *error, struc
     return was_heard;
 }
 
-/* Any later request that could have told of the rollback, or led to another, has changed `used_at`. */
 static void note_told(struct tenant_state *owner, struct receipt *receipt)
 {
     AUTO_FREE char *name = take_pointer(&receipt->untold);
     struct session *session = name != NULL ? session_find(owner, bytes_of_string(name)) : NULL;
-    if (session == NULL || !session_is_rolled_back(session) || session->used_at != receipt->untold_since)
+    if (session == NULL || !session_is_rolled_back(session) || session->unheard_request != receipt->serial)
         return;
     session_apply(session, EVENT_TOLD);
     if (session->state == SESSION_STORED && TAILQ_EMPTY(&session->requests))
@@ -167,7 +166,7 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
         request->events = NULL;
         if (request->tells_rollback && request->session != NULL && request->away_from == NULL) {
             receipt->untold = strdup(request->session->name);
-            receipt->untold_since = request->session->used_at;
+            receipt->serial = request->session->unheard_request = request->serial;
         }
     }
     if (receipt->state == RECEIPT_BEGUN)
@@ -232,6 +231,37 @@ static void await_repeat(struct receipt *receipt)
         request_cancel(request);
 }
 
+static void waiter_resume(struct request *waiter)
+{
+    waiter->wait.is_behind = false;
+    if (waiter->wait.receipt != NULL && !waiter->is_runnable)
+        request_then(waiter, 0, catch_up);
+}
+
+static void waiter_answer(struct request *waiter, uint32_t call, struct bytes failure, struct bytes value)
+{
+    if (waiter->wait.receipt != NULL)
+        answer(waiter->wait.receipt, call, failure, value);
+}
+
+static void waiter_cancel(struct request *waiter)
+{
+    if (waiter->wait.receipt != NULL && waiter->wait.receipt->request != NULL)
+        request_cancel(waiter->wait.receipt->request);
+}
+
+static void waiter_abandon(struct request *waiter)
+{
+    struct receipt *receipt = waiter->wait.receipt;
+    if (receipt == NULL)
+        return;
+    release(waiter);
+    if (receipt->request != NULL && LIST_EMPTY(&receipt->waiters))
+        await_repeat(receipt);
+    else if (receipt->request != NULL && !LIST_FIRST(&receipt->waiters)->is_runnable)
+        request_then(LIST_FIRST(&receipt->waiters), 0, catch_up);
+}
+
 static bool read_id(struct bytes given, char id[MAX_ID_SIZE + 1], struct error *error)
 {
     bool is_valid = given.size > 0 && given.size <= MAX_ID_SIZE;
@@ -288,8 +318,11 @@ static bool check_repeat(const struct receipt *receipt, struct request_digest di
 
 static void attach(struct request *waiter, struct receipt *receipt)
 {
+    static const struct waiter_methods methods = {waiter_resume, waiter_answer, waiter_cancel,
+                                                  waiter_abandon};
     buffer_free(&waiter->params);
-    waiter->is_waiter = waiter->has_been_answered = true;
+    waiter->wait.methods = &methods;
+    waiter->has_been_answered = true;
     waiter->wait.receipt = receipt;
     waiter->owner->receipts.waiters++;
     LIST_INSERT_HEAD(&receipt->waiters, waiter, wait.link);
@@ -312,7 +345,8 @@ void repeats_submit(struct request *request, const struct method *method, struct
     struct request_digest digest = request_digest(request, method);
     struct receipt *receipt = receipt_table_find(&request->owner->receipts, id);
     if (request->owner->is_removed) {
-        request_refuse(request, ERROR_UNAUTHORIZED, "the tenant '%s' has been removed", request->owner->tenant->name);
+        request_refuse(request, ERROR_UNAUTHORIZED, "the tenant '%s' has been removed",
+                       request->owner->tenant->name);
     } else if (receipt != NULL && check_repeat(receipt, digest, &request->error)) {
         attach(request, receipt);
         request_then(request, 0, catch_up);
@@ -322,37 +356,6 @@ void repeats_submit(struct request *request, const struct method *method, struct
     } else {
         request_fail_noted(request);
     }
-}
-
-void repeats_resume(struct request *waiter)
-{
-    waiter->wait.is_behind = false;
-    if (waiter->wait.receipt != NULL && !waiter->is_runnable)
-        request_then(waiter, 0, catch_up);
-}
-
-void repeats_answer(struct request *waiter, uint32_t call, struct bytes failure, struct bytes value)
-{
-    if (waiter->wait.receipt != NULL)
-        answer(waiter->wait.receipt, call, failure, value);
-}
-
-void repeats_cancel(struct request *waiter)
-{
-    if (waiter->wait.receipt != NULL && waiter->wait.receipt->request != NULL)
-        request_cancel(waiter->wait.receipt->request);
-}
-
-void repeats_abandon(struct request *waiter)
-{
-    struct receipt *receipt = waiter->wait.receipt;
-    if (receipt == NULL)
-        return;
-    release(waiter);
-    if (receipt->request != NULL && LIST_EMPTY(&receipt->waiters))
-        await_repeat(receipt);
-    else if (receipt->request != NULL && !LIST_FIRST(&receipt->waiters)->is_runnable)
-        request_then(LIST_FIRST(&receipt->waiters), 0, catch_up);
 }
 
 static struct receipt *find_under_way(struct service *service, const struct tenant *tenant,

@@ -11,10 +11,4 @@
 /* Makes a waiter of `request`, whose params have passed the method's schema, or refuses it. */
 void repeats_submit(struct request *request, const struct method *method, struct bytes id);
 
-/* For a waiter, in place of the functions of service.h. */
-void repeats_resume(struct request *waiter);
-void repeats_answer(struct request *waiter, uint32_t call, struct bytes failure, struct bytes value);
-void repeats_cancel(struct request *waiter);
-void repeats_abandon(struct request *waiter);
-
 #endif

@@ -36,7 +36,7 @@ void request_free(struct request *request)
     assert(request->session == NULL && request->reservation.state == RESERVATION_NONE);
     struct tenant_state *owner = request->owner;
     owner->requests--;
-    owner->receipts.waiters -= request->is_waiter;
+    owner->receipts.waiters -= request_is_waiter(request);
     if (request->method != NULL && !request_has_trait(request, METHOD_UNREFUSABLE))
         owner->request_bytes -= request->params.size;
     TAILQ_REMOVE(&owner->service->requests, request, link);
@@ -162,5 +162,6 @@ struct bytes request_param(const struct request *request, const char *name)
 
 bool request_streams(const struct request *request)
 {
-    return request->is_waiter ? request->wait.streams : wire_bool(request_param(request, "stream"), false);
+    return request_is_waiter(request) ? request->wait.streams
+                                      : wire_bool(request_param(request, "stream"), false);
 }

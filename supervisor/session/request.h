@@ -96,9 +96,18 @@ struct reservation {
     TAILQ_ENTRY(reservation) link;
 };
 
+/* What serves in place of the functions of service.h. */
+struct waiter_methods {
+    void (*resume)(struct request *waiter);
+    void (*answer)(struct request *waiter, uint32_t call, struct bytes failure, struct bytes value);
+    void (*cancel)(struct request *waiter);
+    void (*abandon)(struct request *waiter);
+};
+
 /* Of a request that only waits for another with its id. See repeats.h. */
 struct request_wait {
-    struct receipt *receipt; /* NULL once it has stopped waiting */
+    const struct waiter_methods *methods; /* NULL unless it is one */
+    struct receipt *receipt;              /* NULL once it has stopped waiting */
     uint64_t last_event;
     bool streams, is_behind;
     LIST_ENTRY(request) link;
@@ -140,7 +149,6 @@ struct request {
     struct receipt *receipt;              /* if it has an id, until it is answered */
     struct store_receipt_key receipt_key; /* if the store has that id as its own */
     bool is_repeat;                       /* the store had the id, and gave the answer */
-    bool is_waiter;
     struct request_wait wait;
 
     struct buffer result;
@@ -220,6 +228,11 @@ static inline bool request_caller_has_left(const struct request *request)
 {
     const struct request_events *events = request->events;
     return events != NULL && events->has_left != NULL && events->has_left(request->context);
+}
+
+static inline bool request_is_waiter(const struct request *request)
+{
+    return request->wait.methods != NULL;
 }
 
 static inline bool request_has_room(const struct request *request)

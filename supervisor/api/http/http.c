@@ -361,7 +361,8 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
     struct http_call *call = malloc(sizeof *call);
     char *path = strdup(request->path);
     char *query = strdup(request->query);
-    const char *header = request->headers[HEADER_IDEMPOTENCY_KEY];
+    /* A GET changes nothing, so its key means nothing. */
+    const char *header = strcmp(route->verb, "GET") != 0 ? request->headers[HEADER_IDEMPOTENCY_KEY] : NULL;
     char *key = header != NULL ? strdup(header) : NULL;
     if (call == NULL || path == NULL || query == NULL || (header != NULL && key == NULL)) {
         struct error error;
@@ -393,14 +394,21 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
         convert(call, convert_body, serve_params);
 }
 
+static bool check_type(const struct route *route, const struct http_request *request, struct error *error)
+{
+    if (route_is_rpc(route))
+        return http_guard_check_type(request, BINARY, error) ||
+               http_guard_check_type(request, HTTP_MSGPACK, error);
+    /* An archive has whatever type curl gave it. A page that posts one is known by its Origin. */
+    return route->kind == ROUTE_LONG_UPLOAD || http_guard_check_type(request, HTTP_JSON, error);
+}
+
 static void serve(void *context, struct http_peer *peer, struct http_request *request)
 {
     struct http_server *server = context;
     const struct route *route = route_find(request->verb, request->path);
     struct error error;
-    /* An archive has whatever type curl gave it. A page that posts one is known by its Origin. */
-    if (route->kind != ROUTE_LONG_UPLOAD &&
-        !http_guard_check_type(request, route_is_rpc(route) ? HTTP_MSGPACK : HTTP_JSON, &error)) {
+    if (!check_type(route, request, &error)) {
         warn_if_script(server, route, http_peer_connection(peer)->tenant, &error);
         http_peer_refuse(peer, 415, &error);
     } else if (route_is_rpc(route)) {
@@ -454,8 +462,7 @@ static void admit(void *context, struct http_peer *peer, const struct http_reque
 bool http_server_start(struct http_server *server, const struct listener *listener,
                        struct telemetry *telemetry, struct error *error)
 {
-    *server = (struct http_server){.handler = {admit, serve, server, listener},
-                                   .telemetry = telemetry};
+    *server = (struct http_server){.handler = {admit, serve, server, listener}, .telemetry = telemetry};
     snprintf(server->instance, sizeof server->instance, "i%015" PRIx64, random_bits() >> 4);
     return (server->connections = http_listen(&server->handler, error)) != NULL;
 }
