@@ -15,6 +15,14 @@ bool string_list_add(struct string_list *list, struct bytes text, struct error *
     return true;
 }
 
+bool string_list_has(const struct string_list *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0)
+            return true;
+    return false;
+}
+
 void string_list_free(struct string_list *list)
 {
     for (size_t i = 0; i < list->count; i++)

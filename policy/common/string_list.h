@@ -11,6 +11,7 @@ struct string_list {
 
 /* Adds a copy. Refuses text with a NUL in it, which would name something else as a C string. */
 MUST_CHECK bool string_list_add(struct string_list *list, struct bytes text, struct error *error);
+bool string_list_has(const struct string_list *list, const char *text);
 void string_list_free(struct string_list *list);
 
 #define AUTO_STRING_LIST __attribute__((cleanup(string_list_free)))

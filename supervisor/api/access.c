@@ -8,14 +8,6 @@
 
 #include "policy/protocol/wire.h"
 
-static bool lists(const struct string_list *list, const char *text)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], text) == 0)
-            return true;
-    return false;
-}
-
 /* Hashes are compared, so the time that a comparison takes tells nothing about a token. */
 const struct tenant *access_by_credential(const struct config *config, const struct credential *credential,
                                           struct error *error)
@@ -23,7 +15,7 @@ const struct tenant *access_by_credential(const struct config *config, const str
     if (credential->token_hash[0] == '\0' || !config->has_tenants)
         return access_by_uid(config, credential->uid, error);
     for (size_t i = 0; i < config->tenant_count; i++)
-        if (lists(&config->tenants[i]->token_hashes, credential->token_hash))
+        if (string_list_has(&config->tenants[i]->token_hashes, credential->token_hash))
             return config->tenants[i];
     error_set(error, ERROR_UNAUTHORIZED, "no tenant has this token");
     return NULL;
@@ -59,7 +51,7 @@ const struct tenant *access_by_uid(const struct config *config, uid_t uid, struc
     char number[24];
     snprintf(number, sizeof number, "%u", uid);
     for (size_t i = 0; i < config->tenant_count; i++)
-        if (lists(&config->tenants[i]->uids, number))
+        if (string_list_has(&config->tenants[i]->uids, number))
             return config->tenants[i];
     if (config->has_tenants || uid == geteuid() || uid == 0)
         return access_anonymous(config, error);

@@ -45,14 +45,6 @@ void config_file_server_defaults(struct config *config)
     set_quotas(config->tenants[0]);
 }
 
-static bool contains(const struct string_list *list, const char *text)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], text) == 0)
-            return true;
-    return false;
-}
-
 static bool open_profile(struct parser *parser, const char *name)
 {
     struct profile *known = config_find_profile(parser->config, bytes_of_string(name));
@@ -100,16 +92,12 @@ static bool close_section(struct parser *parser)
 
 static bool open_section(struct parser *parser, const char *header)
 {
-    char kind[16] = "";
-    char name[CONFIG_MAX_NAME + 1] = "";
-    const char *at = header + 1 + strspn(header + 1, " \t");
-    size_t length = strspn(at, NAME_CHARACTERS);
-    snprintf(kind, sizeof kind, "%.*s", (int)length, at);
-    at += length + strspn(at + length, " \t");
-    length = strspn(at, NAME_CHARACTERS);
-    snprintf(name, sizeof name, "%.*s", (int)length, at);
-    at += length + strspn(at + length, " \t");
-    bool closed = *at == ']' && strchr(";#", at[1 + strspn(at + 1, " \t\r\n")]) != NULL;
+    char kind[16] = "", name[CONFIG_MAX_NAME + 2] = "";
+    int end = 0; /* stays 0 unless the bracket is reached */
+    if (sscanf(header, "[ %15[" NAME_CHARACTERS "] ] %n", kind, &end) == 1 && end == 0)
+        (void)sscanf(header, "[ %*s %65[" NAME_CHARACTERS "] ] %n", name, &end);
+    size_t length = strlen(name);
+    bool closed = end > 0 && strchr(";#", header[end]) != NULL;
     bool is_server = strcmp(kind, "server") == 0 && length == 0;
     bool is_named =
         (strcmp(kind, "profile") == 0 || strcmp(kind, "tenant") == 0 || strcmp(kind, "secret") == 0) &&
@@ -125,7 +113,7 @@ static bool open_section(struct parser *parser, const char *header)
 
     char section[sizeof kind + sizeof name];
     snprintf(section, sizeof section, "%s%s%s", kind, is_named ? " " : "", name);
-    if (contains(&parser->seen_sections, section))
+    if (string_list_has(&parser->seen_sections, section))
         return error_set(parser->error, ERROR_BAD_INPUT, "[%s] is given twice", section);
     if (!string_list_add(&parser->seen_sections, bytes_of_string(section), parser->error))
         return false;
@@ -142,10 +130,10 @@ static bool open_section(struct parser *parser, const char *header)
 static bool share_credential(const struct tenant *a, const struct tenant *b)
 {
     for (size_t i = 0; i < a->token_hashes.count; i++)
-        if (contains(&b->token_hashes, a->token_hashes.items[i]))
+        if (string_list_has(&b->token_hashes, a->token_hashes.items[i]))
             return true;
     for (size_t i = 0; i < a->uids.count; i++)
-        if (contains(&b->uids, a->uids.items[i]))
+        if (string_list_has(&b->uids, a->uids.items[i]))
             return true;
     return a->is_anonymous && b->is_anonymous;
 }
@@ -155,7 +143,7 @@ static bool take_entry(struct parser *parser)
     const struct config_entry *entry = &parser->entry;
     if (entry->target == NULL)
         return error_set(parser->error, ERROR_BAD_INPUT, "'%s' comes before any section", entry->key);
-    if (!config_key_repeats(entry) && contains(&parser->seen_keys, entry->key))
+    if (!config_key_repeats(entry) && string_list_has(&parser->seen_keys, entry->key))
         return error_set(parser->error, ERROR_BAD_INPUT, "'%s' is given twice", entry->key);
     if (!config_key_apply(entry, parser->error) ||
         !string_list_add(&parser->seen_keys, bytes_of_string(entry->key), parser->error))

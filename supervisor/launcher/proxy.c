@@ -10,94 +10,66 @@
 
 #include "supervisor/launcher/internal.h"
 
+/* With a socket of -1 nothing is sent, and only the digest is made. */
+struct sender {
+    int socket;
+    uint64_t digest; /* a sum, as the order of the sections means nothing */
+};
+
 /* With the last of `file`, if it has any. A proxy that has failed already has left its reason to be read. */
-static bool send_with_file(int socket, enum proxy_kind kind, const struct buffer *body,
+static bool send_with_file(struct sender *sender, enum proxy_kind kind, struct wire_map *body,
                            const struct config_values *file, struct error *error)
 {
     const char *path = config_last(&file->texts);
     AUTO_CONTROL_FDS struct control_fds fds = {.count = 0};
+    struct stat status = {0};
     if (path != NULL &&
-        (fds.items[fds.count++] = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) < 0)
+        ((fds.items[fds.count++] = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)) < 0 ||
+         fstat(fds.items[0], &status) != 0))
         return error_errno(error, ERROR_BAD_INPUT, "%s: cannot read %s", config_last(&file->origins), path);
-    return control_send(socket, kind, body, &fds, error) || error->code == ERROR_WORKER_FAILED;
+    /* The proxy reads a secret's file again at each use, and a ca_file only once. */
+    uint64_t version = XXH64(&status.st_ctim, kind == PROXY_ROUTE ? sizeof status.st_ctim : 0, status.st_ino);
+    sender->digest += XXH64(body->out->data, body->out->size, version);
+    wire_add_string(body, "origin", config_last(&file->origins));
+    return sender->socket < 0 || control_send(sender->socket, kind, body->out, &fds, error) ||
+           error->code == ERROR_WORKER_FAILED;
 }
 
-static bool send_secret(int socket, const struct config_values *keys, struct error *error)
+static bool send_secret(struct sender *sender, const struct config_values *keys, struct error *error)
 {
     AUTO_BUFFER struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
     wire_add_string(&map, "name", config_last(&keys[SECRET_NAME].texts));
     wire_add_string(&map, "host", config_last(&keys[SECRET_HOST].texts));
     wire_add_string(&map, "path", config_last(&keys[SECRET_PATH].texts));
-    wire_add_string(&map, "origin", config_last(&keys[SECRET_FILE].origins));
-    return send_with_file(socket, PROXY_SECRET, &body, &keys[SECRET_FILE], error);
+    return send_with_file(sender, PROXY_SECRET, &map, &keys[SECRET_FILE], error);
 }
 
-static bool send_route(int socket, const struct profile *profile, struct error *error)
+static bool send_route(struct sender *sender, const struct profile *profile, struct error *error)
 {
     AUTO_BUFFER struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
     wire_add_string(&map, "name", profile_route(profile));
     wire_add_string(&map, "upstream_proxy", config_last(&profile->network[NETWORK_UPSTREAM].texts));
-    wire_add_string(&map, "origin", config_last(&profile->network[NETWORK_CA_FILE].origins));
-    return send_with_file(socket, PROXY_ROUTE, &body, &profile->network[NETWORK_CA_FILE], error);
+    return send_with_file(sender, PROXY_ROUTE, &map, &profile->network[NETWORK_CA_FILE], error);
 }
 
-static bool needs_route(const struct profile *profile)
+static bool send_settings(struct sender *sender, const struct config *config, struct error *error)
 {
-    return profile->has_route && profile_has_network(profile);
-}
-
-static bool send_settings(const struct machine *machine, int socket, struct error *error)
-{
-    const struct config *config = machine->config;
-    bool is_sent = send_route(socket, &(struct profile){0}, error);
+    bool is_sent = send_route(sender, &(struct profile){0}, error);
     for (size_t i = 0; is_sent && i < config->secret_count; i++)
-        is_sent = send_secret(socket, config->secrets[i].keys, error);
+        is_sent = send_secret(sender, config->secrets[i].keys, error);
     for (size_t i = 0; is_sent && i < config->profile_count; i++)
-        is_sent = !needs_route(config->profiles[i]) || send_route(socket, config->profiles[i], error);
-    const struct control_fds authority = {{machine->authority}, 1};
-    return is_sent && (control_send(socket, PROXY_START, NULL, &authority, error) || errno == EPIPE ||
-                       errno == ECONNRESET);
-}
-
-static uint64_t mix(uint64_t digest, const char *text)
-{
-    return text != NULL ? XXH64(text, strlen(text), digest) : digest + 1;
-}
-
-/* The proxy keeps a secret's file open, and reads a ca_file once. */
-static uint64_t mix_file(uint64_t digest, const struct config_values *file, bool is_read_once)
-{
-    struct stat status = {0};
-    if (file->texts.count > 0)
-        stat(config_last(&file->texts), &status);
-    return XXH64(&status.st_ctim, is_read_once ? sizeof status.st_ctim : 0, digest + status.st_ino);
-}
-
-/* A sum, as the order of the sections means nothing. */
-static uint64_t digest_of(const struct config *config)
-{
-    uint64_t sum = 0;
-    for (size_t i = 0; i < config->secret_count; i++) {
-        uint64_t digest = 0;
-        for (size_t key = 0; key < SECRET_KEY_COUNT; key++)
-            digest = mix(digest, config_last(&config->secrets[i].keys[key].texts));
-        sum += mix_file(digest, &config->secrets[i].keys[SECRET_FILE], false);
-    }
-    for (size_t i = 0; i < config->profile_count; i++) {
-        const struct profile *profile = config->profiles[i];
-        if (needs_route(profile))
-            sum +=
-                mix_file(mix(mix(0, profile->name), config_last(&profile->network[NETWORK_UPSTREAM].texts)),
-                         &profile->network[NETWORK_CA_FILE], true);
-    }
-    return sum;
+        if (config->profiles[i]->has_route && profile_has_network(config->profiles[i]))
+            is_sent = send_route(sender, config->profiles[i], error);
+    return is_sent;
 }
 
 bool proxy_is_outdated(const struct machine *machine)
 {
-    return machine->proxy_digest != digest_of(machine->config);
+    struct sender sender = {.socket = -1};
+    return !send_settings(&sender, machine->config, &(struct error){0}) ||
+           sender.digest != machine->proxy_digest;
 }
 
 static bool spawn(struct machine *machine, int socket, struct error *error)
@@ -118,15 +90,19 @@ bool proxy_start(struct machine *machine, struct control_fds *socket, struct err
     if (!config_has_network(machine->config))
         return error_set(error, ERROR_FORBIDDEN, "no profile allows a host");
     proxy_stop(machine);
-    machine->proxy_digest = digest_of(machine->config);
     if (machine->authority < 0)
         machine->authority = memfd_create("authority", MFD_ALLOW_SEALING | MFD_CLOEXEC);
     if (machine->authority < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, socket->items) != 0)
         return error_errno(error, ERROR_OVERLOADED, "cannot create the proxy's descriptors");
     socket->count = 1;
+    struct sender sender = {.socket = socket->items[0]};
     bool is_started = spawn(machine, socket->items[1], error);
     close_fd(&socket->items[1]);
-    return is_started && send_settings(machine, socket->items[0], error);
+    is_started = is_started && send_settings(&sender, machine->config, error);
+    machine->proxy_digest = sender.digest;
+    return is_started && (control_send(sender.socket, PROXY_START, NULL,
+                                       &(struct control_fds){{machine->authority}, 1}, error) ||
+                          errno == EPIPE || errno == ECONNRESET);
 }
 
 void proxy_stop(struct machine *machine)

@@ -141,7 +141,7 @@ static void add_settings(struct wire_map *out, const struct settings *settings)
     limits_pack(wire_add_key(out, "limits"), &settings->limits);
     wire_add_string(out, "snapshot", settings->manual ? "manual" : "each_run");
     wire_add_bool(out, "temporary", settings->temporary);
-    wire_add_string(out, "exact", images_mode_name(images_mode_for(settings)));
+    wire_add_string(out, "exact", exact_mode_name(images_mode_for(settings)));
     if (settings->narrowing.is_given)
         narrowing_add(out, "allow_hosts", &settings->narrowing);
     else

@@ -6,7 +6,6 @@
 #include "supervisor/methods/methods.h"
 #include "supervisor/methods/search_paths.h"
 #include "supervisor/session/environments.h"
-#include "supervisor/session/images.h"
 #include "supervisor/session/lease.h"
 #include "supervisor/session/restore.h"
 #include "supervisor/session/result.h"
@@ -127,7 +126,7 @@ bool method_check_open(struct request *request, struct error *error)
     settings->temporary = wire_bool(request_param(request, "temporary"), false);
     if (mode.size > 0 && !settings->manual && !bytes_is(wire_text(mode), "each_run"))
         return error_set(error, ERROR_BAD_PARAMS, "open: 'snapshot' must be 'each_run' or 'manual'");
-    if (exact.size > 0 && !images_parse_mode(wire_text(exact), &settings->exact))
+    if (exact.size > 0 && !exact_mode_parse(wire_text(exact), &settings->exact))
         return error_set(error, ERROR_BAD_PARAMS, "open: 'exact' must be 'auto', 'always' or 'never'");
     if (session_is_held(session) && session->settings.temporary != settings->temporary)
         return error_set(error, ERROR_SESSION_EXISTS, "'%s' is open already, as a %s session", session->name,

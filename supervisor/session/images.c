@@ -21,29 +21,10 @@
 /* Closing a layer frees its pages, which for this many takes about two milliseconds. */
 #define SLOW_TO_CLOSE (16 * MIB)
 
-static const char *const mode_names[] = {
-    [EXACT_AUTO] = "auto", [EXACT_ALWAYS] = "always", [EXACT_NEVER] = "never"};
-
-bool images_parse_mode(struct bytes text, enum exact_mode *mode)
-{
-    for (enum exact_mode named = EXACT_AUTO; named < COUNT_OF(mode_names); named++) {
-        if (bytes_is(text, mode_names[named])) {
-            *mode = named;
-            return true;
-        }
-    }
-    return false;
-}
-
-const char *images_mode_name(enum exact_mode mode)
-{
-    return mode_names[mode];
-}
-
 static bool read_profile(const struct profile *profile, enum exact_mode *mode)
 {
     *mode = EXACT_AUTO;
-    return profile->exact == NULL || images_parse_mode(bytes_of_string(profile->exact), mode);
+    return profile->exact == NULL || exact_mode_parse(bytes_of_string(profile->exact), mode);
 }
 
 enum exact_mode images_mode_for(const struct settings *settings)

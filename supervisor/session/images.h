@@ -37,9 +37,6 @@ struct image {
 void images_init(struct service *service);
 /* The profiles' `exact`. */
 MUST_CHECK bool images_check_modes(const struct config *config, struct error *error);
-/* "auto", "always" or "never". */
-MUST_CHECK bool images_parse_mode(struct bytes text, enum exact_mode *mode);
-const char *images_mode_name(enum exact_mode mode);
 /* The session's own, or else its profile's. The second is for one that is held. */
 enum exact_mode images_mode_for(const struct settings *settings);
 enum exact_mode images_mode_of(const struct session *session);

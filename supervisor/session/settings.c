@@ -3,7 +3,24 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-#include "supervisor/session/images.h"
+static const char *const mode_names[] = {
+    [EXACT_AUTO] = "auto", [EXACT_ALWAYS] = "always", [EXACT_NEVER] = "never"};
+
+bool exact_mode_parse(struct bytes text, enum exact_mode *mode)
+{
+    for (enum exact_mode named = EXACT_AUTO; named < COUNT_OF(mode_names); named++) {
+        if (bytes_is(text, mode_names[named])) {
+            *mode = named;
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *exact_mode_name(enum exact_mode mode)
+{
+    return mode_names[mode];
+}
 
 bool small_value_set(struct small_value *value, struct bytes packed)
 {
@@ -47,7 +64,7 @@ bool settings_pack(struct buffer *out, const struct settings *settings, struct e
     struct wire_map map = wire_begin_map(out);
     wire_add_bool(&map, "manual", settings->manual);
     if (settings->exact != EXACT_UNSET)
-        wire_add_string(&map, "exact", images_mode_name(settings->exact));
+        wire_add_string(&map, "exact", exact_mode_name(settings->exact));
     if (settings->profile_name[0] != '\0')
         wire_add_string(&map, "profile", settings->profile_name);
     if (settings->environment != 0)
@@ -83,7 +100,7 @@ static bool read_stored(struct settings *settings, struct bytes stored, const st
     settings->limits = settings->profile->limits;
     settings->manual = unpack_bool(unpack_get(fields.data, "manual"));
     settings->environment = (uint64_t)unpack_int(unpack_get(fields.data, "environment"), 0);
-    if (!images_parse_mode(unpack_data(unpack_get(fields.data, "exact")), &settings->exact))
+    if (!exact_mode_parse(unpack_data(unpack_get(fields.data, "exact")), &settings->exact))
         settings->exact = EXACT_UNSET;
     if (!small_value_set(&settings->labels, wire_get(stored, "labels")) ||
         !small_value_set(&settings->data_paths, wire_get(stored, "ro_bind")))

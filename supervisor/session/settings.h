@@ -13,6 +13,10 @@ enum exact_mode {
     EXACT_NEVER
 };
 
+/* "auto", "always" or "never". */
+MUST_CHECK bool exact_mode_parse(struct bytes text, enum exact_mode *mode);
+const char *exact_mode_name(enum exact_mode mode);
+
 /* A msgpack value that is copied with the structure around it. Its size is 0 if it was not given. */
 struct small_value {
     size_t size;

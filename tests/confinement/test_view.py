@@ -107,3 +107,17 @@ def test_sessions_never_see_search_paths(site):
             assert server.open(temporary=True).run(f"open('{top}/key')")["status"] == "error"
         with pytest.raises(RpcError, match=f"not_found.*{top}/absent"):
             server.call("resolve", ref="tool:answer", paths=[os.path.join(top, "absent")])
+
+
+def test_a_sessions_own_read_only_path_is_shown_to_it_alone(site):
+    folder = site.new_folder()
+    (folder / "rows").write_text("iris")
+    read = f"open('{folder}/rows').read()"
+    with site.serve() as server:
+        session = server.open("own", ro_bind=[str(folder)])
+        assert session.value(read) == "iris"
+        for change in f"open('{folder}/rows', 'a')", f"open('{folder}/new', 'w')":
+            assert session.run(change)["error"]["type"] in ("OSError", "PermissionError")
+        assert server.open("other").run(read)["error"]["type"] in ("FileNotFoundError", "PermissionError")
+        session.restart()
+        assert session.value(read) == "iris"

@@ -19,17 +19,20 @@ from support import CELLKEEP
 from support.hosts import IS_PRIVILEGED, Host, enter_own_mounts, mount
 from support.listening import Listener, tenant
 from support.network import Authority, CompanyProxy, Resolver, Site, basic
-from support.processes import descendants
+from support.reaching import (
+    VALUE,
+    WITH_TOKEN,
+    get,
+    getter,
+    host,
+    profile_with_secret,
+    proxies,
+    url,
+    verdicts,
+)
 from support.rpc import Server, Session, refusal
 from support.waiting import wait_until
 
-VALUE = f"real-{secrets.token_hex(12)}"
-GET = """
-import os, urllib.request
-def get(url, **headers):
-    with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=20) as response:
-        return response.read().decode()
-"""
 # The halves come apart, so that the search does not find its own needle.
 SEARCH = """
 def has(data):
@@ -51,52 +54,12 @@ any(map(has, search()))
 """
 
 
-def host(site):
-    return f"127.0.0.1:{site.port}"
-
-
-def url(site, path="/"):
-    return site.url(path, host="127.0.0.1")
-
-
-def getter(server, name=None, **params):
-    session = server.open(name, **params)
-    session.value(GET)
-    return session
-
-
-def get(session, address, headers="", **params):
-    return session.run(f"get({address!r}, {headers})", **params)
-
-
-def verdicts(result):
-    return [(row["port"], row["allowed"]) for row in result["network"]]
-
-
-def proxies(supervisor):
-    def is_live_proxy(pid):
-        try:
-            return re.search(r"\(cellkeep-proxy\) [^Z]", Path(f"/proc/{pid}/stat").read_text())
-        except OSError:
-            return False
-
-    return [process.pid for process in descendants(supervisor.process.pid) if is_live_proxy(process.pid)]
-
-
-def profile_with_secret(folder, site, authority, *lines):
-    (folder / "token").write_text(f"{VALUE}\n")
-    secret = f"[secret TOKEN]\nfile = {folder}/token\nhost = {host(site)}\n"
-    profile = ["[profile default]", f"allow_host = {host(site)}", f"ca_file = {authority.path}", *lines, ""]
-    return secret + "\n".join(profile)
-
-
 def serve(folder, config, *options, **popen):
     (folder / "cellkeep.ini").write_text(config)
     return Server(folder / "store", "--config", folder / "cellkeep.ini", *options, **popen)
 
 
 HOLDER = "[tenant default]\nanonymous = true\nsecret = TOKEN\n"
-WITH_TOKEN = "Authorization=os.environ['TOKEN']"
 
 
 def use_everything(session, site):

@@ -18,6 +18,7 @@ SESSION_METHODS = {
     "resume": {"answers": []},
     "start": {"argv": ["cat", "secret.txt"]},
     "snapshot": {},
+    "info": {},
     "history": {},
     "vars": {},
     "fork": {"new": "stolen"},
@@ -38,7 +39,7 @@ SESSION_METHODS = {
     "close": {},
     "delete": {},
 }
-OTHER_METHODS = {"hello", "open", "import", "cancel", "sessions", "resolve", "grade"}
+OTHER_METHODS = {"hello", "open", "import", "cancel", "sessions", "usage", "resolve", "grade"}
 OTHER_METHODS |= {"jobs", "job_read", "job_write", "job_signal"}  # which test_jobs.py tries
 PUBLIC_ROUTES = {"/v1/ping", "/healthz", "/readyz", "/metrics"}
 ROUTES = re.findall(

@@ -16,14 +16,6 @@ def burn(*_):
     end = time.process_time() + 0.1
     while time.process_time() < end: pass
 """
-BURN_AT_RESTORE = f"""{BURN}
-class Slow:
-    def __setstate__(self, state):
-        exec(state["code"], {{}})
-        vars(self).update(state)
-slow = Slow()
-slow.code = {BURN + "burn()"!r}
-"""
 PROBLEM = {"task_id": "t", "prompt": "", "entry_point": "f", "test": "def check(f): f()"}
 
 
@@ -35,7 +27,9 @@ def stored_usage(store, name):
 def test_every_kind_of_work_is_counted_for_its_own_tenant(tmp_path):
     with Listener(tmp_path, tenant("a") + tenant("b")) as server, server.connect("a") as client:
         session = client.open("s", exact="never")
-        session.value(BURN_AT_RESTORE)
+        # A restore imports it again.
+        session.call("write_file", path="slow.py", data=BURN + "burn()")
+        session.value("import slow; from slow import burn")
 
         def run_job():
             job = session.call("start", argv=["python", "-c", BURN + "burn()"])["job"]
@@ -49,8 +43,12 @@ def test_every_kind_of_work_is_counted_for_its_own_tenant(tmp_path):
             "waking": lambda: session.call("open", exact="never"),
             "a fork": lambda: session.call("fork"),
             "a crash": lambda: session.run("burn(); import os; os._exit(1)"),
-            "grading": lambda: client.call("grade", problem=PROBLEM, sample={"completion": BURN + "f = burn"}),
-            "a script": lambda: server.request("POST", "/run_code", {"code": BURN + "burn()", "language": "python"}, name="a"),
+            "grading": lambda: client.call(
+                "grade", problem=PROBLEM, sample={"completion": BURN + "f = burn"}
+            ),
+            "a script": lambda: server.request(
+                "POST", "/run_code", {"code": BURN + "burn()", "language": "python"}, name="a"
+            ),
         }
         for name, do in work.items():
             before = client.call("usage")
