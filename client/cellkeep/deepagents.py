@@ -18,7 +18,7 @@ from deepagents.backends.protocol import (
 )
 from deepagents.backends.sandbox import BaseSandbox
 
-from cellkeep import Error, Result, Session, Source, TooLarge, UnknownSession
+from cellkeep import Error, Forbidden, Result, Session, Source, TooLarge, UnknownSession
 from cellkeep._compat import Self, Unpack
 from cellkeep._loss_log import LossLog
 from cellkeep._source import open_supervisor
@@ -104,7 +104,10 @@ class CellkeepSandbox(BaseSandbox):
     def _execute(self, command: str, timeout: float | None) -> ExecuteResponse:
         with self._cancelling:  # a cancel of the last command may be on its way
             pass
-        result = self.session.exec(_SHELL, stdin=command, timeout=timeout, on_timeout="interrupt")
+        try:
+            result = self.session.exec(_SHELL, stdin=command, timeout=timeout, on_timeout="interrupt")
+        except Forbidden as refusal:  # of the model's timeout, and deepagents shows it only a ValueError
+            raise ValueError(refusal.message) from refusal
         self._log.add(self.session, result)
         return _response(result)
 

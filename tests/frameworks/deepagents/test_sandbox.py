@@ -71,6 +71,14 @@ def test_an_agent_works_through_a_task(sandbox, is_async, caplog):
     assert not [record for record in caplog.records if record.name == "cellkeep"]
 
 
+def test_the_model_is_told_of_a_timeout_that_the_server_refuses(remote):
+    call = {"id": "1", "name": "execute", "args": {"command": "true", "timeout": 600}}
+    model = Scripted(messages=iter([AIMessage("", tool_calls=[call]), "done"]))
+    with CellkeepSandbox(**remote) as sandbox:
+        messages = create_deep_agent(model, backend=sandbox).invoke({"messages": "Go"})["messages"]
+    assert "cannot be raised above 30" in messages[-2].text
+
+
 def test_each_file_has_its_own_error(sandbox):
     errors = {
         "/workspace": "is_directory",
