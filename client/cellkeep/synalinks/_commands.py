@@ -59,7 +59,10 @@ class Background(e2b.CommandHandle):
         output = await self._link.ask_out_of_turn(lambda it: it.job_read(self._job, cursor=cursor, wait=wait))
         notes = ["some output was left out"] * output.truncated + ([output.cause] if output.cause else [])
         stderr = output.stderr + "".join(f"cellkeep: {note}\n" for note in notes).encode()
-        for stream, data, callback in (self._out, output.stdout, self.on_stdout), (self._err, stderr, self.on_stderr):
+        for stream, data, callback in (
+            (self._out, output.stdout, self.on_stdout),
+            (self._err, stderr, self.on_stderr),
+        ):
             for line in stream.add(data, not output.running):
                 await e2b.call_back(callback if self.connected else None, line)
         return output
@@ -70,7 +73,9 @@ class Background(e2b.CommandHandle):
         while (left := deadline - time.monotonic()) > 0:
             output = await self._read(cursor, min(left, _LONGEST_WAIT))
             if not output.running:
-                return command_result(self.stdout, self.stderr, -1 if output.exit_code is None else output.exit_code)
+                return command_result(
+                    self.stdout, self.stderr, -1 if output.exit_code is None else output.exit_code
+                )
             cursor = output.cursor
         await self._signal_kill()
         self._err.add(f"TimeoutError: execution exceeded {self._timeout}s\n".encode(), True)
@@ -82,7 +87,9 @@ class Background(e2b.CommandHandle):
         except BaseException as failure:
             await self._signal_kill()
             is_killed = isinstance(failure, asyncio.CancelledError)
-            self.result = e2b.CommandResult(self.stderr, self.stdout, -1, "signal: killed" if is_killed else str(failure))
+            self.result = e2b.CommandResult(
+                self.stderr, self.stdout, -1, "signal: killed" if is_killed else str(failure)
+            )
             if not is_killed:
                 raise
         finally:

@@ -122,7 +122,9 @@ class Files(e2b.Filesystem):
         return entry
 
     @e2b.request_deadline
-    async def make_dir(self, path: str, user: str | None = None, request_timeout: float | None = None) -> bool:
+    async def make_dir(
+        self, path: str, user: str | None = None, request_timeout: float | None = None
+    ) -> bool:
         real = self.sandbox._real(path)
         if await self.exists(path, request_timeout=0):
             return False

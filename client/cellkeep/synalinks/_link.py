@@ -63,7 +63,9 @@ class Shared:
 
     @classmethod
     def take(cls, source: cellkeep.Source) -> "Shared":
-        key = repr((os.getpid(), sorted(source.items()), *map(os.getenv, ("CELLKEEP_SERVER", "CELLKEEP_TOKEN"))))
+        key = repr(
+            (os.getpid(), sorted(source.items()), *map(os.getenv, ("CELLKEEP_SERVER", "CELLKEEP_TOKEN")))
+        )
         with cls._lock:
             if (shared := cls._all.get(key)) is not None:
                 try:
@@ -118,7 +120,9 @@ class Link:
     def _submit(self, work: Callable[[cellkeep.Session], T]) -> Future[T]:
         self.check_open()
         if any(link is self and still() for link, still in waiting.get()):
-            raise e2b.SandboxException("a function that the code has called can only read and write its files")
+            raise e2b.SandboxException(
+                "a function that the code has called can only read and write its files"
+            )
         context = contextvars.copy_context()
         return self._thread.submit(lambda: context.run(self._do, work))
 

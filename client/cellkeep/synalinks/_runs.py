@@ -146,4 +146,6 @@ def execution_of(result: cellkeep.Result) -> e2b.Execution:
         return e2b.Execution(_results(result.outputs or []), logs, _error(result))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as failure:
         # The code can display anything, and a chart's fields are its own choice.
-        return e2b.Execution([], logs, e2b.ExecutionError("SandboxError", f"a malformed result: {failure!r}", ""))
+        return e2b.Execution(
+            [], logs, e2b.ExecutionError("SandboxError", f"a malformed result: {failure!r}", "")
+        )

@@ -33,7 +33,9 @@ _DEFAULT_CONTEXT = e2b.Context(id="default", language="python", cwd="/")
 
 def _check_language(language: str | None) -> None:
     if language not in (None, "python", "python3"):
-        raise e2b.InvalidArgumentException(f"language {language!r} is not supported: this sandbox runs Python")
+        raise e2b.InvalidArgumentException(
+            f"language {language!r} is not supported: this sandbox runs Python"
+        )
 
 
 def _start(settings: Settings, snapshot: bytes | None = None) -> tuple[Link, cellkeep.Base]:
@@ -73,6 +75,7 @@ class CellkeepSandbox(e2b.Sandbox):
 
     filesystem_class = Files
     commands_class = Commands
+    confine = require_confinement = True
     description = (
         "Code runs in a real, confined Python 3 interpreter (CPython), with the standard library and the "
         "installed packages. Variables, imports, functions and classes persist across runs, also after an "
@@ -258,8 +261,15 @@ class CellkeepSandbox(e2b.Sandbox):
         Returns:
             dict: `ok` (exit code 0), `stdout`, `stderr` and `exit_code`.
         """
-        done, _ = await self._link.ask(lambda it: self._shell.run(it, command, self.timeout, self.envs, {}, None))
-        return {"ok": not done.exit_code, "stdout": done.stdout, "stderr": done.stderr, "exit_code": done.exit_code}
+        done, _ = await self._link.ask(
+            lambda it: self._shell.run(it, command, self.timeout, self.envs, {}, None)
+        )
+        return {
+            "ok": not done.exit_code,
+            "stdout": done.stdout,
+            "stderr": done.stderr,
+            "exit_code": done.exit_code,
+        }
 
     async def read_text(self, path: str) -> str | None:
         """None if it is no file that can be read."""
@@ -292,7 +302,11 @@ class CellkeepSandbox(e2b.Sandbox):
         child = type(self).__new__(type(self))
         child._set_up(self.timeout, name, self.functions, self._settings, link, _first(link, _pin))
         child._parent = self._link.session.name
-        child._shell, child._contexts, child.envs = copy.copy(self._shell), dict(self._contexts), dict(self.envs)
+        child._shell, child._contexts, child.envs = (
+            copy.copy(self._shell),
+            dict(self._contexts),
+            dict(self.envs),
+        )
         _runs.warn(_runs.notes(link.session.opened))
         return child
 
@@ -341,7 +355,9 @@ class CellkeepSandbox(e2b.Sandbox):
         source, real = other._link.session, None if paths is None else [*map(_paths.real, paths)]
         # For a fork of ours, cellkeep knows the base, and what earlier merges have settled.
         base = None if other._parent == self._link.session.name else other._base
-        merged = self._link.block(lambda it: it.merge(source, paths=real, force=force, variables=repl, base=base))
+        merged = self._link.block(
+            lambda it: it.merge(source, paths=real, force=force, variables=repl, base=base)
+        )
         if repl:
             self._contexts = dict(other._contexts)
         return _branches.report(merged, force, repl)
@@ -368,7 +384,11 @@ class CellkeepSandbox(e2b.Sandbox):
 
     @classmethod
     def from_config(
-        cls, config: dict[str, Any], *, external_functions: Functions | None = None, **options: Unpack[Options]
+        cls,
+        config: dict[str, Any],
+        *,
+        external_functions: Functions | None = None,
+        **options: Unpack[Options],
     ) -> Self:
         if config.get("format") != _FORMAT:
             raise e2b.InvalidArgumentException("this was not saved by this version of CellkeepSandbox")

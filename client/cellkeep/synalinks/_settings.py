@@ -44,7 +44,9 @@ class Settings:
             if isinstance(options.get(name), str):
                 raise TypeError(f"{name} must be a list, not one str")
         if options.get("confine_network"):
-            raise NotSupportedException("cellkeep reaches only listed hosts: give allowed_hosts or proxy_hosts")
+            raise NotSupportedException(
+                "cellkeep reaches only listed hosts: give allowed_hosts or proxy_hosts"
+            )
         if options.get("require_confinement") and options.get("confine") is False:
             raise ValueError("require_confinement=True requires confine=True")
         if False in (options.get("confine"), options.get("seccomp")):

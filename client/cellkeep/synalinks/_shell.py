@@ -64,7 +64,9 @@ class Shell:
         is_inside = f"{cwd}/".startswith(f"{workspace}/")
         self.cwd = posixpath.relpath(cwd, workspace) if is_inside else cwd
         self.exported = self.exported | {
-            name: after.get(name) for name in before.keys() | after.keys() if before.get(name) != after.get(name)
+            name: after.get(name)
+            for name in before.keys() | after.keys()
+            if before.get(name) != after.get(name)
         }
 
     def run(
