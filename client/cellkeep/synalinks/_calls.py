@@ -114,7 +114,7 @@ def _asker(link: Link) -> _Call | None:
 async def read_file(link: Link, path: str) -> bytes:
     if (call := _asker(link)) is None:
         return await link.ask(lambda session: session.read_file(path))
-    return b"" + await call.calls.request(call, "read", path)
+    return bytes(memoryview(await call.calls.request(call, "read", path)))
 
 
 async def write_file(link: Link, path: str, data: bytes) -> list[str]:

@@ -90,7 +90,7 @@ class Background(e2b.CommandHandle):
             self.result = e2b.CommandResult(
                 self.stderr, self.stdout, -1, "signal: killed" if is_killed else str(failure)
             )
-            if not is_killed:
+            if not is_killed and not isinstance(failure, e2b.SandboxException):
                 raise
         finally:
             await e2b.call_back(self.on_exit, self)

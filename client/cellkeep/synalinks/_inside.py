@@ -127,7 +127,7 @@ def display(*values: object, **options: object) -> None:
             _show(value)
 
 
-def _show_figures(*_: object, **__: object) -> None:
+def _show_figures() -> None:
     if (pyplot := sys.modules.get("matplotlib.pyplot")) is not None:
         display(*map(pyplot.figure, pyplot.get_fignums()))
         pyplot.close("all")
@@ -159,7 +159,8 @@ class _Hooks(contextlib.ExitStack):
         setattr(owner, name, value)
 
     def _hook_pyplot(self, module: Any) -> None:
-        self._replace(module, "show", _show_figures)
+        # A snapshot takes what a module holds once it has loaded for the library's own, so this is a new one.
+        self._replace(module, "show", lambda *_, **__: _show_figures())
 
     def _hook_pillow(self, module: Any) -> None:
         self._replace(module.Image, "save", _showing_saved(module.Image.save))

@@ -85,7 +85,8 @@ async def run(
     timeout: float,
 ) -> cellkeep.Result:
     """`request` has the other arguments of `_inside._run`."""
-    pickled = dill.dumps(dict(inputs))
+    # Plain data needs no dill in the session. With `recurse`, a function brings the globals that it uses.
+    pickled: bytes = dill.dumps(dict(inputs), recurse=True)
 
     def work(session: cellkeep.Session) -> cellkeep.Result:
         sent: bytes | str = pickled
@@ -119,7 +120,8 @@ def _result(forms: Mapping[str, Any], further: Mapping[str, str]) -> e2b.Result:
 
 
 def _results(outputs: list[cellkeep.Output]) -> list[e2b.Result]:
-    results, further = [], {}
+    results = []
+    further: dict[str, str] = {}
     for forms in (output.data or {} for output in outputs if output.type == "display"):
         if "synalinks/fields" not in forms:
             results.append(_result(forms, further))

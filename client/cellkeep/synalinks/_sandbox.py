@@ -106,7 +106,8 @@ class CellkeepSandbox(e2b.Sandbox):
         external_functions: Functions | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._set_up(timeout, name, external_functions, settings := Settings(options), *_start(settings))
+        settings = Settings(options)
+        self._set_up(timeout, name, external_functions, settings, *_start(settings))
 
     def _set_up(
         self,
@@ -310,7 +311,7 @@ class CellkeepSandbox(e2b.Sandbox):
         _runs.warn(_runs.notes(link.session.opened))
         return child
 
-    @class_method_variant("class_fork")
+    @class_method_variant("class_fork")  # type: ignore[untyped-decorator]
     async def fork(
         self,
         timeout: int | None = None,

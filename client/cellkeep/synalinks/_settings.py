@@ -1,4 +1,4 @@
-"""What a sandbox is made with: MirageSandbox's options, as cellkeep's, and the part that may be written out."""
+"""A sandbox's options: MirageSandbox's, as cellkeep takes them, and the part that may be written out."""
 
 import json
 import os

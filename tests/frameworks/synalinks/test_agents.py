@@ -24,7 +24,7 @@ class Answer(synalinks.DataModel):
 
 
 class Script:
-    """Each agent is known by a word of its task, and gets its own steps: (tool, arguments), or a last text."""
+    """Each agent is known by a word of its task. Its steps are each (tool, arguments), or a last text."""
 
     def __init__(self, **steps):
         self.steps = steps
@@ -47,9 +47,9 @@ class Script:
             return asyncio.run(program(inputs))
 
 
-def program_of(kind, data_model, **options):
+def program_of(kind, takes, **options):
     async def build():
-        inputs = synalinks.Input(data_model=data_model)
+        inputs = synalinks.Input(data_model=takes)
         model = synalinks.LanguageModel(model="openai/gpt-4o", retry=1)
         agent = kind(language_model=model, max_iterations=12, name="agent", **options)
         return synalinks.Program(inputs=inputs, outputs=await agent(inputs))

@@ -19,6 +19,7 @@ import cellkeep
 from cellkeep.synalinks import CellkeepSandbox
 from support import ROOT
 from support.listening import Listener
+from support.waiting import wait_until
 
 
 def on_a_loop(test):
@@ -108,14 +109,7 @@ async def test_a_background_command_runs_beside_the_code(box):
     slow = await box.commands.run("sleep 60", background=True, timeout=0.2)
     with pytest.raises(e2b.CommandExitException, match="124"):
         await slow.wait()
-    session = box._link.session
-    assert not any(
-        session.job_read(job.job, cursor=job_end(session, job), wait=30).running for job in session.jobs()
-    )
-
-
-def job_end(session, job):
-    return session.job_read(job.job).cursor
+    wait_until(lambda: not any(job.running for job in box._link.session.jobs()))
 
 
 @on_a_loop
@@ -169,11 +163,16 @@ async def test_what_is_lost_or_undone_is_said(box):
 @on_a_loop
 async def test_contexts_and_rich_results_outlive_a_load(box):
     context = await box.create_code_context()
-    await box.run_code("import matplotlib.pyplot as plt\ndef f(): return n\nn = 1", context=context)
+    await box.run_code(
+        "import matplotlib.pyplot as plt, PIL.Image\ndef f(): return n\nn = 1", context=context
+    )
     loaded = CellkeepSandbox.load(box.dump())
     execution = await loaded.run_code("n = 2; plt.plot([1, 2]); plt.show(); [f()]", context=context)
     figure, value = execution.results
     assert (figure.chart.type, value.json) == ("line", [2])
+    saved = await loaded.run_code("PIL.Image.new('L', (2, 2)).save('a.png')", context=context)
+    assert (saved.results[0].formats(), saved.logs.stderr) == (["text", "png", "jpeg"], [])
+    assert await loaded.files.exists("/a.png")
     assert (await loaded.run_code("n")).error.name == "NameError"
 
 

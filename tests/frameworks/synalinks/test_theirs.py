@@ -127,6 +127,8 @@ def in_its_place():
     with pytest.MonkeyPatch.context() as patch:
         for module in [mirage_sandbox, *map(module_of, [*SUITES, *USERS])]:
             patch.setattr(module, "MirageSandbox", CellkeepSandbox, raising=False)
+        # Their models are Ollama's, whose server would be asked.
+        patch.setattr("synalinks.LanguageModel.ollama_capabilities", lambda _: [])
         yield
     kept.close()
     gc.collect()
