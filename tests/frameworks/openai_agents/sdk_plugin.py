@@ -1,0 +1,16 @@
+"""Loaded by the SDK's own tests, in which it puts cellkeep in the place of the local backend."""
+
+from agents.sandbox import sandboxes
+from agents.sandbox.sandboxes import unix_local
+
+from cellkeep.openai_agents import CellkeepSandboxClient
+
+
+class Client(CellkeepSandboxClient):
+    backend_id = "unix_local"  # some of the tests compare this name
+
+    def __init__(self, inherit_host_environment=False):
+        super().__init__()
+
+
+sandboxes.UnixLocalSandboxClient = unix_local.UnixLocalSandboxClient = Client
