@@ -1,6 +1,7 @@
 """`dspy.configure(interpreter_factory=CellkeepFactory())`: DSPy's code runs in sessions, its tools here."""
 
 import asyncio
+import atexit
 import contextlib
 import functools
 import inspect
@@ -80,6 +81,15 @@ async def _wait_for(awaitable: Awaitable[object]) -> object:
     return await awaitable
 
 
+def _close_when_forgotten(owner: object, owned: contextlib.ExitStack) -> None:
+    """At exit, or on a new thread: the collector can run on one that holds a lock of the connection."""
+    finalizer = weakref.finalize(owner, threading.Thread(target=owned.close, daemon=False).start)
+    finalizer.atexit = False
+    atexit.register(owned.close)
+    owned.callback(atexit.unregister, owned.close)
+    owned.callback(finalizer.detach)
+
+
 class CellkeepInterpreter:
     """A `dspy.CodeInterpreter` with a session of its own, which `shutdown` deletes.
 
@@ -110,7 +120,7 @@ class CellkeepInterpreter:
         self._source = source
         self._session: Session | None = None
         self._owned = contextlib.ExitStack()
-        self._release = weakref.finalize(self, self._owned.close)
+        self._has_ended = False
         self._starting = threading.Lock()
         self._executing = threading.Lock()
 
@@ -121,6 +131,10 @@ class CellkeepInterpreter:
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
+    def _end(self) -> None:
+        self._has_ended, self._session = True, None
+        self._owned.close()
+
     @contextlib.contextmanager
     def _ending_at_faults(self) -> Iterator[None]:
         try:
@@ -128,25 +142,26 @@ class CellkeepInterpreter:
         except errors.Error as failure:
             if not isinstance(failure, errors.BadRequest | errors.Overloaded):  # after those, nothing has run
                 with contextlib.suppress(errors.Error):
-                    self._release()
+                    self._end()
             raise CodeInterpreterError(f"cellkeep: {failure}") from failure
 
     @_with_callbacks
     def start(self) -> None:
         with self._starting, self._ending_at_faults(), contextlib.ExitStack() as owned:
-            if not self._release.alive:
+            if self._has_ended:
                 raise CodeInterpreterError("the interpreter has been shut down")
             if self._session is None:
                 # No snapshot can hold what DSPy sets up inside its own modules, but a page image does.
                 session = (self._supervisor or open_supervisor(owned, self._source)).open(exact="always")
                 owned.callback(_delete, session)
                 self._owned.enter_context(owned.pop_all())
+                _close_when_forgotten(self, self._owned)
                 self._session = session
 
     @_with_callbacks
     def shutdown(self) -> None:
         with self._starting:
-            self._release()
+            self._end()
 
     @_with_callbacks
     def invoke_tool(self, tool_name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -163,11 +178,10 @@ class CellkeepInterpreter:
         if not self._executing.acquire(blocking=False):
             raise CodeInterpreterError("the interpreter is already executing code")
         try:
-            if self._session is None or not self._release.alive:
+            while (session := self._session) is None:
                 self.start()
-            assert self._session is not None
             with self._ending_at_faults():
-                return _Step(self, self._session).run(code, inputs)
+                return _Step(self, session).run(code, inputs)
         finally:
             self._executing.release()
 
@@ -287,9 +301,10 @@ class CellkeepFactory:
         try:
             with contextlib.ExitStack() as owned:
                 supervisor = open_supervisor(owned, self._source)
-                self._owned.callback(weakref.finalize(self, owned.pop_all().close))
+                self._owned.enter_context(owned.pop_all())
         except errors.Error as failure:
             raise CodeInterpreterError(f"cellkeep: {failure}") from failure
+        _close_when_forgotten(self, self._owned)
         return supervisor
 
     def _disconnect(self) -> None:

@@ -5,6 +5,8 @@ import contextvars
 import datetime
 import gc
 import signal
+import subprocess
+import sys
 import threading
 
 import dspy
@@ -14,7 +16,9 @@ from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreter
 from dspy.utils.callback import BaseCallback
 
 from cellkeep.dspy import CellkeepFactory, CellkeepInterpreter
+from support import ROOT
 from support.listening import Listener
+from support.waiting import wait_until
 
 SOCKET = "import socket\nkept = 1\nlistener = socket.create_server(('127.0.0.1', 0))"
 
@@ -201,12 +205,33 @@ def test_ctrl_c_leaves_nothing(source):
         interpreter.execute("press()\nwhile True: pass")
 
 
-def test_a_forgotten_interpreter_leaves_nothing(source):
+def test_a_forgotten_interpreter_leaves_nothing(source, supervisor, tmp_path):
     interpreter = CellkeepFactory(**source)()
     gc.collect()
     assert interpreter.execute("1") == 1
     del interpreter
-    gc.collect()
+
+    def is_gone():
+        gc.collect()
+        return not supervisor.sessions() and not list(tmp_path.glob("cellkeep-*"))
+
+    wait_until(is_gone)
+
+
+def test_an_interpreter_can_be_collected_in_the_middle_of_a_request(supervisor):
+    interpreter = CellkeepInterpreter(supervisor=supervisor)
+    interpreter.start()
+    with supervisor._inner._connection._lock:
+        del interpreter
+        gc.collect()
+    wait_until(lambda: not supervisor.sessions())
+
+
+def test_exit_deletes_what_is_left(remote, supervisor):
+    factory = f"CellkeepFactory(server={str(remote['server'])!r}, token={remote['token']!r})"
+    program = f"from cellkeep.dspy import CellkeepFactory\nkept = {factory}()\nprint(kept.execute('1'))"
+    ended = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "client", capture_output=True)
+    assert (ended.stdout, ended.stderr, supervisor.sessions()) == (b"1\n", b"", [])
 
 
 def test_a_server_that_has_gone_ends_the_interpreter(tmp_path):
