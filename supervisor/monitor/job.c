@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "policy/common/clock.h"
 #include "policy/common/random.h"
 #include "supervisor/thread/loop.h"
 
@@ -138,6 +139,7 @@ void job_end(struct job *job, const char *cause)
         error_set(&job->cause, ERROR_CANCELLED, "%s", cause);
     if (!has_exited)
         job->exit_code = KILLED;
+    job->ended_at = clock_now();
     let_go(job);
     job->owner->ended(job->context, has_exited);
 }

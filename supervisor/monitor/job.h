@@ -52,6 +52,7 @@ struct job {
     double deadline;
 
     struct job_log log;
+    double ended_at;
     int exit_code; /* -1 until the runner has said */
     struct error
         cause;  /* if it did not end by itself or by a client's signal; otherwise its message is empty */

@@ -139,12 +139,14 @@ static bool check_room(const struct session *session, struct error *error)
                      session->owner->running_jobs);
 }
 
-static void forget_oldest_ended(struct session *session)
+/* Not the first to have started: that may only just have ended, and its client has yet to read how. */
+static void forget_first_ended(struct session *session)
 {
-    struct job *job = TAILQ_FIRST(&session->jobs.all);
-    while (job_is_running(job))
-        job = TAILQ_NEXT(job, link);
-    job_list_remove(session, job);
+    struct job *first = NULL, *job;
+    TAILQ_FOREACH (job, &session->jobs.all, link)
+        if (!job_is_running(job) && (first == NULL || job->ended_at < first->ended_at))
+            first = job;
+    job_list_remove(session, first);
 }
 
 struct job *jobs_add(struct session *session, int *theirs, struct error *error)
@@ -159,7 +161,7 @@ struct job *jobs_add(struct session *session, int *theirs, struct error *error)
     if (job == NULL)
         return NULL;
     if (jobs->count == JOBS_MAX)
-        forget_oldest_ended(session);
+        forget_first_ended(session);
     job->deadline = clock_now() + limits->job_time;
     TAILQ_INSERT_TAIL(&jobs->all, job, link);
     jobs->count++;

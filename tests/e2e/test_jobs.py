@@ -281,6 +281,12 @@ def test_only_so_many_run_and_so_many_are_kept(session):
     jobs.pop(3).finish()
     jobs.append(Job(session, "cat"))
     assert [listed["job"] for listed in session.call("jobs")["jobs"]] == [job.id for job in jobs]
+    for job in jobs[5], jobs[0]:
+        job.call("job_write", close=True)
+        job.finish()
+    del jobs[5]
+    jobs.append(Job(session, "cat"))
+    assert [listed["job"] for listed in session.call("jobs")["jobs"]] == [job.id for job in jobs]
 
 
 @pytest.mark.parametrize(

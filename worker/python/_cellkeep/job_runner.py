@@ -181,6 +181,7 @@ def start(
 
 
 def main(argv: list[bytes], folder: bytes, env: dict[bytes, bytes], has_terminal: bool) -> None:
+    os.setsid()  # `posix_spawn` cannot, in a Python that was built for an old glibc, as conda's is
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     for number in IGNORED:
         _signal.signal(number, _signal.SIG_IGN)

@@ -55,7 +55,6 @@ def _run_runner(link: int, file: int) -> None:
             (os.POSIX_SPAWN_DUP2, file, 1),
             (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
         ],
-        setsid=True,
         setsigmask=(),
         setsigdef=_signal.valid_signals(),
     )
