@@ -14,7 +14,7 @@ def test_hosts_are_given_and_withdrawn_and_the_proxy_stays(tmp_path, plain, runn
     other = running(Site())
     with Listener(tmp_path, allowing("a")) as server, server.connect("a") as client:
         session = getter(client, "s")
-        assert get(session, url(plain))["status"] == "error" and proxies(server) == []
+        assert get(getter(client), url(plain))["status"] == "error" and proxies(server) == []
         server.reload(allowing("a", plain, other))
         assert get(session, url(plain))["value"] == "hello"
         first = proxies(server)

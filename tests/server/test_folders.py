@@ -73,6 +73,15 @@ def test_a_jobs_end_spares_a_download_and_is_named_when_it_ends_an_upload(listen
             assert archive.getnames() == [".", "big"]
 
 
+def test_a_page_image_gives_way_to_a_download(listen):
+    with listen().connect() as client:
+        session = client.open("a", exact="always")
+        session.value("open('big', 'w').truncate(6 << 20)")
+        download = session.call("read_folder")
+        session.call("snapshot")
+        assert session.call("read_folder", cursor=download["cursor"])["cursor"] is None
+
+
 def test_nothing_meets_half_an_upload(listen):
     data = archive_of(4096)
     with listen().connect() as client:

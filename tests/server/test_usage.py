@@ -25,11 +25,16 @@ def stored_usage(store, name):
 
 
 def test_every_kind_of_work_is_counted_for_its_own_tenant(tmp_path):
-    with Listener(tmp_path, tenant("a") + tenant("b")) as server, server.connect("a") as client:
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "slow.py").write_text(BURN + "burn()")
+    with (
+        Listener(tmp_path, tenant("a") + tenant("b"), "--ro-bind", library) as server,
+        server.connect("a") as client,
+    ):
         session = client.open("s", exact="never")
         # A restore imports it again.
-        session.call("write_file", path="slow.py", data=BURN + "burn()")
-        session.value("import slow; from slow import burn")
+        session.value(f"import sys; sys.path.append('{library}'); import slow; from slow import burn")
 
         def run_job():
             job = session.call("start", argv=["python", "-c", BURN + "burn()"])["job"]

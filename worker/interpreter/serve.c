@@ -112,9 +112,9 @@ static bool settle_transfers(enum operation_id id, struct error *error)
     may_have_any |= id == OP_UNPACK_PIECE || id == OP_READ_FOLDER;
     if (!may_have_any || handlers[id].keeps_transfers)
         return true;
-    may_have_any = id == OP_SAVE;
-    AUTO_DECREF PyObject *ended =
-        embed_call_clean(TRANSFERS, id == OP_SAVE ? "before_save" : "end_all", "()");
+    may_have_any = id == OP_SAVE || id == OP_IMAGE;
+    const char *function = id == OP_SAVE ? "before_save" : id == OP_IMAGE ? "before_image" : "end_all";
+    AUTO_DECREF PyObject *ended = embed_call_clean(TRANSFERS, function, "()");
     return ended != NULL || embed_fail(error, ERROR_INTERNAL);
 }
 

@@ -60,6 +60,13 @@ def before_save() -> None:
     _end_upload()
 
 
+def before_image() -> None:
+    """An image can be done without, so it gives way to a download."""
+    if _downloads:
+        raise Refusal("limit", "a folder is being read")
+    before_save()
+
+
 def end_all() -> None:
     _end_downloads()
     _end_upload()
