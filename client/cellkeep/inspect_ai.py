@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import anyio
@@ -23,7 +24,6 @@ from pydantic import BaseModel, model_validator
 from cellkeep import AsyncSession, Source, errors
 from cellkeep._compat import Unpack
 from cellkeep._container import Container, check_stored_source, shared_supervisor
-from contextvars import ContextVar
 
 __all__ = ["CellkeepConfig", "CellkeepSandbox"]
 
@@ -203,9 +203,13 @@ class CellkeepSandbox(SandboxEnvironment):
         with _as_inspect_expects(file):
             await self._container.check()
             try:
-                data = await self.session.read_file(file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)
+                data = await self.session.read_file(
+                    file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+                )
             except errors.TooLarge:
-                raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from None
+                raise OutputLimitExceededError(
+                    SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None
+                ) from None
         return data.decode() if text else data
 
 

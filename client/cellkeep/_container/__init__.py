@@ -5,7 +5,17 @@ is rolled back when its task is cancelled, and its session is frozen afterwards.
 """
 
 from cellkeep._container.container import Container
-from cellkeep._container.process import Process, program
+from cellkeep._container.process import Interrupted, Process, program
+from cellkeep._container.runner import STDERR, STDOUT
 from cellkeep._container.supervisors import check_stored_source, shared_supervisor
 
-__all__ = ["Container", "Process", "check_stored_source", "program", "shared_supervisor"]
+__all__ = [
+    "STDERR",
+    "STDOUT",
+    "Container",
+    "Interrupted",
+    "Process",
+    "check_stored_source",
+    "program",
+    "shared_supervisor",
+]

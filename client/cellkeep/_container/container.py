@@ -106,8 +106,10 @@ class Container:
         await self._owned.aclose()
 
     async def _end_session(self) -> None:
-        with contextlib.suppress(errors.UnknownSession):
-            await (self.session.close() if self._keep else self.supervisor.delete(self.name))
+        # The connection may have been lost, and the session still be in a store.
+        async with shared_supervisor(self.source) as supervisor:
+            with contextlib.suppress(errors.UnknownSession):
+                await (self.session.close() if self._keep else supervisor.delete(self.name))
 
     async def _start_keeper(self) -> None:
         """While any job runs, the session is not frozen, and so its daemons run on."""

@@ -48,15 +48,16 @@ class Process:
         cls, session: AsyncSession, python: str, argv: Sequence[str], cwd: str | None, env: Mapping[str, str]
     ) -> Self:
         """Raises the built-in OSError if the command cannot be run."""
-        if not argv or not argv[0] or any("\0" in word for word in argv):
+        command = [cwd or ".", *argv]
+        if not argv or not argv[0] or any("\0" in word for word in command):
             raise errors.BadRequest("a command needs a name, and its words cannot hold NUL")
         words, variables = program(python, runner)
-        self = cls(session, await session.start(words, cwd=cwd, env={**env, **variables}))
-        command = b"\0".join(map(os.fsencode, argv))
-        await self.write(runner.HEAD.pack(runner.WORDS, len(command)) + command)
+        self = cls(session, await session.start(words, env={**env, **variables}))
+        packed = b"\0".join(map(os.fsencode, command))
+        await self.write(runner.HEAD.pack(runner.WORDS, len(packed)) + packed)
         kind, number, _ = await self._next_frame()
-        if kind == runner.FAILED:
-            raise OSError(number, os.strerror(number), argv[0])
+        if kind in (runner.CANNOT_ENTER, runner.CANNOT_RUN):
+            raise OSError(number, os.strerror(number), argv[0] if kind == runner.CANNOT_RUN else cwd)
         if kind != runner.STARTED:
             raise Interrupted(f"{argv[0]} was not started, because its job ended with status {number}")
         return self
@@ -111,7 +112,7 @@ class Process:
                 return runner.EXITED, news.exit_code or 1, b""
             self._cursor, self._unread = news.cursor, self._unread + news.stdout
         await self._session.job_signal(self._job, runner.GO_ON)
-        if frame[0] in (runner.FAILED, runner.EXITED):
+        if frame[0] > runner.STARTED:
             await self._wait_for_job()
         return frame
 

@@ -3,8 +3,8 @@
 A job's log drops what its reader has missed, and a job's end kills its group. So this gives the command a
 group of its own, and sends its output a frame at a time: each waits for the signal GO_ON.
 
-Standard input brings a frame with the command's words, which `pkill -f` must not find among this process's.
-The rest of it is the command's.
+Standard input brings a frame with the command's folder and words, which `pkill -f` must not find among this
+process's. The rest of it is the command's.
 """
 
 import contextlib
@@ -14,7 +14,8 @@ import signal
 import struct
 
 HEAD = struct.Struct("!BI")  # a kind, and a number that is the size of what follows unless noted
-WORDS, STDOUT, STDERR, STARTED, FAILED, EXITED = range(6)  # FAILED has an errno, and EXITED a status
+# The number of CANNOT_ENTER and CANNOT_RUN is an errno, and that of EXITED a status.
+WORDS, STDOUT, STDERR, STARTED, CANNOT_ENTER, CANNOT_RUN, EXITED = range(7)
 GO_ON, TERMINATE, KILL = "SIGUSR1", "SIGALRM", "SIGUSR2"
 PIECE = 32 << 10
 # As much as a full pipe holds. A process that the command left behind could write for ever.
@@ -89,14 +90,18 @@ def serve(pid: int, outputs: dict[int, int]) -> int:
 def main() -> None:
     # `pkill python` is not meant for this process.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[GO_ON], signal.SIGTERM, signal.SIGINT])
-    words = receive(HEAD.unpack(receive(HEAD.size))[1]).split(b"\0")
+    folder, *words = receive(HEAD.unpack(receive(HEAD.size))[1]).split(b"\0")
+    try:
+        os.chdir(folder)
+    except OSError as failure:
+        return send(CANNOT_ENTER, failure.errno or 0)
     (out, stdout), (err, stderr) = os.pipe(), os.pipe()
     watched, release = os.pipe()
     nowhere = os.open(os.devnull, os.O_RDWR)
     try:
         pid = spawn(words, {1: stdout, 2: stderr})
     except OSError as failure:
-        return send(FAILED, failure.errno or 0)
+        return send(CANNOT_RUN, failure.errno or 0)
     spawn_helper(GUARD, {0: watched, 1: nowhere, 2: nowhere}, pid)
     for stream in 0, stdout, stderr:
         os.dup2(nowhere, stream, inheritable=False)
@@ -104,7 +109,9 @@ def main() -> None:
     code = serve(pid, outputs)
     os.write(release, b"\n")
     for stream in list(outputs):
-        all(select.select([stream], [], [], 0)[0] and pass_output(outputs, stream) for _ in range(LAST_PIECES))
+        all(
+            select.select([stream], [], [], 0)[0] and pass_output(outputs, stream) for _ in range(LAST_PIECES)
+        )
     # What the command left behind must not die of a closed pipe.
     for stream in outputs:
         spawn_helper([b"/bin/cat"], {0: stream, 1: nowhere, 2: nowhere})

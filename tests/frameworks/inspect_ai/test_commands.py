@@ -76,8 +76,7 @@ async def test_output_is_whole_up_to_the_limit(box):
 async def test_commands_that_cannot_run_or_ignore_their_input(box):
     missing = await box.exec(["no-such-command"])
     assert (missing.returncode, missing.stderr) == (127, "no-such-command: No such file or directory\n")
-    with pytest.raises((FileNotFoundError, SandboxUnavailableError), match="nowhere"):
-        await box.exec(["true"], cwd="nowhere")
+    assert (await box.exec(["true"], cwd="nowhere")).stderr == "nowhere: No such file or directory\n"
     assert (await box.exec(["true"], input=bytes(8 << 20))).success
     assert (await box.exec(["id", "-un"], user=(await box.exec(["id", "-u"])).stdout.strip())).success
 

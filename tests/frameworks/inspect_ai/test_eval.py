@@ -16,10 +16,10 @@ from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import generate, solver, use_tools
 from inspect_ai.tool import bash, bash_session, python, text_editor
-from inspect_ai.util import SandboxEnvironmentSpec, sandbox
+from inspect_ai.util import SandboxEnvironmentSpec, sandbox, sandbox_service
 
 import cellkeep
-from cellkeep.inspect_ai import CellkeepConfig
+from cellkeep.inspect_ai import CellkeepConfig, CellkeepSandbox
 from support import ROOT
 from support.examples import run_examples
 from support.processes import descendants
@@ -114,7 +114,7 @@ def test_the_tools_that_inspect_injects(spec):
 
     assert log.status == "success", log.error
     messages = tool_messages(log.samples[0])
-    assert [message.error and message.error.type for message in messages] == [None] * 3 + ["timeout", None], str([m.error for m in messages])
+    assert [message.error and message.error.type for message in messages] == [None] * 3 + ["timeout", None]
     assert "it is 42" in messages[-1].text
     assert log.samples[0].scores["answer_file"].value is True
 
@@ -122,9 +122,43 @@ def test_the_tools_that_inspect_injects(spec):
 def test_a_time_limit_keeps_the_files_for_the_scorer(spec):
     model = scripted(("bash", {"command": "printf 42 >answer; sleep 60"}))
     solvers = [use_tools(bash()), generate()]
-    task = Task([Sample("Go.", target="42")], solver=solvers, scorer=answer_file(), sandbox=spec, time_limit=3)
+    task = Task(
+        [Sample("Go.", target="42")], solver=solvers, scorer=answer_file(), sandbox=spec, time_limit=3
+    )
     [sample] = eval(task, model=model)[0].samples
     assert (sample.limit.type, sample.scores["answer_file"].value) == ("time", True)
+
+
+def test_a_command_calls_a_service_of_the_host_and_a_solver_uses_the_session():
+    code = "import sys; sys.path.append('/var/tmp/sandbox-services/sums'); from sums import call_sums; "
+    code += "print(call_sums('add', a=40, b=2), end='', file=open('sum', 'w'))"
+
+    async def add(a, b):
+        return a + b
+
+    @solver
+    def call_the_host():
+        async def solve(state, _):
+            started = anyio.Event()
+            async with anyio.create_task_group() as group:
+                group.start_soon(
+                    lambda: sandbox_service("sums", [add], lambda: False, sandbox(), started=started)
+                )
+                await started.wait()
+                called = await sandbox().exec(["python", "-c", code], timeout=30)
+                assert called.success, called.stderr
+                group.cancel_scope.cancel()
+            await sandbox().as_type(CellkeepSandbox).session.move_file("sum", "answer")
+            return state
+
+        return solve
+
+    task = Task(
+        [Sample("Go.", target="42")], solver=call_the_host(), scorer=answer_file(), sandbox="cellkeep"
+    )
+    [log] = eval(task, model=scripted())
+    assert log.status == "success", log.error.traceback
+    assert log.samples[0].scores["answer_file"].value is True
 
 
 def test_a_failed_setup_leaves_nothing(spec):
@@ -154,7 +188,9 @@ def test_the_model_is_told_of_a_rollback():
         ("bash", {"command": "cat early"}),
     )
     spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(limits={"memory": 128 << 20}))
-    [log] = eval(Task([Sample("Go.")], solver=[use_tools(bash(), python()), generate()], sandbox=spec), model=model)
+    [log] = eval(
+        Task([Sample("Go.")], solver=[use_tools(bash(), python()), generate()], sandbox=spec), model=model
+    )
     _, killed, after = tool_messages(log.samples[0])
     assert killed.error.type == "sandbox_unavailable"
     assert "as they were last saved" in killed.error.message and "memory" in killed.error.message
@@ -163,7 +199,11 @@ def test_the_model_is_told_of_a_rollback():
 
 def test_sessions_that_are_kept_can_be_cleaned_up(listener, capsys):
     spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(server=listener.path))
-    eval(Task([Sample("Go.", files={"a": "b"})], sandbox=spec, epochs=2), model=scripted(), sandbox_cleanup=False)
+    eval(
+        Task([Sample("Go.", files={"a": "b"})], sandbox=spec, epochs=2),
+        model=scripted(),
+        sandbox_cleanup=False,
+    )
     first, second = sessions_of(listener)
     assert f"{first} is kept" in capsys.readouterr().out
     with cellkeep.Supervisor.connect(listener.path) as supervisor:
@@ -180,7 +220,9 @@ def test_sessions_that_are_kept_can_be_cleaned_up(listener, capsys):
     assert clean_up() == (0, {"mine"})
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"token": "t"}, "CELLKEEP_TOKEN"), ({"image": "a"}, "image")])
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"token": "t"}, "CELLKEEP_TOKEN"), ({"image": "a"}, "image")]
+)
 def test_a_bad_option_is_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         CellkeepConfig(**options)
