@@ -133,7 +133,7 @@ class Container:
     async def _has_mark(self) -> bool:
         try:
             await self.session.read_file(_MARK)
-        except errors.NotFound:
+        except (errors.NotFound, errors.WorkerFailed):  # the second tells of lost changes
             return False
         return True
 

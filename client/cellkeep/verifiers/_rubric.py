@@ -57,6 +57,7 @@ class Rubric:
             if isinstance(candidate, CellkeepRuntime):
                 await candidate.check()
                 verdict = await candidate.supervisor.grade(problem, candidate.session, **options)
+                await candidate.check()  # or the verdict could be on what a rollback has just left
             elif isinstance(candidate, Runtime):
                 raise TaskError(f"only a cellkeep runtime can be graded, and this one is {candidate.type}")
             else:

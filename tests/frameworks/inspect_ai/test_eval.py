@@ -184,12 +184,12 @@ def test_ctrl_c_leaves_nothing(spec):
 def test_the_model_is_told_of_a_rollback():
     model = scripted(
         ("bash", {"command": "echo kept >early"}),
-        ("python", {"code": "held = [b'x' * (1 << 20) for _ in range(1000)]"}),
+        ("bash", {"command": "head -c 1G /dev/zero | tail; sleep 60"}),
         ("bash", {"command": "cat early"}),
     )
     spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(limits={"memory": 128 << 20}))
     [log] = eval(
-        Task([Sample("Go.")], solver=[use_tools(bash(), python()), generate()], sandbox=spec), model=model
+        Task([Sample("Go.")], solver=[use_tools(bash()), generate()], sandbox=spec), model=model
     )
     _, killed, after = tool_messages(log.samples[0])
     assert killed.error.type == "sandbox_unavailable"

@@ -26,7 +26,8 @@ def private_folders(tmp_path, monkeypatch):
 
 @pytest.fixture
 def listener(tmp_path):
-    with Listener(tmp_path, "", "--venv", sys.prefix) as running:
+    (tmp_path / "package").mkdir(exist_ok=True)
+    with Listener(tmp_path, "", "--venv", sys.prefix, "--search-root", tmp_path / "package") as running:
         yield running
 
 

@@ -77,7 +77,7 @@ async def test_a_rollout_that_runs_out_of_time_is_scored_on_its_files(source, mo
 
 
 async def test_a_session_that_is_killed_has_an_error_and_no_score(model):
-    url = model(WRITE, ("bash", {"command": "head -c 2G /dev/zero | tail"}))
+    url = model(WRITE, ("bash", {"command": "head -c 2G /dev/zero | tail; sleep 60"}))
     trace = await agent(url, CellkeepConfig()).run(task(resources={"memory": 0.3}))
     assert trace.has_error and trace.last_error.type == "SandboxError"
     assert "memory" in trace.last_error.message

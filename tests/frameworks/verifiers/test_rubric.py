@@ -22,7 +22,7 @@ def nan(): return float("nan")
 
 @pytest.fixture
 def paths(tmp_path):
-    (tmp_path / "package").mkdir()
+    (tmp_path / "package").mkdir(exist_ok=True)
     (tmp_path / "package/rules.py").write_text(RULES)
     return [tmp_path / "package"]
 

@@ -128,7 +128,7 @@ async def test_a_network_policy_holds_for_the_agent_and_not_for_setup(serve):
 async def test_after_a_rollback_nothing_is_read_or_graded():
     async with provision_runtime(CellkeepConfig(memory=0.125)) as runtime:
         with pytest.raises(SandboxError, match="memory"):
-            await runtime.run(["sh", "-c", "head -c 1G /dev/zero | tail"], {})
+            await runtime.run(["sh", "-c", "head -c 1G /dev/zero | tail; sleep 60"], {})
         assert not await runtime.alive()
         with pytest.raises(SandboxError, match="memory"):
             await Rubric().grade({"test_list": ["assert f() == 1"]}, runtime)
