@@ -53,7 +53,7 @@ static void on_request(evutil_socket_t fd, short what, void *argument)
 }
 
 /* The process exits next, so the loop is not freed. */
-static bool answer_requests(const struct config *config, pid_t supervisor)
+static bool answer_requests(struct config *config, pid_t supervisor)
 {
     struct launcher_state launcher = {
         .loop = event_base_new(), .config = config, .supervisor = supervisor, .socket = SOCKET_FD};
@@ -76,7 +76,7 @@ static void allow_all_descriptors(void)
     }
 }
 
-static bool fork_launcher(struct separation *separation, const struct config *config, struct error *error)
+static bool fork_launcher(struct separation *separation, struct config *config, struct error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
@@ -104,10 +104,9 @@ static bool fork_launcher(struct separation *separation, const struct config *co
 
 bool launcher_separate(struct separation *separation, struct config *config, struct error *error)
 {
-    *separation = (struct separation){.socket = -1, .ended = -1};
+    *separation = (struct separation){.socket = -1, .ended = -1, .rights.ruleset = -1};
     allow_all_descriptors();
-    return fork_launcher(separation, config, error) &&
-           confine_supervisor(config, &separation->is_inside_store, error);
+    return fork_launcher(separation, config, error) && confine_supervisor(config, &separation->rights, error);
 }
 
 bool launcher_wait(const struct separation *separation, struct error *error)
