@@ -201,11 +201,11 @@ class CellkeepSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         self._check_user(user)
         with _as_inspect_expects(file):
-            await self._container.check()
             try:
-                data = await self.session.read_file(
-                    file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-                )
+                async with self._container.checked():
+                    data = await self.session.read_file(
+                        file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+                    )
             except errors.TooLarge:
                 raise OutputLimitExceededError(
                     SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None

@@ -5,7 +5,7 @@ import contextlib
 import errno
 import logging
 import uuid
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -137,14 +137,25 @@ class Container:
             return False
         return True
 
-    async def write_file(self, path: str, data: str | bytes) -> None:
+    @contextlib.asynccontextmanager
+    async def checked(self) -> AsyncIterator[None]:
+        """Around a request, so that a rollback is an Interrupted, whenever it comes."""
         await self.check()
-        for warning in (await self.session.write_file(path, data, in_place=True)).warnings:
+        try:
+            yield
+        except errors.Error:
+            await self.check()
+            raise
+
+    async def write_file(self, path: str, data: str | bytes) -> None:
+        async with self.checked():
+            changed = await self.session.write_file(path, data, in_place=True)
+        for warning in changed.warnings:
             _log.warning("%s: %s", self.name, warning)
 
     async def start(self, argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Process:
-        await self.check()
-        return await Process.start(self.session, self.python, argv, cwd, env)
+        async with self.checked():
+            return await Process.start(self.session, self.python, argv, cwd, env)
 
     async def run(
         self,

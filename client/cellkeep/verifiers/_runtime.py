@@ -126,8 +126,8 @@ class CellkeepRuntime(Runtime):
 
     async def _read(self, path: str, max_bytes: int | None = None) -> bytes:
         with self._boundary(f"read {path!r}"):
-            await self._container.check()
-            return await self.session.read_file(self._path(path), length=max_bytes)
+            async with self._container.checked():
+                return await self.session.read_file(self._path(path), length=max_bytes)
 
     async def write(self, path: str, data: bytes) -> None:
         with self._boundary(f"write {path!r}"):

@@ -86,7 +86,8 @@ async def test_a_rollback_between_commands_is_reported_once():
         await shell(box, "(until [ -e go ]; do sleep 0.05; done; head -c 1G /dev/zero | tail) &")
         with pytest.raises(SandboxUnavailableError, match="last saved"):
             await box.write_file("go", "")
-            await wait_for_file(box, "never")
+            while True:  # so that the rollback is likely to come during a request
+                await box.read_file("go")
         assert (await shell(box, "true")).success
 
 

@@ -188,9 +188,7 @@ def test_the_model_is_told_of_a_rollback():
         ("bash", {"command": "cat early"}),
     )
     spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(limits={"memory": 128 << 20}))
-    [log] = eval(
-        Task([Sample("Go.")], solver=[use_tools(bash()), generate()], sandbox=spec), model=model
-    )
+    [log] = eval(Task([Sample("Go.")], solver=[use_tools(bash()), generate()], sandbox=spec), model=model)
     _, killed, after = tool_messages(log.samples[0])
     assert killed.error.type == "sandbox_unavailable"
     assert "as they were last saved" in killed.error.message and "memory" in killed.error.message
