@@ -44,6 +44,12 @@ struct root_path root_path_of(const struct own_file *own);
  */
 MUST_CHECK bool root_build(struct root *root, const struct view *view, const char *python,
                            const struct machine_facts *facts, uid_t uid, struct error *error);
+/*
+ * In a session's own mount namespace. It makes "/" the session's, and still read-only, as it is without
+ * privilege. The host's root has no uid in a session, and programs that check who owns each folder above a
+ * private one refuse a stranger.
+ */
+MUST_CHECK bool root_give_top(const struct control_spawn *spawn, struct error *error);
 /* In a session's own mount and pid namespaces, once its writable folders are mounted. It covers /dev/pts. */
 MUST_CHECK bool root_furnish(const struct control_spawn *spawn, const struct machine_facts *facts,
                              struct error *error);

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #include "policy/common/kernel_file.h"
 #include "policy/confine/landlock.h"
@@ -13,6 +14,42 @@ struct root_path root_path_of(const struct own_file *own)
     struct root_path path;
     snprintf(path.text, sizeof path.text, ROOT_MACHINE "%s", strrchr(own->path, '/'));
     return path;
+}
+
+/* Puts in the working directory what the root has under that name. */
+static bool copy_top_entry(const struct dirent *entry)
+{
+    const char *name = entry->d_name;
+    char path[PATH_MAX], target[PATH_MAX] = "";
+    snprintf(path, sizeof path, "/%s", name);
+    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+        return true;
+    if (entry->d_type == DT_LNK)
+        return readlink(path, target, sizeof target - 1) > 0 && symlink(target, name) == 0;
+    return (entry->d_type == DT_DIR ? mkdir(name, 0755) : mknod(name, S_IFREG, 0)) == 0 &&
+           mount(path, name, NULL, MS_BIND | MS_REC, NULL) == 0;
+}
+
+/* After a mount on the root, "/" still leads to the old one, and "/.." to the new. */
+static bool replace_top(uid_t uid)
+{
+    const unsigned long flags = MS_NOSUID | MS_NODEV;
+    char options[64];
+    snprintf(options, sizeof options, "mode=0755,uid=%u,gid=%u", uid, uid);
+    AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/");
+    if (listing == NULL || mount("tmpfs", "/", "tmpfs", flags, options) != 0 || chdir("/..") != 0)
+        return false;
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing)) != NULL;)
+        if (!copy_top_entry(entry))
+            return false;
+    return errno == 0 && mount(NULL, ".", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL) == 0 &&
+           chroot(".") == 0;
+}
+
+bool root_give_top(const struct control_spawn *spawn, struct error *error)
+{
+    return spawn->uid == 0 || spawn->use != USE_ONCE || replace_top(spawn->uid) ||
+           error_errno(error, ERROR_ISOLATION, "cannot give a session its root folder");
 }
 
 static bool mount_machine(const struct machine_facts *facts)

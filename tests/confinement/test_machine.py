@@ -149,6 +149,16 @@ def test_var_tmp_is_saved(site):
         assert session.value("open('/var/tmp/note').read()") == "kept"
 
 
+def test_the_root_folder_is_the_sessions_and_read_only(site):
+    if site.tier != "namespaces":
+        pytest.skip("the other tiers have the host's root")
+    with site.serve() as server:
+        session = server.open("top")
+        assert session.value("import os; os.stat('/').st_uid == os.getuid()")
+        for change in "os.mkdir('/new')", "os.chmod('/', 0o777)", "os.mkdir('/etc/new')":
+            assert "Read-only file system" in session.run(change)["error"]["message"]
+
+
 def test_what_is_shown_takes_the_place_of_own_files(site):
     with (
         tempfile.NamedTemporaryFile(dir="/var/tmp") as kept,
