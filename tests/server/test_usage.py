@@ -16,14 +16,6 @@ def burn(*_):
     end = time.process_time() + 0.1
     while time.process_time() < end: pass
 """
-BURN_AT_RESTORE = f"""{BURN}
-class Slow:
-    def __setstate__(self, state):
-        exec(state["code"], {{}})
-        vars(self).update(state)
-slow = Slow()
-slow.code = {BURN + "burn()"!r}
-"""
 PROBLEM = {"task_id": "t", "prompt": "", "entry_point": "f", "test": "def check(f): f()"}
 
 
@@ -33,9 +25,16 @@ def stored_usage(store, name):
 
 
 def test_every_kind_of_work_is_counted_for_its_own_tenant(tmp_path):
-    with Listener(tmp_path, tenant("a") + tenant("b")) as server, server.connect("a") as client:
+    library = tmp_path / "library"
+    library.mkdir()
+    (library / "slow.py").write_text(BURN + "burn()")
+    with (
+        Listener(tmp_path, tenant("a") + tenant("b"), "--ro-bind", library) as server,
+        server.connect("a") as client,
+    ):
         session = client.open("s", exact="never")
-        session.value(BURN_AT_RESTORE)
+        # A restore imports it again.
+        session.value(f"import sys; sys.path.append('{library}'); import slow; from slow import burn")
 
         def run_job():
             job = session.call("start", argv=["python", "-c", BURN + "burn()"])["job"]
