@@ -202,20 +202,21 @@ bool rpc_routes_serve(const struct http_server *server, struct http_peer *peer, 
     static const struct schema request_fields[] = {OPTIONAL("seen", COUNT), OPTIONAL("instance", TEXT), {0}};
     static const struct schema confirm_fields[] = {
         REQUIRED("seen", COUNT), REQUIRED("request_id", TEXT), {0}};
+    /* In the order of enum route_kind. */
     static const struct {
         bool (*serve)(const struct rpc_input *input, struct error *error);
         const struct schema *fields; /* of the path and the query */
     } kinds[] = {
-        [ROUTE_RPC] = {serve_request, request_fields},
-        [ROUTE_RPC_ANSWER] = {serve_answer, confirm_fields + 1},
-        [ROUTE_RPC_CONFIRM] = {serve_confirm, confirm_fields},
-        [ROUTE_RPC_CANCEL] = {serve_cancel, confirm_fields + 1},
+        {serve_request, request_fields},
+        {serve_answer, confirm_fields + 1},
+        {serve_confirm, confirm_fields},
+        {serve_cancel, confirm_fields + 1},
     };
     AUTO_BUFFER struct buffer params = {0};
     struct bytes given[SCHEMA_MAX_FIELDS];
     if (!route_params(route, &(struct route_input){.path = request->path, .query = request->query}, &params,
                       error) ||
-        !schema_check(kinds[route->kind].fields, buffer_bytes(&params), given, error))
+        !schema_check(kinds[route->kind - ROUTE_RPC].fields, buffer_bytes(&params), given, error))
         return false;
     struct bytes instance = wire_get(buffer_bytes(&params), "instance");
     http_peer_add_header(peer, "Cellkeep-Instance", server->instance);
@@ -227,5 +228,5 @@ bool rpc_routes_serve(const struct http_server *server, struct http_peer *peer, 
                               .request = request,
                               .id = wire_text(wire_get(buffer_bytes(&params), "request_id")),
                               .seen = (uint64_t)wire_int(wire_get(buffer_bytes(&params), "seen"), 0)};
-    return kinds[route->kind].serve(&input, error);
+    return kinds[route->kind - ROUTE_RPC].serve(&input, error);
 }
