@@ -2,9 +2,9 @@
 
 In the checker, checker.py turns a problem into tests, and results.py runs them. They reach the solution
 through proxy.py, whose objects are references (references.py, mirrors.py). rights.py, answers.py,
-operators.py, recipes.py, vacuous.py and guards.py hold the rules that stop cheating. In the candidate,
-candidate.py answers the proxy, and solution.py loads the code. peer.py, links.py and values.py are what the
-two ends share.
+operators.py, recipes.py, vacuous.py, guards.py, texts.py and served.py hold the rules that stop cheating. In
+the candidate, candidate.py answers the proxy, and solution.py loads the code. peer.py, links.py and values.py
+are what the two ends share.
 
 Tests patch builtins and `os` in both workers, so these modules keep their own copies of what they use.
 """
@@ -32,6 +32,7 @@ RUNNERS = "unittest", "mock", "pytest", "_pytest", "pluggy", "doctest", "hypothe
 # unittest's mocks, and those of the package `mock`.
 MOCK_MODULES = "unittest.mock", "mock.mock"
 test_sources: "dict[str, str | bytes]" = {}  # by the name of the file that each is compiled as
+test_data: "dict[str, str | bytes]" = {}  # the suite's other files
 _instructions: "dict[CodeType, list[Any]]" = {}
 
 

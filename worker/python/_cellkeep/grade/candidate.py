@@ -69,6 +69,16 @@ def _signature(function: object) -> "list[tuple[str, int, dict[str, Any]]]":
     ]
 
 
+def _docstrings(recurse: bool, *args: object) -> "list[tuple[str, str, Callable[[str], None]]]":
+    """Each that doctest finds, with its name and a function that runs one of its examples."""
+
+    def runner(test: "Any") -> "Callable[[str], None]":
+        return lambda source: exec(compile(source, f"<doctest {test.name}>", "single"), test.globs)
+
+    tests = find("doctest", "DocTestFinder")(recurse=recurse).find(*args)
+    return [(test.name, test.docstring, runner(test)) for test in tests]
+
+
 class Candidate(Peer):
     def __init__(self, sample: "dict[str, Any]") -> None:
         self._solution = solution = Solution(sample)
@@ -80,6 +90,7 @@ class Candidate(Peer):
             "contents": _contents,
             "public": _public_names,
             "signature": _signature,
+            "docstrings": _docstrings,
             "fields": classes.field_names,
             "getitem": _operator.getitem,
             "invoke": lambda module, name, /, *args, **kwargs: find(module, name)(*args, **kwargs),

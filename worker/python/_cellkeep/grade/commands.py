@@ -126,14 +126,23 @@ def _refusal(reason: str) -> PermissionError:
     )
 
 
+def _commands_of(command: "Any", is_shell: bool) -> "Iterator[list[str]]":
+    words = [*map(fsdecode, command if isinstance(command, list | tuple) else [command])]
+    return _simple_commands(["sh", "-c", *words] if is_shell else words)
+
+
+def programs_of(command: "Any", *, is_shell: bool) -> "set[str]":
+    """Their names. A line of redirections alone has the empty one."""
+    return {basename(program) for program, *_ in _commands_of(command, is_shell)} or {""}
+
+
 def runs_the_solution(command: "Any", environment: "Any" = None, *, is_shell: bool = False) -> bool:
     """Takes what `subprocess` does. Raises PermissionError if neither worker may run it."""
-    words = [*map(fsdecode, command if isinstance(command, list | tuple) else [command])]
     written = _written_programs(
         fsdecode((environ if environment is None else environment).get("PATH", "/bin"))
     )
     theirs, ours = [], []
-    for program, *arguments in _simple_commands(["sh", "-c", *words] if is_shell else words):
+    for program, *arguments in _commands_of(command, is_shell):
         name = basename(program)
         if _is_solutions(program) or (program in written and not _is_tool(name)):
             theirs.append(name)

@@ -33,14 +33,21 @@ def is_container(value: object) -> bool:
     return issubclass(type(value), CONTAINERS)
 
 
+def standing_answers() -> "dict[tuple[int, str], Any]":
+    """They lapse at an action, and when the test changes a container that has crossed."""
+    proxy = references.proxy
+    if proxy.answers and not proxy.is_asking and not proxy.is_busy and proxy.links.has_plain_change():
+        proxy.answers.clear()
+        proxy.sizes.clear()
+    answers: dict[tuple[int, str], Any] = proxy.answers
+    return answers
+
+
 def ask_once(ours: object, what: str, verb: str, *args: object) -> "Any":
     """Otherwise each of a test's checks could get the answer that suits it."""
     proxy, key = references.proxy, (numbers[id(ours)], what)
     with proxy.turn:
-        if proxy.answers and not proxy.is_asking and not proxy.is_busy and proxy.links.has_plain_change():
-            proxy.answers.clear()
-            proxy.sizes.clear()
-        if key not in proxy.answers:
+        if key not in standing_answers():
             proxy.answers[key] = ask(verb, *args)
         return proxy.answers[key]
 

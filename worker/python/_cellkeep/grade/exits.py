@@ -23,7 +23,7 @@ _JUMPS = ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom
 _trees: "dict[str, ast.Module]" = {}
 
 
-def _statements_at(file: str, line: int) -> "list[Any]":
+def statements_at(file: str, line: int) -> "list[Any]":
     """Those that span the line, from the outermost in."""
     if file not in _trees:
         _trees[file] = ast.Module(statements_of(test_sources.get(file, "")), [])
@@ -62,7 +62,7 @@ def may_hide(failure: BaseException) -> bool:
         return True  # the test has called `__exit__` itself
     while entry.tb_next is not None and not is_test_file(entry.tb_frame.f_code.co_filename):
         entry = entry.tb_next
-    path = _statements_at(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+    path = statements_at(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
     withs = [node for node in path if isinstance(node, _WITH)]
     if not withs or any(_expects_another(node, failure) for node in path):
         return False

@@ -4,7 +4,7 @@ import sys
 from posixpath import normpath, realpath
 
 from _cellkeep import clean_builtins, imports
-from _cellkeep.grade import find, pickles, suite_folder, vacuous
+from _cellkeep.grade import find, pickles, served, texts, vacuous
 from _cellkeep.grade.names import CUSTOMARY
 from _cellkeep.grade.scratch import exists, is_in_scratch
 
@@ -86,19 +86,6 @@ def _check_library(_: "Proxy", name: object) -> None:
         raise PermissionError(f"the checker does not load {name}, which the solution can write")
 
 
-def _check_open(proxy: "Proxy", path: object, *_: object) -> None:
-    """A test may give the solution a function that opens files, or a mock that wraps `open`."""
-    if proxy.serving > 0 and not isinstance(path, int):
-        real = realpath(path.decode() if isinstance(path, bytes) else str(path))
-        if real.startswith("/proc/") or (real.startswith(f"{suite_folder()}/") and real.endswith(".py")):
-            raise PermissionError("the solution may not read the tests")
-
-
-def _check_extensions(proxy: "Proxy", *_: object) -> None:
-    if proxy.serving > 0:
-        raise PermissionError("the solution may not load code into the checker")
-
-
 def _runs_the_solution(command: object, environment: object, *, is_shell: bool = False) -> bool:
     return bool(find("_cellkeep.grade.commands").runs_the_solution(command, environment, is_shell=is_shell))
 
@@ -120,7 +107,11 @@ def _system(command: str) -> int:
 def _redirect_commands(proxy: "Proxy", subprocess: "Any") -> None:
     class Popen(subprocess.Popen):  # type: ignore[misc]
         def __new__(cls, args: "Any", *rest: object, **options: "Any") -> "Any":
-            if args and _runs_the_solution(args, options.get("env"), is_shell=options.get("shell", False)):
+            is_shell = options.get("shell", False)
+            if args and (
+                (proxy.is_serving() and served.is_the_solutions_command(args, is_shell=is_shell))
+                or _runs_the_solution(args, options.get("env"), is_shell=is_shell)
+            ):
                 return proxy.ask("spawn", args, *rest, **options)
             return super().__new__(cls)
 
@@ -130,19 +121,20 @@ def _redirect_commands(proxy: "Proxy", subprocess: "Any") -> None:
 
 _AUDITS: "dict[str, Callable[..., None]]" = {
     "pickle.find_class": lambda _, module, name: pickles.check_name(module, name),
+    "compile": lambda _, source, __: texts.check(source, sys._getframe(2)),
     "exec": _check_code,
     "ctypes.dlopen": _check_library,
-    "open": _check_open,
     "os.exec": _check_command,
     "os.posix_spawn": _check_command,
     "os.system": lambda proxy, line: _check_command(proxy, "sh", ["sh", "-c", line], None),
     "subprocess.Popen": _check_command,
-    "sqlite3.enable_load_extension": _check_extensions,
 }
 
 
 def install(proxy: "Proxy") -> None:
     def audit(event: str, args: "tuple[Any, ...]") -> None:
+        if proxy.served and proxy.is_serving():
+            served.check(event, args)
         if event in _AUDITS:
             _AUDITS[event](proxy, *args)
 
@@ -153,6 +145,8 @@ def install(proxy: "Proxy") -> None:
             del sys.path_importer_cache[path]
     sys.addaudithook(audit)
     imports.when_imported("pickle", pickles.restrict)
+    imports.when_imported("doctest", lambda doctest: find("_cellkeep.grade.doctests").install(doctest))
+    served.install()
     vacuous.install()
     find("os").system = _system
     imports.when_imported("subprocess", lambda subprocess: _redirect_commands(proxy, subprocess))

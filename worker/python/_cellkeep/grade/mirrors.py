@@ -216,6 +216,7 @@ class RemoteModule(ModuleType):
         ask("delattr", self, name)
 
     __dir__ = Reference.__dir__
+    __doc__ = property(lambda self: get_attribute(self, "__doc__"))
 
 
 def show_attribute(owner: object, name: str) -> None:
@@ -234,9 +235,7 @@ def known_exception(module: str, name: str) -> "Any":
     kind = references.find_library_class(module, name)
     if kind is None or not issubclass(kind, BaseException):
         return None
-    return (
-        kind if classes.is_built_in(kind) or (issubclass(kind, Exception) and not is_runners(kind)) else None
-    )
+    return kind if classes.is_built_in(kind) or issubclass(kind, Exception) else None
 
 
 def _is_one_kind_of_error(bases: "list[type]") -> bool:
@@ -288,6 +287,9 @@ def make_mirror(
         ("utcoffset", "dst", "tzname") if issubclass(kind, find_loaded("datetime", "tzinfo") or ()) else ()
     ):
         type.__setattr__(kind, member, Member(kind, member, forward))
+    # `Future.result`, for one, takes a false exception for none.
+    if issubclass(kind, BaseException):
+        type.__setattr__(kind, "__bool__", lambda _: True)
     type.__setattr__(kind, "__doc__", Member(kind, "__doc__"))
     if lineage[:1] == ((module, qualname),):
         libraries.add(kind)

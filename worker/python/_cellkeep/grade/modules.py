@@ -115,6 +115,7 @@ class Finder:
         module = self._proxy.ask("import_module", spec.loader_state)
         if type(module) is not mirrors.RemoteModule:
             raise ImportError(f"the solution's {spec.name} is not a module")
+        self._proxy.imported.add(spec.name.partition(".")[0])
         references.note_name(spec.name.rpartition(".")[2], module)
         vars(module).update(__path__=[], __spec__=spec, __loader__=self)
         return module

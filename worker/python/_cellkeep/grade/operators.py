@@ -16,6 +16,7 @@ from _cellkeep.grade import (
     find,
     references,
     summarise,
+    truth,
 )
 from _cellkeep.grade.answers import look_up
 from _cellkeep.grade.contents import (
@@ -164,11 +165,19 @@ def _calculate(owner: type, name: str, ours: object, *operands: object) -> "Any"
 def _to_a_number(owner: type, name: str, ours: object, *args: object) -> "Any":
     if id(ours) in references.derived:
         return _derive(ours, name, forward(owner, name, ours, *args))
-    if is_under_test(ours) or name == "__bool__":
+    if is_under_test(ours):
         answer = forward(owner, name, ours, *args)
     else:
         answer = ask_once(ours, f"{name}{args}", "operate", owner, name, ours, *args)
     return frozen_value(answer) if is_reference(answer) and name in _CONVERSIONS else answer
+
+
+def _truth(owner: type, name: str, ours: object) -> "Any":
+    if id(ours) in references.derived:
+        return _to_a_number(owner, name, ours)
+    if is_under_test(ours):
+        return truth.steady(ours, lambda: forward(owner, name, ours))
+    return ask_once(ours, name, "operate", owner, name, ours)
 
 
 def _contains(owner: type, name: str, ours: "Any", item: object) -> bool:
@@ -180,9 +189,9 @@ def _contains(owner: type, name: str, ours: "Any", item: object) -> bool:
 
 
 def _length(owner: type, name: str, ours: object) -> "Any":
-    size = ask("operate", owner, name, ours)
-    if not is_under_test(ours):
-        check_size(ours, size := _operator.index(size))
+    if is_under_test(ours):
+        return truth.steady(ours, lambda: _operator.index(forward(owner, name, ours)))
+    check_size(ours, size := _operator.index(forward(owner, name, ours)))
     return size
 
 
@@ -270,6 +279,7 @@ WAYS: "dict[str, Callable[..., Any]]" = {
     **dict.fromkeys(("__exit__", "__aexit__"), _exit),
     **dict.fromkeys(_CONVERSIONS, _convert),
     **dict.fromkeys(_TO_A_NUMBER, _to_a_number),
+    "__bool__": _truth,
     "__delitem__": _delete_item,
     "__hash__": _hash,
     "__contains__": _contains,

@@ -25,6 +25,7 @@ from _cellkeep.grade import (
     package_of,
     recipes,
     references,
+    served,
     summarise,
     test_frames,
 )
@@ -138,7 +139,7 @@ class Proxy(Peer):
         self.calls = 0
         self.has_given_data = False  # files or variables, which a test can check without a call
         self.public_classes: tuple[str, ...] = ()  # the names of the prompt's and the setup code's
-        self.serving = 0
+        self.served: list[tuple[Any, Any]] = []  # the arguments of the solution's calls that are under way
         self._keeps_ours = True
         self._may_return: object = None
         self._caller: FrameType | None = None  # the test's, if it is calling the solution directly
@@ -153,6 +154,7 @@ class Proxy(Peer):
         self.thrown: BaseException | None = None
         self.remote_type = ""  # of what has stayed in the candidate, where the test may have wanted a value
         self.entry_points: list[object] = []  # of a problem that tests functions, and no classes
+        self.imported: set[str] = set()  # the solution's packages that the tests have imported
         self.withheld: set[str] = set()  # the solution's modules that a test's optional import did not get
         self.scratch = Scratch()
         self.settings = None if is_pure else Settings(self)
@@ -240,24 +242,33 @@ class Proxy(Peer):
         expected = [_is_expected(steering) for steering in _STEERING if issubclass(kind, steering)]
         if not all(expected) or not (expected or issubclass(kind, Exception)):
             conclude("exception" if issubclass(kind, Exception) else "exit", summarise(failure))
+        # A library's or the test's class may let it be false, and `Future.result` would take it for none.
+        if not failure:
+            conclude("exception", summarise(failure))
         self.thrown = failure
         raise failure
 
     def run(self, function: "Callable[..., Any]", args: "Any", kwargs: "Any") -> "list[Any]":
-        self.serving += 1
+        self.served.append((args, kwargs))
         self._forget_answers(True)
         try:
+            served.check_call(args)
             return [False, function(*args, **kwargs)]
         except BaseException as raised:
             failure = raised
         finally:
-            self.serving -= 1
+            self.served.pop()
+            self.scratch.check_suspects()
         # The solution could catch it, and the test would go on as if it had held.
         if operators.is_outcome(failure) or (
             type(failure) is AssertionError and not _is_expected(AssertionError)
         ):
             conclude("wrong_answer", summarise(failure))
         return [True, failure]
+
+    def is_serving(self) -> bool:
+        """Whether the solution has called the test, other than for the checker's own work on a message."""
+        return bool(self.served) and not self.is_busy
 
     def before_call(self) -> None:
         if self.depth == 1:

@@ -12,7 +12,7 @@ import pytest
 from _cellkeep_runtime import folders
 
 from _cellkeep import Refusal
-from _cellkeep.grade import conclude, find, find_loaded, suite_folder
+from _cellkeep.grade import cases, conclude, find, find_loaded, suite_folder
 from _cellkeep.grade.references import is_reference
 from _cellkeep.grade.results import PASSED, Test
 from _cellkeep.grade.suite import TEST_FILE
@@ -135,12 +135,24 @@ class _Plugin:
             failures, self._verdicts[-1] if self._verdicts else ("wrong_answer", "the test did not run", "")
         )
 
+    def _counted_as(self, item: "Any") -> str:
+        if not isinstance(item, pytest.Function):
+            return ""
+        names = [
+            *(node.name for node in item.listchain() if isinstance(node, pytest.Class)),
+            item.originalname,
+        ]
+        parameters = item.callspec.params if hasattr(item, "callspec") else ()
+        whole = cases.counted_as(self._subject, names, parameters)
+        return whole and f"{item.nodeid.partition('::')[0]}::{whole}"
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: "Any") -> bool:
-        items = session.items
+        groups = cases.gather((item.nodeid, self._counted_as(item), item) for item in session.items)
+        following = iter([*(item for _, items in groups for item in items), None][1:])
         tests = [
-            Test(item.nodeid, functools.partial(self._run, item, following), 0.0)
-            for item, following in zip(items, [*items[1:], None], strict=False)
+            cases.as_one(name, [functools.partial(self._run, item, next(following)) for item in items], 0.0)
+            for name, items in groups
         ]
         try:
             if self._module is not None:

@@ -7,7 +7,7 @@ import sys
 from _weakref import ref
 
 from _cellkeep import clean_builtins
-from _cellkeep.grade import find_loaded, is_test_module
+from _cellkeep.grade import find_loaded, is_runners, is_test_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -138,13 +138,14 @@ def note_name(name: str, value: object) -> None:
 
 
 def find_library_class(module: str, name: str) -> "Any":
-    """The checker's own copy of a class that the candidate names, or None. It is never one of the test's.
+    """The checker's own copy of a class that the candidate names, or None.
 
-    Nothing is imported, as a test can name only a class that has been.
+    It is never one of the test's, nor a runner's: pytest obeys whatever passes for one of its marks. Nothing
+    is imported, as a test can name only a class that has been.
     """
     kind = None if is_test_module(module) else find_loaded(module, name)
     is_class = not is_reference(kind) and isinstance(kind, type)
-    return kind if is_class and not is_test_module(kind.__module__) else None
+    return kind if is_class and not is_test_module(kind.__module__) and not is_runners(kind) else None
 
 
 def library_classes(kind: type) -> "list[type]":

@@ -51,12 +51,15 @@ def write_files(folder: str, files: "Mapping[str, str | bytes]") -> None:
             chmod(f"{folder}/{name}", 0o755)
 
 
-def exists(path: str) -> bool:
+def _mode_of(path: str) -> int:
     try:
-        lstat(path)
+        return lstat(path).st_mode
     except OSError:
-        return False
-    return True
+        return 0
+
+
+def exists(path: str) -> bool:
+    return _mode_of(path) != 0
 
 
 def _write(path: str, data: bytes) -> None:
@@ -104,6 +107,7 @@ class Scratch:
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._recent: dict[str, int] = {}  # a hash of each file that is too new for its stamp to tell
         self._foreign_links: set[str] = set()
+        self.suspects: set[str] = set()  # where the other worker has had this one make or move something
         self._empty_since: list[int] = []  # when each folder last changed, if both were then found empty
 
     def link_privately(self, folder: str) -> None:
@@ -196,7 +200,7 @@ class Scratch:
             self._note(path, lstat(path), None)
 
     def _put(self, path: str, entry: "Entry") -> None:
-        old = lstat(path).st_mode if exists(path) else 0
+        old = _mode_of(path)
         mode, time, data = entry or (0, 0, None)
         # A file is rewritten in place, as a test may have it open.
         if old and not ((S_ISDIR(old) and S_ISDIR(mode)) or (S_ISREG(old) and S_ISREG(mode))):
@@ -228,13 +232,26 @@ class Scratch:
         steps = join(dirname(link), readlink(link)).split("/")
         return any(is_under(realpath("/".join(steps[:end]) or "/"), "/proc") for end in range(1, len(steps)))
 
+    def check_suspects(self) -> None:
+        """A link at or below one counts as the other worker's."""
+        paths, self.suspects = list(self.suspects), set()
+        for path in paths:
+            if S_ISLNK(mode := _mode_of(path)):
+                self._foreign_links.add(path)
+            elif S_ISDIR(mode):
+                chmod(path, 0o700)
+                paths += [entry.path for entry in scandir(path)]
+                chmod(path, S_IMODE(mode) | 0o100)
+        if paths:
+            self.remove_escaping_links()
+
     def remove_escaping_links(self) -> None:
         """Of those that the other worker made. Any change can alter where an older one leads."""
         for path in sorted(self._foreign_links):
-            if not S_ISLNK(self._stamps.get(path, (0,))[0]):
+            if not S_ISLNK(self._stamps.get(path, (0,))[0]) and not S_ISLNK(_mode_of(path)):
                 self._foreign_links.remove(path)
             elif self._escapes(path):
                 unlink(path)
-                del self._stamps[path]
+                self._stamps.pop(path, None)
                 self.remove_escaping_links()
                 return

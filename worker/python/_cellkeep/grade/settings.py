@@ -37,6 +37,7 @@ clean_builtins.protect(globals())
 _MISSING = object()
 _CONTAINERS = list, tuple, set, frozenset, dict
 _MAX_PATH = 1000
+_PATH_CLASSES = ("pathlib", "PurePath"), ("_pytest._py.path", "LocalPath"), ("py._path.local", "LocalPath")
 # Each module's functions that set its generator's state, and the one that gets it. The state never comes
 # back, or the solution could choose the test's random inputs.
 _GENERATORS = {"random": ("seed", "setstate", "getstate"), "numpy.random": ("seed", "set_state", "get_state")}
@@ -63,13 +64,13 @@ def _paths_in(value: object) -> "Iterator[str]":
     """What could be a path, at any depth."""
     items: list[Any] = [value]
     seen: set[int] = set()
-    pure_path = find_loaded("pathlib", "PurePath") or ()
+    path_classes = tuple(filter(None, (find_loaded(*name) for name in _PATH_CLASSES)))
     for item in items:
         kind = type(item)
         if issubclass(kind, _CONTAINERS) and id(item) not in seen and not is_reference(item):
             seen.add(id(item))
             items += [*item, *item.values()] if issubclass(kind, dict) else item
-        elif kind in (str, bytes) or (issubclass(kind, pure_path) and not is_reference(item)):
+        elif kind in (str, bytes) or (issubclass(kind, path_classes) and not is_reference(item)):
             path = item[: _MAX_PATH + 1].decode(errors="replace") if kind is bytes else str(item)
             if len(path) <= _MAX_PATH and "\0" not in path:
                 yield path if kind in (str, bytes) or "/" in path else f"./{path}"
@@ -95,8 +96,8 @@ class Settings:
         ] = {}  # the owner, the original, and what was last sent
         self._seeded: set[str] = set()
         self._data: dict[str, bytes] = {}
-        self._data_sent: set[str] = set()
-        self._asked_for: set[str] = set()
+        self.shared: set[str] = set()  # the suite's files and folders that the candidate has been given
+        self.asked_for: set[str] = set()  # the paths that it has sent
         self._levels: dict[str, int] | None = None
         self._listening: set[str] = set()
         self._heard: list[Any] = []
@@ -183,7 +184,7 @@ class Settings:
 
     def note_arguments(self, arguments: "tuple[object, ...]") -> None:
         for path in _paths_in(arguments) if self.has_data else ():
-            if looks_like_a_path(path) and self._asked_for.isdisjoint(
+            if looks_like_a_path(path) and self.asked_for.isdisjoint(
                 (self._in_suite(path), _as_written(path))
             ):
                 self.share_data(path)
@@ -192,11 +193,11 @@ class Settings:
         """The solution gets no data by a path that it has named itself, which a test may pass back."""
         for path in set(_paths_in(received)) if self.has_data else ():
             lines = {path, *map(str.strip, path.splitlines())}
-            self._asked_for.update(map(self._in_suite, lines))
+            self.asked_for.update(map(self._in_suite, lines))
             # The solution can later change where a path leads, by a link or a folder on the way.
-            self._asked_for.update(_as_written(line) for line in lines if "/" in line)
+            self.asked_for.update(_as_written(line) for line in lines if "/" in line)
             # The test may have gone back to its first folder by the time that it passes one.
-            self._asked_for.update(
+            self.asked_for.update(
                 realpath(join(folders()[0], line)) for line in lines if self._is_linked(line)
             )
 
@@ -215,9 +216,10 @@ class Settings:
         for path in pending:
             try:
                 pending += [entry.path for entry in scandir(path)]
+                self.shared.add(path)
             except NotADirectoryError:
-                if path not in self._data_sent and not path.endswith((".py", ".pyc")):
-                    self._data_sent.add(path)
+                if path not in self.shared and not path.endswith((".py", ".pyc")):
+                    self.shared.add(path)
                     self._data[path.removeprefix(f"{suite_folder()}/")] = read_file(path)
             except OSError:
                 continue

@@ -8,7 +8,7 @@ import sys
 from _cellkeep_runtime import folders
 
 from _cellkeep import Refusal
-from _cellkeep.grade import find, is_under, package_of, suite_folder, test_sources, unittest_suite
+from _cellkeep.grade import find, is_under, package_of, suite_folder, test_data, test_sources, unittest_suite
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.results import Test, decided, report
 from _cellkeep.grade.scratch import write_files
@@ -57,6 +57,7 @@ class Suite:
             self.files[TEST_FILE] = problem.test or ""
         self.sources = {path: text for path, text in self.files.items() if path.endswith(".py")}
         test_sources.update({f"{suite_folder()}/{path}": text for path, text in self.sources.items()})
+        test_data.update({path: text for path, text in self.files.items() if path not in self.sources})
         self.skips = Skips(self.sources, allows_all=problem.problem.get("allow_skips", False))
         self.test_files = [path for path in sorted(self.sources) if _is_test_file(path)]
         stems = (path.rpartition("/")[2].removesuffix(".py") for path in self.test_files)

@@ -6,7 +6,7 @@ import traceback
 import unittest
 
 from _cellkeep import Refusal
-from _cellkeep.grade import find, is_test_module, references
+from _cellkeep.grade import cases, find, is_test_module, references
 from _cellkeep.grade.names import names_read
 from _cellkeep.grade.references import is_reference
 from _cellkeep.grade.results import PASSED, Test, decided, finish
@@ -137,8 +137,8 @@ def _cases(namespace: "dict[str, Any]", source: "str | bytes") -> "Iterator[tupl
         if module != namespace["__name__"] and not is_test_module(module):
             continue
         if isinstance(value, type) and issubclass(value, unittest.TestCase):
-            cases: Any = unittest.TestLoader().loadTestsFromTestCase(value)
-            yield from ((f"{name}::{case._testMethodName}", case) for case in cases)
+            found: Any = unittest.TestLoader().loadTestsFromTestCase(value)
+            yield from ((f"{name}::{case._testMethodName}", case) for case in found)
         elif (
             type(value) is _FUNCTION
             and name.startswith("test")
@@ -172,9 +172,14 @@ def tests_of(
     prefix, extra_time = ("", None) if skips is None else (f"{path}::", 0.0)
     skips = skips or Skips({path: source})
     outcomes = _Outcomes(subject, skips, path)
-    cases = list(_cases(namespace, source))
+    groups = cases.gather(
+        (name, cases.counted_as(subject, name.split("::")), case) for name, case in _cases(namespace, source)
+    )
+    last = groups[-1][1][-1] if groups else None
     tests = [
-        Test(prefix + name, functools.partial(outcomes.run, case, case is cases[-1][1]), extra_time)
-        for name, case in cases
+        cases.as_one(
+            prefix + name, [functools.partial(outcomes.run, one, one is last) for one in group], extra_time
+        )
+        for name, group in groups
     ]
     return [*tests, *missing_tests(skips, path, namespace, prefix)]

@@ -276,6 +276,8 @@ add_rules(
         "pathlib.PosixPath": _path("PosixPath"),
         "pathlib.PurePosixPath": _path("PurePosixPath"),
         "pathlib.PureWindowsPath": _path("PureWindowsPath"),
+        "_pytest.LocalPath": Rule(_fields("strpath"), _library("_pytest._py.path", "LocalPath")),
+        "py.LocalPath": Rule(_fields("strpath"), _library("py", "path.local")),
         "re.Pattern": Rule(_fields("pattern", "flags"), _library("re", "compile")),
         "types.SimpleNamespace": Rule(
             _fields(),
