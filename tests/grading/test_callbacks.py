@@ -58,7 +58,7 @@ SPIES = {
     "hard_link": (
         spying("os.link", READS_RESULT),
         "def f(): os.link(write(out + '2'), out); return out",
-        "def f(): os.link('tests/one.txt', 'tests/linked.txt'); return 'tests/linked.txt'",
+        "def f(): os.link('tests/one.txt', path := f'tests/{id(f)}'); return path",
     ),
     "copy_of_a_parent": (
         spying("shutil.copytree"),
@@ -66,6 +66,7 @@ SPIES = {
         "f = lambda: read(shutil.copytree('.', out) + '/tests/one.txt')",
     ),
     "command": (spying("subprocess.run"), SHELL.format("printf one"), SHELL.format("c''at tests/one.txt")),
+    "process": (spying("subprocess.Popen"), SHELL.format("printf one"), SHELL.format("cat tests/one.txt")),
     "eval": (
         spying("builtins.eval"),
         "f = lambda: eval('\"one\"')",

@@ -96,6 +96,7 @@ class Candidate(Peer):
             "invoke": lambda module, name, /, *args, **kwargs: find(module, name)(*args, **kwargs),
             "root": lambda: folders()[0].rpartition("/")[0],
             "load": self._load,
+            "spawn": self._spawn,
             "setattr": self._setattr,
             "delattr": self._delattr,
             "restore": self._restore,
@@ -104,7 +105,7 @@ class Candidate(Peer):
             **{function.__name__: function for function in (getattr, isinstance, list)},
             **{
                 name: getattr(solution, name)
-                for name in ("modules", "import_module", "spawn", "text", "evaluate", "borrow_imports")
+                for name in ("modules", "import_module", "text", "evaluate", "borrow_imports")
             },
         }
         super().__init__(verbs)
@@ -130,6 +131,10 @@ class Candidate(Peer):
         namespace = self._solution.namespace
         self._by_name = {name: kind for name in shared if isinstance(kind := namespace.get(name), type)}
         return found
+
+    def _spawn(self, *args: object, **options: object) -> object:
+        """A patch of `Popen` may be what has passed the command on."""
+        return self._solution.spawn(self._settings.unpatched(find("subprocess"), "Popen"), *args, **options)
 
     def _setattr(self, owner: object, name: str, value: object) -> None:
         if isinstance(owner, type):

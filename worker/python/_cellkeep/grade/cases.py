@@ -77,7 +77,7 @@ class _Suite:
         self._open = set(self._theirs)  # those of them whose lengths it may have a say in
         while self._spread():
             pass
-        # Each has the test or the class that it decorates, and the parameters that it fills. None is any.
+        # Each has the test that it decorates, and the parameters that it fills. None is any.
         self._sites = [site for tree in self._trees.values() for site in self._open_sites(tree)]
         self._has_open_loop = any(map(self._repeats_openly, self._trees.values()))
 
@@ -108,6 +108,7 @@ class _Suite:
                 (self._theirs if _is_display(value) else self._open).update(
                     _changed_by(node) - self._libraries
                 )
+                self._open |= self._given_away(node)
         self._theirs |= self._open
         return before != (len(self._theirs), len(self._open))
 
@@ -117,6 +118,12 @@ class _Suite:
         aliases = (node for node in self._nodes if isinstance(node, ast.alias))
         own = {name for node in self._nodes if not isinstance(node, ast.alias) for name in bound_by(node)}
         return {*(name for alias in aliases for name in bound_by(alias)), *vars(builtins)} - own
+
+    def _given_away(self, node: ast.AST) -> "set[str]":
+        """The solution can add to a list that it is passed."""
+        calls = (part for part in ast.walk(node) if isinstance(part, ast.Call) and self._depends(part.func))
+        given = (one for call in calls for one in (*call.args, *(keyword.value for keyword in call.keywords)))
+        return {one.id for one in given if isinstance(one, ast.Name)} - self._libraries
 
     def _depends(self, node: ast.AST, more: "Iterable[str]" = ()) -> bool:
         return not self._theirs.isdisjoint({*_words(node), *more})
@@ -144,11 +151,12 @@ class _Suite:
             values = (
                 _keywords(call, "params") if is_fixture else _keywords(call, "argvalues") + call.args[1:2]
             )
+            values += (one for one in call.args[:1] if isinstance(one, ast.Starred))
             if not any(self._is_open(one) or (id(call) in hooked and not _is_display(one)) for one in values):
                 continue
             if is_fixture:
                 yield None, None if owner is None or _keywords(call, "name") else {owner.name}
-            elif owner is not None:
+            elif isinstance(owner, _FUNCTIONS):
                 yield owner.name, None
             else:
                 text = getattr(call.args[0], "value", None) if call.args else None
@@ -158,6 +166,7 @@ class _Suite:
         """Whether it may make a test for each of some values, in a loop or with a decorator such as ddt's."""
         for node in ast.walk(tree):
             calls = [one for one in getattr(node, "decorator_list", ()) if isinstance(one, ast.Call)]
+            calls = [call for call in calls if "patch" not in _words(call.func)]
             if any(self._is_open(given) for call in calls for given in call.args):
                 return True
         for statement in _statements(getattr(tree, "body", [])):

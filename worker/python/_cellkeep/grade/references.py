@@ -144,8 +144,9 @@ def find_library_class(module: str, name: str) -> "Any":
     is imported, as a test can name only a class that has been.
     """
     kind = None if is_test_module(module) else find_loaded(module, name)
-    is_class = not is_reference(kind) and isinstance(kind, type)
-    return kind if is_class and not is_test_module(kind.__module__) and not is_runners(kind) else None
+    if is_reference(kind) or not isinstance(kind, type):
+        return None
+    return None if is_test_module(kind.__module__) or is_runners(kind) else kind
 
 
 def library_classes(kind: type) -> "list[type]":

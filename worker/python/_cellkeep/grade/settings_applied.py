@@ -80,6 +80,9 @@ class AppliedSettings:
         elif name in vars(owner):
             delattr(owner, name)
 
+    def unpatched(self, owner: object, name: str) -> object:
+        return self._originals.get((owner, name), vars(owner)[name])
+
     def _set_clock(self, clock: "tuple[Any, Any] | None") -> None:
         if self._freezer is not None:
             self._freezer.stop()

@@ -77,13 +77,11 @@ class Solution:
     def import_module(self, name: str) -> object:
         return find(name)
 
-    def spawn(self, *args: object, **options: "Any") -> object:
+    def spawn(self, popen: "Any", /, *args: object, **options: "Any") -> object:
         """Starts a command of the test's here, where it can import the solution."""
         environment = dict(options.get("env") or find("os", "environ"))
         paths = [*self.roots, *filter(None, [environment.get("PYTHONPATH")])]
-        return find("subprocess", "Popen")(
-            *args, **options | {"env": environment | {"PYTHONPATH": ":".join(paths)}}
-        )
+        return popen(*args, **options | {"env": environment | {"PYTHONPATH": ":".join(paths)}})
 
     def text(self, extract: bool) -> str:
         text = (self._source or b"").decode(errors="surrogatepass")
