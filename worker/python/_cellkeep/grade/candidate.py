@@ -69,6 +69,16 @@ def _signature(function: object) -> "list[tuple[str, int, dict[str, Any]]]":
     ]
 
 
+def _docstrings(recurse: bool, *args: object) -> "list[tuple[str, str, Callable[[str], None]]]":
+    """Each that doctest finds, with its name and a function that runs one of its examples."""
+
+    def runner(test: "Any") -> "Callable[[str], None]":
+        return lambda source: exec(compile(source, f"<doctest {test.name}>", "single"), test.globs)
+
+    tests = find("doctest", "DocTestFinder")(recurse=recurse).find(*args)
+    return [(test.name, test.docstring, runner(test)) for test in tests]
+
+
 class Candidate(Peer):
     def __init__(self, sample: "dict[str, Any]") -> None:
         self._solution = solution = Solution(sample)
@@ -80,11 +90,13 @@ class Candidate(Peer):
             "contents": _contents,
             "public": _public_names,
             "signature": _signature,
+            "docstrings": _docstrings,
             "fields": classes.field_names,
             "getitem": _operator.getitem,
             "invoke": lambda module, name, /, *args, **kwargs: find(module, name)(*args, **kwargs),
             "root": lambda: folders()[0].rpartition("/")[0],
             "load": self._load,
+            "spawn": self._spawn,
             "setattr": self._setattr,
             "delattr": self._delattr,
             "restore": self._restore,
@@ -93,7 +105,7 @@ class Candidate(Peer):
             **{function.__name__: function for function in (getattr, isinstance, list)},
             **{
                 name: getattr(solution, name)
-                for name in ("modules", "import_module", "spawn", "text", "evaluate", "borrow_imports")
+                for name in ("modules", "import_module", "text", "evaluate", "borrow_imports")
             },
         }
         super().__init__(verbs)
@@ -119,6 +131,10 @@ class Candidate(Peer):
         namespace = self._solution.namespace
         self._by_name = {name: kind for name in shared if isinstance(kind := namespace.get(name), type)}
         return found
+
+    def _spawn(self, *args: object, **options: object) -> object:
+        """A patch of `Popen` may be what has passed the command on."""
+        return self._solution.spawn(self._settings.unpatched(find("subprocess"), "Popen"), *args, **options)
 
     def _setattr(self, owner: object, name: str, value: object) -> None:
         if isinstance(owner, type):
