@@ -90,6 +90,7 @@ static void add_chunks(void *context)
 {
     struct request *request = context;
     struct pending_generation *pending = request->session->import;
+    request->has_begun = true;
     struct bytes rest = wire_data(request_param(request, "data"));
     bytes_skip(&rest, received(request->session) - (uint64_t)wire_int(request_param(request, "offset"), 0));
     bool is_last = !wire_bool(request_param(request, "more"), false);

@@ -117,7 +117,7 @@ struct service_load service_load(const struct service *service)
                                 .stopping = service->is_stopping};
     const struct tenant_state *owner;
     TAILQ_FOREACH (owner, &service->tenants, link)
-        load.requests += owner->requests;
+        load.requests += owner->requests - owner->receipts.waiters;
     return load;
 }
 

@@ -81,6 +81,13 @@ struct request_events {
      * the request is to be cancelled. May be NULL. */
     bool (*has_left)(void *context);
     bool is_unmetered; /* the server asks for itself, so `usage` does not count it */
+    /* These two are for a request with an id, may be NULL, and are called from inside service_request. */
+    /* How many `output` and `host_call` events the caller has had from earlier attempts. It then gets all the
+     * rest, whatever `output` returns, and must tell service_confirm of its progress. */
+    uint64_t (*seen)(void *context);
+    /* For the last piece of an upload that the front end cuts as it comes: a digest of the whole, which a
+     * repeat must match in place of `data` and `cursor`. */
+    uint64_t (*whole_data)(void *context);
 };
 
 /*
@@ -122,8 +129,14 @@ void request_resume(struct request *request);
 void request_answer(struct request *request, uint32_t call, struct bytes failure, struct bytes value);
 /* Stops this request, waiting or under way, where that is possible. Its reply still comes. */
 void request_cancel(struct request *request);
-/* The caller has gone: cancels the request and delivers no more events. From inside `reply`, it says that the
- * reply reached nobody. */
+/* The caller has gone: cancels the request, unless it has an id, and delivers no more events. From inside
+ * `reply`, it says that the reply reached nobody. */
 void request_abandon(struct request *request);
+
+/* For a caller that knows a request only by its id. Each is false if the tenant has none under way. */
+bool service_answer(struct service *service, const struct tenant *tenant, struct bytes id, uint32_t call,
+                    struct bytes failure, struct bytes value);
+bool service_confirm(struct service *service, const struct tenant *tenant, struct bytes id, uint64_t seen);
+bool service_cancel(struct service *service, const struct tenant *tenant, struct bytes id);
 
 #endif

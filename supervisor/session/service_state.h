@@ -6,6 +6,7 @@
 
 #include "supervisor/grading/answers.h"
 #include "supervisor/monitor/monitor.h"
+#include "supervisor/session/receipt_table.h"
 #include "supervisor/session/service.h"
 #include "supervisor/session/settings.h"
 #include "supervisor/store/queue.h"
@@ -132,6 +133,7 @@ struct tenant_state {
     void *sessions;         /* a tsearch tree, by name */
     uint64_t requests;      /* not yet answered */
     uint64_t request_bytes; /* of their params, as far as max_queued applies to them */
+    struct receipt_table receipts;
 
     /* images.c's. */
     struct image_list images;

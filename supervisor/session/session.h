@@ -137,6 +137,7 @@ struct session {
     enum session_state state;
     struct request_list requests; /* the first is being served */
     struct error rollback;        /* how it was ROLLED_BACK or DISOWNED */
+    uint64_t unheard_request;     /* whose reply told nobody of that, until another takes its turn; or 0 */
 
     /* While it is held. */
     struct store_lease lease;

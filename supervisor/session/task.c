@@ -439,6 +439,7 @@ void task_start(struct request *request, const struct task *task)
     }
     session_apply(request->session, EVENT_BEGIN);
     request->monitor = request->session->worker;
+    request->has_begun |= task->op != OP_SAVE;
     on_drained(running);
 }
 

@@ -28,6 +28,7 @@ struct tenant_state *tenant_state_create(struct service *service, struct tenant 
     owner->hash_seed = random_hash_seed();
     TAILQ_INIT(&owner->images);
     TAILQ_INIT(&owner->bases);
+    receipt_table_init(&owner->receipts);
     TAILQ_INIT(&owner->environments.by_use);
     for (enum lane_id lane = 0; lane < LANE_COUNT; lane++)
         TAILQ_INIT(&owner->lanes[lane].waiting);
@@ -84,6 +85,7 @@ void tenant_state_tidy(struct tenant_state *owner)
         return;
     bases_drop_all(owner);
     environments_free(owner);
+    receipt_table_free(&owner->receipts);
     answers_free(&owner->answers);
     owner->answers = (struct answers){0};
     if (owner->is_listed)
