@@ -85,10 +85,40 @@ paths:
         "200": {$ref: "#/components/responses/UnderWay"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/usage:
+    get:
+      operationId: usage
+      summary: What the caller has used
+      responses:
+        "200":
+          description: The last three are as things stand. The rest are totals, which outlive a restart.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cpu, requests, runs, network_sent, network_received, stored_bytes, sessions, workers]
+                properties:
+                  cpu: {type: number, minimum: 0}
+                  requests: {$ref: "#/components/schemas/Count"}
+                  runs: {$ref: "#/components/schemas/Count"}
+                  network_sent: {$ref: "#/components/schemas/Count"}
+                  network_received: {$ref: "#/components/schemas/Count"}
+                  stored_bytes: {$ref: "#/components/schemas/Count"}
+                  sessions: {$ref: "#/components/schemas/Count"}
+                  workers: {$ref: "#/components/schemas/Count"}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/sessions:
     get:
       operationId: sessions
       summary: List the caller's sessions
+      parameters:
+        - name: labels
+          in: query
+          description: Only those that have all of these
+          content: {application/json: {schema: {$ref: "#/components/schemas/OptionalLabels"}}}
+        - {name: cursor, in: query, description: From the last page, schema: {type: string, pattern: "^after\\.[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$"}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1}}
       responses:
         "200":
           description: By name
@@ -98,17 +128,8 @@ paths:
                 type: object
                 required: [sessions]
                 properties:
-                  sessions:
-                    type: array
-                    items:
-                      type: object
-                      required: [session, generation, size, created, updated]
-                      properties:
-                        session: {$ref: "#/components/schemas/Name"}
-                        generation: {$ref: "#/components/schemas/Count"}
-                        size: {$ref: "#/components/schemas/Count"}
-                        created: {type: number}
-                        updated: {type: number}
+                  sessions: {type: array, items: {$ref: "#/components/schemas/Listed"}}
+                  cursor: {type: [string, "null"], description: Only with `limit` or `cursor`. It is null on the last page.}
         default: {$ref: "#/components/responses/Error"}
     post:
       operationId: open
@@ -131,12 +152,46 @@ paths:
                   description: Narrows the profile's list of hosts. Without it, the session keeps the list that it has.
                   type: [array, "null"]
                   items: {type: string}
+                profile: {type: [string, "null"], description: One of the tenant's. This and the next four stay until they are given again.}
+                env: {$ref: "#/components/schemas/Environment"}
+                labels: {$ref: "#/components/schemas/OptionalLabels"}
+                ttl: {type: [number, "null"], minimum: 0, maximum: 1000000000, description: Seconds without use until it is deleted; 0 for never}
+                ro_bind: {$ref: "#/components/schemas/OptionalDataList"}
       responses:
         "200": {$ref: "#/components/responses/Opened"}
         default: {$ref: "#/components/responses/Error"}
 
   /v1/sessions/{session}:
     parameters: [{$ref: "#/components/parameters/Session"}]
+    get:
+      operationId: info
+      summary: Describe a session, and change nothing
+      responses:
+        "200":
+          description: The session
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Listed"}]
+                required: [labels, parent, parent_generation, live, busy, outdated, memory, env, profile, limits, snapshot,
+                           temporary, exact, allow_hosts, ttl, ro_bind]
+                properties:
+                  parent: {$ref: "#/components/schemas/OptionalName"}
+                  parent_generation: {type: [integer, "null"], minimum: 0}
+                  live: {type: boolean}
+                  busy: {type: boolean}
+                  outdated: {type: boolean}
+                  memory: {$ref: "#/components/schemas/Count"}
+                  env: {enum: [none, held, missing]}
+                  profile: {type: string}
+                  limits: {$ref: "#/components/schemas/Limits"}
+                  snapshot: {enum: [each_run, manual]}
+                  temporary: {type: boolean}
+                  exact: {enum: [auto, always, never]}
+                  allow_hosts: {type: [array, "null"], items: {type: string}}
+                  ttl: {type: [number, "null"]}
+                  ro_bind: {$ref: "#/components/schemas/Strings"}
+        default: {$ref: "#/components/responses/Error"}
     delete:
       operationId: delete
       summary: Erase a session
@@ -1221,6 +1276,18 @@ components:
       properties:
         session: {$ref: "#/components/schemas/OptionalName"}
         generation: {type: [integer, "null"], minimum: 0}
+    Labels: {type: object, propertyNames: {minLength: 1}, additionalProperties: {type: string}}
+    OptionalLabels: {anyOf: [{$ref: "#/components/schemas/Labels"}, {type: "null"}]}
+    Listed:
+      type: object
+      required: [session, generation, size, created, updated]
+      properties:
+        session: {$ref: "#/components/schemas/Name"}
+        generation: {$ref: "#/components/schemas/Count"}
+        size: {$ref: "#/components/schemas/Count"}
+        created: {type: number}
+        updated: {type: number}
+        labels: {$ref: "#/components/schemas/Labels"}
     RestoredFrom: {enum: [image, snapshot], description: Only if this request restored the session}
     Count: {type: integer, minimum: 0}
     Seconds: {type: [number, "null"], minimum: 0.001}

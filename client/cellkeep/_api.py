@@ -30,8 +30,11 @@ from cellkeep.results import (
     Resolution,
     Result,
     Saved,
+    SessionDetails,
     SessionInfo,
+    SessionPage,
     Snapshot,
+    TenantUsage,
     Variables,
     Verdict,
 )
@@ -46,9 +49,16 @@ def _several(name: str, items: Iterable[StrPath]) -> list[str | bytes]:
     return [text if (text := os.fsdecode(item)).isprintable() else os.fsencode(item) for item in items]
 
 
+def _variables(env: Environment | None) -> dict[str, bytes] | None:
+    return None if env is None else {name: os.fsencode(value) for name, value in env.items()}
+
+
 def _command(argv: Iterable[StrPath], cwd: StrPath | None, env: Environment | None) -> dict[str, object]:
-    values = None if env is None else {name: os.fsencode(value) for name, value in env.items()}
-    return {"argv": _several("argv", argv), "cwd": None if cwd is None else os.fsencode(cwd), "env": values}
+    return {
+        "argv": _several("argv", argv),
+        "cwd": None if cwd is None else os.fsencode(cwd),
+        "env": _variables(env),
+    }
 
 
 _BaseChoice = NamedSession | str | Base | Mapping[str, object] | None
@@ -162,11 +172,18 @@ class AsyncSupervisor:
         temporary: bool = False,
         exact: Literal["auto", "always", "never"] | None = None,
         allow_hosts: Iterable[str] | None = None,
+        profile: str | None = None,
+        env: Environment | None = None,
+        labels: Mapping[str, str] | None = None,
+        ttl: float | None = None,
+        ro_bind: Iterable[StrPath] | None = None,
     ) -> "AsyncSession":
         """Creates a session or resumes it, and sets its limits. Without a name, one is made up.
 
         `exact` says when to keep a page image, from which a fork or a rollback loses nothing.
         `allow_hosts` narrows the hosts that the supervisor allows, for this session and its forks.
+        That and the arguments after it stay as they are if you leave them out. `env` is never stored, and
+        `ttl` is the seconds without use after which the session is deleted.
         """
         if isinstance(allow_hosts, str):
             raise TypeError("allow_hosts must be a list, not one str")
@@ -178,11 +195,40 @@ class AsyncSupervisor:
             temporary=temporary or None,
             exact=exact,
             allow_hosts=None if allow_hosts is None else list(allow_hosts),
+            profile=profile,
+            env=_variables(env),
+            labels=None if labels is None else dict(labels),
+            ttl=ttl,
+            ro_bind=None if ro_bind is None else self._located(_several("ro_bind", ro_bind)),
         )
         return AsyncSession(self, Opened.from_reply(reply))
 
-    async def sessions(self) -> list[SessionInfo]:
-        return [SessionInfo.from_reply(fields) for fields in (await self._ask("sessions"))["sessions"]]
+    def _located(self, paths: list[str | bytes]) -> list[str | bytes]:
+        """A relative path means something only to a child, which shares our folders."""
+        return paths if self.pid is None else [os.path.abspath(path) for path in paths]
+
+    async def attach(self, session: str) -> "AsyncSession":
+        """A session that exists, as it is. Unlike `open`, this creates, wakes and resets nothing."""
+        generation = (await self.info(session)).generation
+        return AsyncSession(self, Opened(session, generation, restored=generation > 0, lost=[], warnings=[]))
+
+    async def sessions(
+        self, *, labels: Mapping[str, str] | None = None, cursor: str | None = None, limit: int | None = None
+    ) -> SessionPage:
+        """The stored sessions that have all of `labels`, by name."""
+        wanted = None if labels is None else dict(labels)
+        reply = await self._ask("sessions", labels=wanted, cursor=cursor, limit=limit)
+        page = SessionPage(map(SessionInfo.from_reply, reply["sessions"]))
+        page.cursor = reply.get("cursor")
+        return page
+
+    async def info(self, session: str) -> SessionDetails:
+        """It changes nothing, and does not wait for a run that is under way."""
+        async with self._job(session, in_turn=False) as job:
+            return SessionDetails.from_reply(await job.ask("info", session=session))
+
+    async def usage(self) -> TenantUsage:
+        return TenantUsage.from_reply(await self._ask("usage"))
 
     async def delete(self, session: str) -> None:
         """Erases a session with all its generations, and needs no `open`."""
@@ -412,6 +458,9 @@ class AsyncSession(NamedSession):
         await self._ask_out_of_turn(
             "job_signal", job=job, signal=signal if isinstance(signal, str) else int(signal)
         )
+
+    async def info(self) -> SessionDetails:
+        return await self._supervisor.info(self.name)
 
     async def snapshot(self) -> Snapshot:
         return Snapshot.from_reply(await self._ask("snapshot"))

@@ -124,7 +124,7 @@ class ReplyLost(Error):
 
 
 class Interrupted(Error):
-    """The server died, and took this request's changes or earlier unsaved ones with it."""
+    """The server, or a pool's node, died and took this request's changes or earlier unsaved ones with it."""
 
     code = "interrupted"
 

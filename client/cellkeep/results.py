@@ -293,6 +293,58 @@ class SessionInfo(Record):
     size: int
     created: float
     updated: float
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def from_reply(cls, fields: Mapping[str, Any]) -> Self:
+        return super().from_reply({"labels": {}, **fields})
+
+
+class SessionPage(list[SessionInfo]):
+    """If a `limit` cut the list short, `cursor` leads to the next page."""
+
+    cursor: str | None = None
+
+
+@dataclass(frozen=True)
+class SessionDetails(Record):
+    """docs/platform.md describes each field."""
+
+    session: str
+    generation: int
+    size: int
+    created: float
+    updated: float
+    labels: dict[str, str]
+    parent: str | None
+    parent_generation: int | None
+    live: bool
+    busy: bool
+    outdated: bool
+    memory: int
+    env: Literal["none", "held", "missing"]
+    profile: str
+    limits: dict[str, float | None]
+    snapshot: Literal["each_run", "manual"]
+    temporary: bool
+    exact: Literal["auto", "always", "never"]
+    allow_hosts: list[str] | None
+    ttl: float | None
+    ro_bind: list[str]
+
+
+@dataclass(frozen=True)
+class TenantUsage(Record):
+    """The last three are as things stand. The rest are totals, which outlive a restart."""
+
+    cpu: float
+    requests: int
+    runs: int
+    network_sent: int
+    network_received: int
+    stored_bytes: int
+    sessions: int
+    workers: int
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "policy/confine/view.h"
 #include "supervisor/api/access.h"
 #include "supervisor/api/rpc/reader.h"
 #include "supervisor/api/rpc/rpc.h"
@@ -145,6 +146,10 @@ static bool read_again(const struct config *config, struct config *fresh, struct
     struct stat status;
     if (stat(file, &status) == 0 && !S_ISREG(status.st_mode))
         return error_set(error, ERROR_BAD_INPUT, "'%s' is not a regular file", file);
+    AUTO_FREE char *real = realpath(file, NULL), *store = realpath(config->store, NULL);
+    if (real != NULL && store != NULL && view_is_within(real, store))
+        return error_set(error, ERROR_BAD_INPUT,
+                         "'%s' is in the store's folder, where the supervisor can write", file);
     bool is_read = config_init(&again.config, error) && again.command->read_config(&again, error) &&
                    options_apply(&again, error) && settle_roots(&again, error);
     *fresh = again.config;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "supervisor/session/driver.h"
+#include "supervisor/session/lease.h"
 #include "supervisor/session/session_table.h"
 
 static void release(void *work)
@@ -90,7 +91,8 @@ bool comparison_read_side(const struct request *request, struct side *side, stru
                           struct error *error)
 {
     struct store_name name = {request->owner->tenant->name, side->name};
-    return store_read_generation(store, name, side->generation, &side->stored, error);
+    return lease_note_use(request, side->name, store, error) &&
+           store_read_generation(store, name, side->generation, &side->stored, error);
 }
 
 void comparison_serve(const struct comparison *comparison, struct served_snapshot served[SIDE_COUNT],

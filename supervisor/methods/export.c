@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "supervisor/methods/methods.h"
+#include "supervisor/session/lease.h"
 
 #define PIECE_SIZE (4 * MIB)
 /* A piece is read in several jobs, so that other tenants' jobs can come between. */
@@ -24,7 +25,8 @@ static bool find_generation(struct request *request, struct store *store, struct
     struct store_generation *stored = &request->stored;
     int64_t number = wire_int(request_param(request, "generation"), STORE_NEWEST);
     piece->cursor = (size_t)wire_int(request_param(request, "cursor"), 0);
-    if (!store_read_generation(store, session_store_name(request->session), number, stored, error))
+    if (!lease_note_use(request, request->session->name, store, error) ||
+        !store_read_generation(store, session_store_name(request->session), number, stored, error))
         return false;
     if (stored->chunks.count == 0)
         return error_set(error, ERROR_UNKNOWN_GENERATION,

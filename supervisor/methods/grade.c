@@ -174,7 +174,8 @@ static bool read_snapshot(struct request *request, struct store *store, struct e
 {
     struct grade_work *work = request->work;
     int64_t generation = work->grading.sample.generation;
-    return store_read_generation(store, session_store_name(request->session),
+    return lease_note_use(request, request->session->name, store, error) &&
+           store_read_generation(store, session_store_name(request->session),
                                  generation >= 0 ? generation : STORE_NEWEST, &request->stored, error) &&
            lease_read_settings(request, store, &work->session, error) &&
            settings_follow(&work->session, request->owner->tenant, error);
@@ -186,6 +187,13 @@ static void wait_with_session(struct request *request)
     struct grade_work *work = request->work;
     struct room *room = &request->reservation.room;
     work->profile = work->session.profile;
+    /* A verdict has no warnings, and this one could be wrong. */
+    if (environments_are_missing(request->owner, session->name, &work->session)) {
+        request_refuse(request, ERROR_BAD_PARAMS,
+                       "this supervisor does not have the `env` of '%s'; give it to `open` again",
+                       session->name);
+        return;
+    }
     if (!reserve(request, &work->session.limits, &request->error)) {
         request_fail_noted(request);
         return;

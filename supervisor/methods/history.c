@@ -58,7 +58,8 @@ void method_vars(struct request *request)
 static bool copy_generation(struct request *request, struct store *store, struct error *error)
 {
     const struct tenant *tenant = request->owner->tenant;
-    return store_fork(store, session_store_name(request->session), generation_asked(request), request->work,
+    return lease_note_use(request, request->session->name, store, error) &&
+           store_fork(store, session_store_name(request->session), generation_asked(request), request->work,
                       tenant->max_sessions, tenant->max_storage, &request->copied.session_id, error);
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "policy/confine/view.h"
 #include "supervisor/methods/methods.h"
 #include "supervisor/methods/search_paths.h"
 #include "supervisor/session/environments.h"
@@ -101,7 +102,7 @@ static bool read_environment(const struct request *request, struct settings *set
         return error_set(error, ERROR_TOO_LARGE, "open: 'env' can have up to %d KiB",
                          (int)(ENVIRONMENT_MAX_SIZE / KIB));
     settings->names_environment = given.size > 0;
-    settings->environment = environments_choose_id(request->session, given);
+    settings->environment = environments_choose_id(request->session, settings, given);
     return method_check_environment(given, error) || error_prefix(error, "open");
 }
 
@@ -146,7 +147,8 @@ static bool choose_profile(const struct request *request, struct settings *setti
                sizeof settings->profile_name);
     if (!settings_follow(settings, request->owner->tenant, error))
         return false;
-    if (session->worker != NULL && strcmp(settings->profile->name, session->settings.profile->name) == 0)
+    if (session->worker != NULL && (strcmp(settings->profile_name, session->settings.profile_name) == 0 ||
+                                    strcmp(settings->profile_name, session->settings.profile->name) == 0))
         settings->profile = session->settings.profile;
     return true;
 }
@@ -162,6 +164,19 @@ static bool read_limits(const struct request *request, struct settings *settings
            tenant_state_unpack_limits(request->owner, profile, &settings->limits, limits, error);
 }
 
+/* The sandbox would refuse them, but only once they were stored. */
+static bool check_apart(const struct string_list *paths, const struct string_list *writable,
+                        struct error *error)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        for (size_t j = 0; j < writable->count; j++)
+            if (view_is_within(paths->items[i], writable->items[j]) ||
+                view_is_within(writable->items[j], paths->items[i]))
+                return error_set(error, ERROR_BAD_PARAMS, "ro_bind: %s overlaps the writable folder %s",
+                                 paths->items[i], writable->items[j]);
+    return true;
+}
+
 /* A sandbox is shown only real paths, since a link could be made to lead elsewhere at any time. */
 static bool read_data_paths(struct request *request, struct settings *settings, struct error *error)
 {
@@ -170,6 +185,8 @@ static bool read_data_paths(struct request *request, struct settings *settings, 
     AUTO_STRING_LIST struct string_list moved = {0};
     if (opening->paths.pairs.size == 0)
         return true;
+    if (!check_apart(&opening->paths.shown, &settings->profile->writable, error))
+        return false;
     struct bytes pair, named, real;
     for (struct wire_items pairs = wire_items_of(buffer_bytes(&opening->paths.pairs));
          wire_next(&pairs, &pair);) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "policy/common/clock.h"
+#include "supervisor/session/eviction.h"
 #include "supervisor/session/imaging.h"
 #include "supervisor/session/jobs.h"
 #include "supervisor/session/lease.h"
@@ -167,6 +168,9 @@ static void finish(struct request *request)
             return;
         }
     }
+    if (request->session != NULL && !request_has_trait(request, METHOD_IGNORES_ROLLBACK) &&
+        eviction_would_renew(request->session))
+        (void)!eviction_start_renewal(request->session);
     leave(request);
     request_free(request);
 }

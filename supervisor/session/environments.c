@@ -7,8 +7,13 @@
 
 #define MAX_BYTES_OF_TENANT (64 * MIB)
 
+/* A temporary session may have the name of a stored one that is closed. */
+struct key {
+    char text[1 + SESSION_NAME_SIZE];
+};
+
 struct environment {
-    char session[SESSION_NAME_SIZE]; /* first, as the key of the tenant's tree */
+    struct key key; /* first, for the tenant's tree */
     uint64_t id;
     TAILQ_ENTRY(environment) link;
     size_t size;
@@ -20,9 +25,16 @@ static int compare_names(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static struct environment *find(const struct tenant_state *owner, const char *session)
+static struct key key_of(const char *session, const struct settings *settings)
 {
-    struct environment **node = tfind(session, &owner->environments.by_session, compare_names);
+    struct key key;
+    snprintf(key.text, sizeof key.text, "%s%s", settings->temporary ? "." : "", session);
+    return key;
+}
+
+static struct environment *find(const struct tenant_state *owner, struct key key)
+{
+    struct environment **node = tfind(&key, &owner->environments.by_session, compare_names);
     return node != NULL ? *node : NULL;
 }
 
@@ -37,15 +49,14 @@ static void drop(struct tenant_state *owner, struct environment *environment)
     free(environment);
 }
 
-static bool add(struct tenant_state *owner, const char *session, uint64_t id, struct bytes variables)
+static bool add(struct tenant_state *owner, struct key key, uint64_t id, struct bytes variables)
 {
     AUTO_FREE struct environment *added = malloc(sizeof *added + variables.size);
     if (added == NULL)
         return false;
-    *added = (struct environment){.id = id, .size = variables.size};
-    snprintf(added->session, sizeof added->session, "%s", session);
+    *added = (struct environment){.key = key, .id = id, .size = variables.size};
     memcpy(added->variables, variables.data, variables.size);
-    drop(owner, find(owner, session));
+    drop(owner, find(owner, key));
     owner->environments.bytes += sizeof *added + added->size;
     while (owner->environments.bytes > MAX_BYTES_OF_TENANT)
         drop(owner, TAILQ_FIRST(&owner->environments.by_use));
@@ -63,9 +74,10 @@ static struct bytes variables_of(const struct environment *environment)
     return bytes_of(environment->variables, environment->size);
 }
 
-uint64_t environments_choose_id(const struct session *session, struct bytes variables)
+uint64_t environments_choose_id(const struct session *session, const struct settings *settings,
+                                struct bytes variables)
 {
-    const struct environment *known = find(session->owner, session->name);
+    const struct environment *known = find(session->owner, key_of(session->name, settings));
     if (wire_items_of(variables).left == 0)
         return 0;
     return known != NULL && bytes_equal(variables_of(known), variables) ? known->id : random_bits() >> 1 | 1;
@@ -74,7 +86,8 @@ uint64_t environments_choose_id(const struct session *session, struct bytes vari
 bool environments_keep(const struct session *session, struct bytes variables, struct error *error)
 {
     if (session->settings.environment != 0)
-        return add(session->owner, session->name, session->settings.environment, variables) ||
+        return add(session->owner, key_of(session->name, &session->settings), session->settings.environment,
+                   variables) ||
                error_no_memory(error);
     environments_forget(session);
     return true;
@@ -82,14 +95,14 @@ bool environments_keep(const struct session *session, struct bytes variables, st
 
 void environments_copy(const struct session *source, const char *fork)
 {
-    const struct environment *known = find(source->owner, source->name);
+    const struct environment *known = find(source->owner, key_of(source->name, &source->settings));
     if (known != NULL)
-        add(source->owner, fork, known->id, variables_of(known));
+        add(source->owner, key_of(fork, &source->settings), known->id, variables_of(known));
 }
 
 void environments_forget(const struct session *session)
 {
-    drop(session->owner, find(session->owner, session->name));
+    drop(session->owner, find(session->owner, key_of(session->name, &session->settings)));
 }
 
 void environments_free(struct tenant_state *owner)
@@ -102,7 +115,8 @@ void environments_free(struct tenant_state *owner)
 bool environments_are_missing(struct tenant_state *owner, const char *session,
                               const struct settings *settings)
 {
-    const struct environment *known = settings->environment != 0 ? find(owner, session) : NULL;
+    const struct environment *known =
+        settings->environment != 0 ? find(owner, key_of(session, settings)) : NULL;
     return settings->environment != (known != NULL ? known->id : 0);
 }
 
@@ -112,7 +126,7 @@ bool environments_give(const struct session *session, const struct settings *set
     struct tenant_state *owner = session->owner;
     if (settings->environment == 0 || environments_are_missing(owner, session->name, settings))
         return true;
-    struct environment *known = find(owner, session->name);
+    struct environment *known = find(owner, key_of(session->name, settings));
     TAILQ_REMOVE(&owner->environments.by_use, known, link);
     TAILQ_INSERT_TAIL(&owner->environments.by_use, known, link);
     return monitor_set_environment(worker, variables_of(known), error);

@@ -11,7 +11,8 @@
 
 /* The id for a checked map of variables. It is the session's present one if they are the same, and 0 for
  * none. */
-uint64_t environments_choose_id(const struct session *session, struct bytes variables);
+uint64_t environments_choose_id(const struct session *session, const struct settings *settings,
+                                struct bytes variables);
 /* Keeps them under the id in the session's settings. That may drop the least recently used of the tenant's.
  */
 MUST_CHECK bool environments_keep(const struct session *session, struct bytes variables, struct error *error);

@@ -6,6 +6,7 @@
 
 #include "policy/common/clock.h"
 #include "supervisor/grading/cores.h"
+#include "supervisor/session/network.h"
 #include "supervisor/session/session_table.h"
 #include "supervisor/thread/loop.h"
 
@@ -43,6 +44,7 @@ static void note_end(void *context, bool has_exited)
         service_wake(owner->service);
     }
     update(session);
+    network_collect(session);
     if (has_exited && session->worker != NULL && !session->settings.manual && !session->settings.temporary &&
         !owner->service->is_stopping)
         save_files(session);

@@ -73,6 +73,13 @@ static bool settle_settings(struct request *request, struct store *store,
     return write_history_length(claim, store, error);
 }
 
+bool lease_note_use(const struct request *request, const char *name, struct store *store, struct error *error)
+{
+    const struct tenant_state *owner = request->owner;
+    return store_touch(store, (struct store_name){owner->tenant->name, name},
+                       owner->service->config->session_ttl > 0, error);
+}
+
 bool lease_read_newest(struct request *request, struct store *store, struct error *error)
 {
     return store_read_generation(store, session_store_name(request->session), STORE_NEWEST, &request->stored,

@@ -17,6 +17,9 @@ step lease_release;
 /* Erases the session from the store, and forgets it. */
 step lease_erase;
 
+/* For a use of the session called `name` that needs no lease, and so would not keep it from expiring. */
+MUST_CHECK bool lease_note_use(const struct request *request, const char *name, struct store *store,
+                               struct error *error);
 /* Needs no lease: reads the session's newest generation into the request's `stored`. */
 MUST_CHECK store_step lease_read_newest;
 /* Nor does this, which reads the settings of the session that `stored` is a generation of. */

@@ -5,6 +5,7 @@
 #include "policy/common/clock.h"
 #include "supervisor/session/eviction.h"
 #include "supervisor/session/meter.h"
+#include "supervisor/session/network.h"
 #include "supervisor/session/session_table.h"
 #include "supervisor/session/tenant_state.h"
 #include "supervisor/thread/loop.h"
@@ -12,8 +13,6 @@
 #define MIN_UPKEEP_SECONDS 0.05
 #define MAX_UPKEEP_SECONDS 1.0
 #define MAX_SWEEP_SECONDS 5.0
-/* Another supervisor on the store may let go of a session that has a ttl, and then end. */
-#define MAX_EXPIRY_SECONDS 30.0
 #define MAX_GRACE_SECONDS 1e6
 
 /* A session must be let go before the store can expire it. */
@@ -27,16 +26,14 @@ static bool run_expiry(struct store_job *job, struct store *store, struct error 
 {
     struct service *service = CONTAINER_OF(job, struct service, expiry);
     return (!service->is_sweeping || store_expire(store, service->config->session_ttl, error)) &&
-           store_expire_by_ttl(store, &service->expiry_wait, error);
+           store_expire_by_ttl(store, error);
 }
 
 /* A failure needs no report of its own: a later round tries again, and requests tell of a failing store. */
 static void expiry_done(struct store_job *job, const struct error *error)
 {
-    struct service *service = CONTAINER_OF(job, struct service, expiry);
-    service->is_expiring = false;
-    if (error == NULL)
-        service->next_expiry = fmin(service->next_expiry, clock_now() + service->expiry_wait);
+    (void)error;
+    CONTAINER_OF(job, struct service, expiry)->is_expiring = false;
 }
 
 static void start_expiry(struct service *service)
@@ -46,11 +43,8 @@ static void start_expiry(struct service *service)
     if (service->store == NULL || service->is_expiring || config->one_shot)
         return;
     service->is_sweeping = config->session_ttl > 0 && now >= service->next_sweep;
-    if (!service->is_sweeping && now < service->next_expiry)
-        return;
     if (service->is_sweeping)
         service->next_sweep = now + fmin(idle_limit(config) / 4, MAX_SWEEP_SECONDS);
-    service->next_expiry = now + MAX_EXPIRY_SECONDS;
     service->is_expiring = true;
     store_queue_submit(service->store, &service->expiry);
 }
@@ -76,8 +70,10 @@ static void on_upkeep(evutil_socket_t fd, short what, void *context)
     double now = clock_now();
     for (struct session *session = TAILQ_FIRST(&service->idle), *next; session != NULL; session = next) {
         next = TAILQ_NEXT(session, idle_link);
-        if (session->jobs.running > 0)
+        if (session->jobs.running > 0) {
             session->used_at = now;
+            network_collect(session);
+        }
         if (is_due_for_eviction(session, now) && !eviction_start(session))
             break;
     }

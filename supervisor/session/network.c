@@ -165,12 +165,13 @@ static void take_account(void *asker, const struct proxy_answer *answer)
     settle(state);
 }
 
-static void ask_for_account(struct session_network *state, enum proxy_kind kind)
+/* With `renews`, the limits of a run start again. */
+static void ask_for_account(struct session_network *state, enum proxy_kind kind, bool renews)
 {
     struct buffer body = {0};
     struct wire_map map = wire_begin_map(&body);
     wire_add_int(&map, "id", state->id);
-    if (kind == PROXY_ACCOUNT)
+    if (renews)
         wire_add_bool(&map, "renew", true);
     ask(state, kind, &body, -1, take_account);
 }
@@ -293,7 +294,7 @@ static void detach(struct session_network *state)
 {
     if (state->id == 0)
         return;
-    ask_for_account(state, PROXY_DROP);
+    ask_for_account(state, PROXY_DROP, false);
     watch_again(state);
 }
 
@@ -303,6 +304,13 @@ void network_narrow(struct session *session, const struct narrowing *narrowing)
     if (session->network != NULL &&
         (before->is_given != narrowing->is_given || strcmp(before->patterns, narrowing->patterns) != 0))
         detach(session->network);
+}
+
+void network_collect(const struct session *session)
+{
+    struct session_network *state = session->network;
+    if (state != NULL && state->id != 0 && state->answers_due == 0)
+        ask_for_account(state, PROXY_ACCOUNT, false);
 }
 
 void network_reconsider(struct session *session)
@@ -380,7 +388,7 @@ bool network_finish_result(struct request *request)
     if (state == NULL || !(is_result || request->claim.has_settings))
         return true;
     if (is_result && state->id != 0 && !request->has_asked_for_account)
-        ask_for_account(state, PROXY_ACCOUNT);
+        ask_for_account(state, PROXY_ACCOUNT, true);
     request->has_asked_for_account = true;
     if (state->answers_due > 0) {
         state->waiter = request;
@@ -527,8 +535,12 @@ bool network_open(struct service *service, const struct config *config, bool is_
     if (service->config->one_shot)
         return true;
     struct network *network = service->network;
-    if (is_proxy_outdated || !network->is_started)
+    if (is_proxy_outdated || !network->is_started) {
+        struct session_network *state;
+        LIST_FOREACH (state, &network->attached, link)
+            ask_for_account(state, PROXY_ACCOUNT, false);
         network->is_started = proxy_link_keep_running(network->link, error);
+    }
     return network->is_started && renew_certificates(network, config, error);
 }
 

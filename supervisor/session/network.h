@@ -32,6 +32,8 @@ static inline bool network_is_offered(const struct session *session)
 MUST_CHECK bool network_join(struct session *session, bool will_replay, struct error *error);
 /* Before a session that may have a worker takes these settings. If they differ, its connections end. */
 void network_narrow(struct session *session, const struct narrowing *narrowing);
+/* Has the tenant's meter count what it has sent and received, without waiting for a result. */
+void network_collect(const struct session *session);
 /* The operator's rules for it have changed, so its connections end. */
 void network_reconsider(struct session *session);
 /* Its worker has ended. What it did is kept for the next result. */

@@ -8,6 +8,8 @@
  *
  * It is a request of the first tenant's, so that a service that is stopping waits for it or cancels it.
  */
+#include <signal.h>
+
 #include "policy/common/random.h"
 #include "supervisor/sandbox/requests.h"
 #include "supervisor/session/eviction.h"
@@ -119,6 +121,16 @@ static bool is_outdated(const struct session *session)
            (settings_have_data(&session->settings) && !are_equal(&tenant->data_roots, &earlier->data_roots));
 }
 
+/* Its jobs end even if it cannot be saved. */
+static void end_session(struct session *session)
+{
+    struct job *job;
+    TAILQ_FOREACH (job, &session->jobs.all, link)
+        if (job_is_running(job))
+            (void)!job_signal(job, SIGKILL);
+    (void)!eviction_start(session);
+}
+
 /* If there is no memory for an eviction, the upkeep starts one later. */
 static void review_session(struct session *session)
 {
@@ -128,7 +140,7 @@ static void review_session(struct session *session)
     network_reconsider(session);
     session->is_outdated = session->worker != NULL;
     if (owner->is_removed)
-        (void)!eviction_start(session);
+        end_session(session);
     else if (session->is_outdated)
         (void)!eviction_start_renewal(session);
 }
@@ -149,6 +161,13 @@ static void adopt_tenant(struct tenant_state *owner, struct tenant *tenant, stru
     tenant_state_serve(owner, tenant);
 }
 
+/* A plain cancel would take a session's unsaved changes with it. */
+static void interrupt(struct request *request)
+{
+    request->is_cancelled_gently |= !request->is_cancelled && request_has_trait(request, METHOD_RUNS_CODE);
+    request_cancel(request);
+}
+
 static struct tally adopt(struct request *request, struct config *fresh)
 {
     struct service *service = request->owner->service;
@@ -167,7 +186,7 @@ static struct tally adopt(struct request *request, struct config *fresh)
     struct request *other;
     TAILQ_FOREACH (other, &service->requests, link)
         if (other->owner->is_removed && other != request)
-            request_cancel(other);
+            interrupt(other);
     session_visit_all(service, review_session);
     for (size_t i = 0; i < service->owner_count; i++) {
         struct tenant_state *owner = service->owners[i];

@@ -105,8 +105,7 @@ struct service {
     struct event *upkeep, *grace;
     struct store_job expiry;
     bool is_expiring, is_sweeping;
-    double next_sweep, next_expiry; /* when to look for what has passed session_ttl, and its own ttl */
-    double expiry_wait;             /* the job's answer */
+    double next_sweep; /* for what has passed session_ttl */
     bool is_stopping;
     double grace_ends;
     void (*stopped)(void *context, const struct error *error);

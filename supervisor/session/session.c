@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <math.h>
 #include <time.h>
 
 #include "policy/common/clock.h"
@@ -293,8 +292,6 @@ static void let_go(struct session *session, bool has_lease, enum session_event e
             .job = {.run = run_release, .done = release_done, .tenant = session->owner},
             .lease = session->lease};
         release->lease.unused_for = clock_now() - session->used_at;
-        if (session->settings.ttl > 0)
-            service->next_expiry = fmin(service->next_expiry, session->used_at + session->settings.ttl);
         store_queue_submit(service->store, &release->job);
     }
     tenant_state_release_pool(session->owner, take_pointer(&session->pool));

@@ -5,7 +5,7 @@ bool store_add_usage(struct store *store, const char *tenant, int64_t counts[STO
                      struct error *error)
 {
     struct db *db = store->db;
-    db_begin(db, DB_WRITE);
+    db_begin(db, DB_DURABLE);
     int64_t id = store_tenant(store, tenant).id;
     for (int64_t counter = 0; counter < STORE_COUNTER_COUNT; counter++)
         if (counts[counter] != 0)

@@ -370,12 +370,26 @@ bool store_expire(struct store *store, double age, struct error *error)
     return expire(store, SQL_SESSION_UNUSED, (int64_t)fmax((double)store_time() - age * 1e6, 0), error);
 }
 
-/* It reads first, since a store that has no such session need not be written. */
-bool store_expire_by_ttl(struct store *store, double *wait, struct error *error)
+/*
+ * It reads first, since a store that has no such session need not be written. One that is held may be a dead
+ * supervisor's, whose leases only a writer ends.
+ */
+bool store_expire_by_ttl(struct store *store, struct error *error)
 {
     struct db *db = store->db;
     db_begin(db, DB_READ);
-    *wait = db_query(db, SQL_SESSION_NEXT_EXPIRY, DB_INT(1)) ? (double)(db_int(db, 0) - store_time()) / 1e6
-                                                             : INFINITY;
-    return db_end(db, error) && (*wait > 0 || expire(store, SQL_SESSION_EXPIRED, store_time(), error));
+    bool is_any_due = db_query(db, SQL_SESSION_ANY_DUE, DB_INT(store_time()));
+    return db_end(db, error) && (!is_any_due || expire(store, SQL_SESSION_EXPIRED, store_time(), error));
+}
+
+bool store_touch(struct store *store, struct store_name name, bool without_ttl, struct error *error)
+{
+    struct db *db = store->db;
+    db_begin(db, DB_READ);
+    int64_t id = sessions_find(db, name).id;
+    if (without_ttl || (db_query(db, SQL_SESSION_SETTINGS, DB_INT(id)) && db_int(db, 1) != 0)) {
+        store_split_transaction(store, DB_WRITE);
+        db_run(db, SQL_SESSION_TOUCH, DB_INT(id), DB_INT(store_time()));
+    }
+    return db_end(db, error);
 }

@@ -169,8 +169,6 @@ static const char *const upgrades[] = {
 #define SESSION "id, tenant, family, holder, fence, seen, base, pins IS NOT NULL"
 #define SESSION_WITH_ID DIRECT(SESSION, "sessions", "id = $1")
 #define GENERATIONS "generations", "session = $1 AND number BETWEEN $2 AND $3", " ORDER BY number LIMIT $4"
-/* The plus sign keeps SQLite from choosing the index of holders, which has every session. */
-#define WITH_TTL "expires IS NOT NULL AND +holder = 0"
 #define UNREFERENCED "id, tenant, family, chunks"
 #define IN_RANGE "id BETWEEN $1 AND $2"
 #define UNSHARED                                                                                             \
@@ -234,9 +232,10 @@ static const struct {
     [SQL_SESSION_BY_ID] = {SESSION_WITH_ID, SESSION_WITH_ID " FOR UPDATE", true},
     [SQL_SESSION_HELD_BY] = FIND_UNLOCKED(SESSION, "sessions", "holder = $1"),
     [SQL_SESSION_UNUSED] = FIND_UNLOCKED(SESSION, "sessions", "holder = 0 AND used < $1"),
-    [SQL_SESSION_EXPIRED] = FIND_UNLOCKED(SESSION, "sessions", WITH_TTL " AND used + expires <= $1"),
-    [SQL_SESSION_NEXT_EXPIRY] = {"SELECT used + expires FROM sessions WHERE " WITH_TTL
-                                 " ORDER BY used + expires LIMIT $1"},
+    /* The plus sign keeps SQLite from choosing the index of holders, which has every session. */
+    [SQL_SESSION_EXPIRED] = FIND_UNLOCKED(SESSION, "sessions",
+                                          "expires IS NOT NULL AND used + expires <= $1 AND +holder = 0"),
+    [SQL_SESSION_ANY_DUE] = {"SELECT 1 FROM sessions WHERE expires IS NOT NULL AND used + expires <= $1 LIMIT 1"},
     [SQL_SESSION_SET_TTL] = {"UPDATE sessions SET base = " IF_ROW("id = $1", "base") ","
                              " expires = nullif(CAST($2 AS bigint), 0) WHERE id = $1"},
     [SQL_SESSION_DELETED_OF_TENANT] = FIND_LOCKING(SESSION, "sessions",
@@ -256,8 +255,10 @@ static const struct {
         " LEFT JOIN sessions AS s ON s.rowid = found" JOIN_NEWEST),
     [SQL_SESSION_ADD] = {"INSERT INTO sessions (id, tenant, family, holder, fence, seen, created, used, name,"
                          " settings) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9)"},
-    [SQL_SESSION_HOLD] = {"UPDATE sessions SET holder = " IF_ROW("id = $1", "$2") ", fence = $3, used = $4"
+    [SQL_SESSION_HOLD] = {"UPDATE sessions SET holder = " IF_ROW("id = $1", "$2") ", fence = $3,"
+                          " used = CASE WHEN used > $4 THEN used ELSE $4 END"
                           " WHERE id = $1"},
+    [SQL_SESSION_TOUCH] = {"UPDATE sessions SET used = " IF_ROW("id = $1", "$2") " WHERE id = $1"},
     [SQL_SESSION_CONFIGURE] = {"UPDATE sessions SET settings = " IF_ROW("id = $1", "$2") " WHERE id = $1"},
     [SQL_SESSION_SET_PINS] = {"UPDATE sessions SET base = " IF_ROW("id = $1", "base") ", pins = $2 WHERE id = $1"},
     [SQL_SESSION_SET_PARENT] = {"UPDATE sessions SET parent = " IF_ROW("id = $1", "$2") ", parent_name = $3,"

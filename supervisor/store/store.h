@@ -240,7 +240,10 @@ MUST_CHECK bool store_read_usage(struct store *store, const char *tenant, struct
 
 /* Deletes a bounded number of sessions that nobody holds and that were last used over `age` seconds ago. */
 MUST_CHECK bool store_expire(struct store *store, double age, struct error *error);
-/* Likewise by their own ttl. `*wait` gets the seconds until the next will be due, or INFINITY. */
-MUST_CHECK bool store_expire_by_ttl(struct store *store, double *wait, struct error *error);
+/* Likewise by their own ttl. */
+MUST_CHECK bool store_expire_by_ttl(struct store *store, struct error *error);
+/* Notes a use that needs no lease. A session that has no ttl is left as it is, unless `without_ttl`. */
+MUST_CHECK bool store_touch(struct store *store, struct store_name name, bool without_ttl,
+                            struct error *error);
 
 #endif

@@ -107,6 +107,10 @@ class Checker:
             )
         elif step.method == "sessions":
             require({entry["session"] for entry in reply["sessions"]} <= set(NAMES), "a strange name", step)
+        elif step.method == "info":
+            # It skips the session's queue. The model shows that it changes nothing, by leaving it out.
+            allowed = [{"session": step.key.name}, refused("unknown_session")]
+            require(any(matches(pattern, reply) for pattern in allowed), f"expected one of {allowed}", step)
         elif step.method in JOB_METHODS:
             allowed = self.jobs.allowed(step)
             require(any(matches(pattern, reply) for pattern in allowed), f"expected one of {allowed}", step)
@@ -165,4 +169,4 @@ def check_cancels(steps):
 def concerns(step, key):
     if step.method == "sessions":
         return step.tenant == key.tenant
-    return step.method not in ("cancel", *JOB_METHODS) and key in (step.key, fork_target(step))
+    return step.method not in ("cancel", "info", *JOB_METHODS) and key in (step.key, fork_target(step))

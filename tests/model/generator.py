@@ -15,7 +15,7 @@ METHOD_WEIGHTS = {
     "remove_file": 2, "export": 3, "import": 3, "cancel": 4, "close": 5, "delete": 3, "sessions": 2,
     "resume": 1, "start": 3, "jobs": 1, "job_read": 1, "job_write": 1, "job_signal": 1,
     "stat_file": 1, "make_folder": 1, "move_file": 1, "write_folder": 1, "read_folder": 1,
-    "pin": 1, "diff": 2, "merge": 0.5,
+    "pin": 1, "diff": 2, "merge": 0.5, "info": 1, "usage": 1,
 }  # fmt: skip
 RUN_WEIGHTS = {
     "plain": 30, "write": 8, "stdin": 3, "host": 6, "host error": 2, "loud": 6, "fill": 3, "raise": 5,
@@ -102,7 +102,7 @@ class Generator:
 
     def step(self, method, cell=None, expected=None, reaction=None, **params):
         self.count += 1
-        if method not in ("hello", "sessions", "resolve", "grade"):
+        if method not in ("hello", "usage", "sessions", "resolve", "grade"):
             params = {"session": self.key.name} | params
         params = {name: value for name, value in params.items() if value is not None}
         return Step(
@@ -134,6 +134,9 @@ class Generator:
     def make_hello(self):
         token = f"token-of-{self.key.tenant}" if self.lane.kind == "socket" else None
         return self.step("hello", expected={"protocol": 1}, token=token)
+
+    def make_usage(self):
+        return self.step("usage", expected={})
 
     def make_open(self):
         if self.key.name in TEMPORARY_NAMES:

@@ -117,6 +117,8 @@ def hear(step, output, react):
 ROUTES = {
     "hello": ("GET", "hello"),
     "sessions": ("GET", "sessions"),
+    "usage": ("GET", "usage"),
+    "info": ("GET", "sessions/{}"),
     "open": ("POST", "sessions"),
     "resolve": ("POST", "resolve"),
     "grade": ("POST", "grade"),

@@ -136,6 +136,10 @@ def test_a_later_supervisor_says_that_the_env_is_missing(store):
         assert second.call("info", session="s")["env"] == "missing"
         result = second.call("run", session="s", code=KEY)
         assert result["value"] is None and "without its `env`" in result["warnings"][0]
+        assert (
+            "`env`"
+            in refusal(second.call, "grade", problem={"test": "pass"}, sample={"session": "s"}).message
+        )
         assert second.call("open", session="s", env={"KEY": SECRET})["warnings"] == []
         assert second.call("run", session="s", code=KEY)["value"] == SECRET
 
@@ -150,6 +154,12 @@ def test_a_temporary_session_has_its_own_too(client, data):
     assert "cannot change" in refusal(client.open, "t", temporary=True, env={"KEY": "2"}).message
     session.call("close")
     assert client.open("t", temporary=True).value(KEY) is None
+
+
+def test_a_temporary_session_leaves_the_env_of_a_stored_one_of_that_name(client):
+    client.open("s", env={"KEY": "stored"}).call("close")
+    client.open("s", temporary=True, env={"KEY": "temporary"}).call("close")
+    assert client.open("s").value(KEY) == "stored"
 
 
 def test_ro_bind_shows_a_folder_to_one_session_and_its_forks(client, data):
@@ -211,6 +221,22 @@ def test_a_session_is_deleted_once_it_has_gone_unused_for_its_ttl(client):
     assert client.open("running", ttl=0.2).value("import time; time.sleep(1.5); 1") == 1
     wait_until(lambda: names(client) == ["cleared", "long", "serving"])
     assert refusal(client.call, "info", session="temporary").code == "unknown_session"
+
+
+@pytest.mark.parametrize("method", ["fork", "export", "diff"])
+def test_a_use_that_takes_no_lease_counts_too(server, method):
+    for name in "idle", "used":
+        session = server.open(name, ttl=1.5)
+        session.value("x = 1")
+        session.call("close")
+
+    def use():
+        session.call(method)
+        time.sleep(0.1)
+        return "idle" not in names(server)
+
+    wait_until(use)
+    assert "used" in names(server)
 
 
 def test_a_ttl_outlives_its_supervisor(store):

@@ -1,5 +1,6 @@
 """SIGHUP to a listening server."""
 
+import contextlib
 import hashlib
 import os
 import signal
@@ -13,6 +14,7 @@ from support.rpc import refusal
 from support.waiting import wait_until
 
 BOTH = tenant("a") + tenant("b")
+TOKEN_OF_A = {"Authorization": "Bearer token-of-a"}
 # A thread is in no snapshot, so it shows that a worker has been left alone.
 START_THREAD = "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()"
 READ_COLOR = "import os; os.environ.get('COLOR')"
@@ -101,6 +103,27 @@ def test_a_removed_tenant_is_saved_and_ended_and_can_come_back(tmp_path):
             assert back.call("usage")["runs"] == 4
 
 
+def test_a_removed_tenant_keeps_unsaved_state_and_no_job_even_if_it_cannot_be_saved(tmp_path):
+    with (
+        Listener(tmp_path, tenant("a", "max_storage = 1M") + tenant("b")) as server,
+        server.connect("a") as client,
+    ):
+        full, manual = client.open("full", snapshot="manual"), client.open("manual", snapshot="manual")
+        full.value("import os; noise = os.urandom(2 << 20)")
+        full.call("start", argv=["sleep", "600"])
+        manual.value("x = 1")
+        with contextlib.closing(server.http()) as busy:
+            busy.request("POST", "/v1/sessions/manual/run?code=while+True:+pass", headers=TOKEN_OF_A)
+            wait_until(lambda: manual.call("info")["busy"])
+            server.reload(tenant("b"))
+            busy.getresponse().read()
+        server.reload(BOTH)
+        with server.connect("a") as back:
+            wait_until(lambda: not any(job["running"] for job in back.call("jobs", session="full")["jobs"]))
+            assert back.call("run", session="full", code="len(noise)")["value"] == 2 << 20
+            assert back.call("run", session="manual", code="x")["value"] == 1
+
+
 def test_the_sessions_of_a_changed_profile_move_to_it_with_their_state(tmp_path):
     with Listener(tmp_path, colored("red")) as server, server.connect("a") as a, server.connect("b") as b:
         session, other = a.open("s", snapshot="manual"), b.open("s")
@@ -127,7 +150,8 @@ def test_a_session_that_would_lose_by_moving_keeps_its_sandbox_until_it_would_no
         )
         assert temporary.call("info")["outdated"] and serving.call("info")["outdated"]
         serving.call("job_signal", job=job, signal="KILL")
-        wait_until(lambda: not serving.call("info")["live"])
+        wait_until(lambda: not serving.call("job_read", job=job, wait=5)["running"])
+        serving.value("0")
         assert serving.value(READ_COLOR) == "blue"
         assert temporary.run("os._exit(1)")["state"] == "rolled_back"
         assert temporary.value(READ_COLOR) == "blue"

@@ -6,8 +6,8 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 from cellkeep import errors
@@ -17,19 +17,14 @@ from cellkeep._compat import Unpack
 from cellkeep._connection import Connection
 from cellkeep._job import AsyncJob, BlockingJob, Job, finish
 from cellkeep._peer import Options, Peer
+from cellkeep.errors import Interrupted
 from cellkeep.ray._cluster import Cluster, Node
 from cellkeep.ray._grading import Grader, capacity
-from cellkeep.results import SessionInfo
+from cellkeep.results import SessionInfo, SessionPage, TenantUsage
 
 # How long a lost node's supervisor may go on holding a session: a lease, or a run that it has yet to finish.
 _TAKEOVER_SECONDS = 60
 _RETRY_SECONDS = 0.25
-
-
-class Interrupted(errors.Error):
-    """A node was lost with a request under way, or with unsaved changes. Nothing is sent again."""
-
-    code = "interrupted"
 
 
 @dataclass
@@ -190,14 +185,30 @@ class AsyncPool(AsyncSupervisor):
     async def _grading_capacity(self) -> int:
         return sum(map(capacity, await self._nodes()))
 
-    async def sessions(self) -> list[SessionInfo]:
-        if self._homes.is_shared:
-            return await super().sessions()
-        found = []
+    async def _ask_each(self, method: str, **params: object) -> list[Any]:
+        replies = []
         for node in await self._nodes():
             async with self._job_type(node.connection, None) as job:
-                found += (await job.ask("sessions"))["sessions"]
-        return [SessionInfo.from_reply(fields) for fields in found]
+                replies.append(await job.ask(method, **params))
+        return replies
+
+    async def sessions(
+        self, *, labels: Mapping[str, str] | None = None, cursor: str | None = None, limit: int | None = None
+    ) -> SessionPage:
+        if self._homes.is_shared:
+            return await super().sessions(labels=labels, cursor=cursor, limit=limit)
+        if cursor is not None or limit is not None:
+            raise ValueError("a pool lists its sessions in pages only if it has a store")
+        replies = await self._ask_each("sessions", labels=None if labels is None else dict(labels))
+        return SessionPage(SessionInfo.from_reply(one) for reply in replies for one in reply["sessions"])
+
+    async def usage(self) -> TenantUsage:
+        """Asking has each node bring the store up to date."""
+        replies = await self._ask_each("usage")
+        sums = {field.name: sum(reply[field.name] for reply in replies) for field in fields(TenantUsage)}
+        return TenantUsage.from_reply(
+            {**replies[-1], "workers": sums["workers"]} if self._homes.is_shared else sums
+        )
 
     async def close(self) -> None:
         """Cancels the runs under way, saves every session and ends the actors."""
