@@ -116,7 +116,9 @@ class Checker:
             require(any(matches(pattern, reply) for pattern in allowed), f"expected one of {allowed}", step)
         elif step.method == "cancel":
             has_target = any(
-                aims_at(step, other) for other in steps if other.method in ("run", "exec", "call", "resume")
+                aims_at(step, other)
+                for other in steps
+                if other.method in ("run", "exec", "call", "resume", "diff", "merge")
             )
             require(reply in [{"cancelled": False}, {"cancelled": has_target}], "nothing to cancel", step)
         elif reply.get("status") == "ok" and step.params.get("stream"):
