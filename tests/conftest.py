@@ -1,6 +1,15 @@
+import contextlib
+
 import pytest
 
 from support.rpc import Server
+
+
+@pytest.fixture
+def running():
+    """Enters a server, and leaves it when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack.enter_context
 
 
 @pytest.fixture

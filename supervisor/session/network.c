@@ -1,11 +1,11 @@
 #include "supervisor/session/network.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
 #include "policy/protocol/account.h"
 #include "supervisor/sandbox/proxy_link.h"
+#include "supervisor/session/certificates.h"
 #include "supervisor/session/tenant_state.h"
 #include "supervisor/thread/loop.h"
 
@@ -15,15 +15,6 @@
 #define PROXY_DIED                                                                                           \
     "the network's proxy ended, and is started again; open connections were cut, and part of `network` may " \
     "be missing"
-
-/* A sealed file, for the sessions on one route that need one. */
-struct certificates {
-    SLIST_ENTRY(certificates) link;
-    char route[CONFIG_MAX_NAME + 1];
-    int file;
-};
-
-SLIST_HEAD(certificate_list, certificates);
 
 struct network {
     struct proxy_link *link;
@@ -253,15 +244,6 @@ static void on_listening(void *context, int listener)
     close_listener(state);
 }
 
-static int find_certificates(const struct certificate_list *list, const struct profile *profile)
-{
-    const struct certificates *known;
-    SLIST_FOREACH(known, list, link)
-    if (strcmp(known->route, profile_route(profile)) == 0)
-        return known->file;
-    return -1;
-}
-
 bool network_join(struct session *session, bool will_replay, struct error *error)
 {
     if (!network_is_offered(session))
@@ -286,7 +268,7 @@ bool network_join(struct session *session, bool will_replay, struct error *error
         return error_no_memory(error);
     return monitor_join_network(
         session->worker, buffer_bytes(&settings),
-        needs_certificates ? find_certificates(&service->network->certificates, profile) : -1, on_listening,
+        needs_certificates ? certificates_find(&service->network->certificates, profile) : -1, on_listening,
         error);
 }
 
@@ -454,58 +436,6 @@ static void on_died(void *context)
         log_line(service, NULL, buffer_bytes(&line));
 }
 
-static void take_certificates(void *asker, const struct proxy_answer *answer)
-{
-    if (answer->done != NULL && answer->done->fds.count == 1)
-        *(int *)asker = fcntl(answer->done->fds.items[0], F_DUPFD_CLOEXEC, 0);
-}
-
-static void free_certificates(struct certificate_list *list)
-{
-    for (struct certificates *known; (known = SLIST_FIRST(list)) != NULL; free(known)) {
-        SLIST_REMOVE_HEAD(list, link);
-        close_fd(&known->file);
-    }
-}
-
-/* They serve until the next reload, as each later proxy has the same CA. */
-static bool fetch_certificates(struct proxy_link *link, const struct profile *profile,
-                               struct certificate_list *list, struct error *error)
-{
-    struct certificates *added = allocate(sizeof *added, error);
-    if (added == NULL)
-        return false;
-    added->file = -1;
-    snprintf(added->route, sizeof added->route, "%s", profile_route(profile));
-    SLIST_INSERT_HEAD(list, added, link);
-    struct buffer body = {0};
-    struct wire_map map = wire_begin_map(&body);
-    wire_add_string(&map, "route", added->route);
-    if (!proxy_link_ask(link, PROXY_TRUST, &body, -1, take_certificates, &added->file, error))
-        return false;
-    proxy_link_wait(link);
-    return added->file >= 0 ||
-           error_set(error, ERROR_WORKER_FAILED, "the proxy gave no certificates for the profile '%s'",
-                     profile->name);
-}
-
-static bool renew_certificates(struct network *network, const struct config *config, struct error *error)
-{
-    __attribute__((cleanup(free_certificates))) struct certificate_list list = {0};
-    for (size_t i = 0; i < config->profile_count; i++) {
-        const struct profile *profile = config->profiles[i];
-        if (profile_has_network(profile) &&
-            config->secret_count + profile->network[NETWORK_CA_FILE].texts.count > 0 &&
-            find_certificates(&list, profile) < 0 &&
-            !fetch_certificates(network->link, profile, &list, error))
-            return false;
-    }
-    struct certificate_list before = network->certificates;
-    network->certificates = list;
-    list = before;
-    return true;
-}
-
 static bool create(struct service *service, struct error *error)
 {
     static const struct proxy_link_events events = {.logged = on_logged, .died = on_died};
@@ -541,7 +471,7 @@ bool network_open(struct service *service, const struct config *config, bool is_
             ask_for_account(state, PROXY_ACCOUNT, false);
         network->is_started = proxy_link_keep_running(network->link, error);
     }
-    return network->is_started && renew_certificates(network, config, error);
+    return network->is_started && certificates_renew(&network->certificates, network->link, config, error);
 }
 
 void network_close(struct service *service)
@@ -552,6 +482,6 @@ void network_close(struct service *service)
     proxy_link_free(network->link);
     for (size_t i = 0; i < service->owner_count; i++)
         keep_newest(service->owners[i], 0);
-    free_certificates(&network->certificates);
+    certificates_free(&network->certificates);
     free(take_pointer(&service->network));
 }

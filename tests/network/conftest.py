@@ -1,15 +1,6 @@
-import contextlib
-
 import pytest
 
 from support.network import Authority, Site, publish
-
-
-@pytest.fixture
-def running():
-    """Enters a server, and leaves it when the test ends."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import contextlib
 import tempfile
 from pathlib import Path
 
@@ -19,13 +18,6 @@ def public():
 @pytest.fixture(scope="package")
 def authority(public):
     return Authority(public / "roots.pem")
-
-
-@pytest.fixture
-def running():
-    """Enters a server, and leaves it when the test ends."""
-    with contextlib.ExitStack() as stack:
-        yield stack.enter_context
 
 
 @pytest.fixture

@@ -12,4 +12,4 @@ sanitize-images: venv
 		$(IMAGES_BUILD)/cellkeep-worker
 	@cp $(BUILD)/sanitize/cellkeep $(IMAGES_BUILD)
 	CELLKEEP=$(abspath $(IMAGES_BUILD))/cellkeep $(VENV)/bin/python -m pytest -q -p no:cacheprovider \
-		tests/e2e/test_images.py tests/snapshot/test_random_edits.py $(PYTEST_FLAGS)
+		tests/e2e/test_image*.py tests/snapshot/test_random_edits.py $(PYTEST_FLAGS)

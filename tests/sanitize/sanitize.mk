@@ -5,7 +5,7 @@ SANITIZE_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all 
 SANITIZE_SUITES ?= tests/e2e tests/rogue tests/discovery/test_call.py tests/grading/test_honest.py \
 	tests/server/test_http.py tests/server/test_tenants.py tests/snapshot/test_damage.py tests/snapshot/test_property.py \
 	tests/snapshot/test_random_edits.py tests/model tests/proxy tests/network \
-	tests/workspace/test_costs.py
+	tests/workspace/test_costs.py $(addprefix tests/server/test_,reload.py own_settings.py request_ids.py)
 SANITIZE_MAKE = CELLKEEP_SANITIZED=1 $(MAKE) -s BUILD=$(BUILD)/sanitize VENV=$(VENV) CFLAGS='$(SANITIZE_FLAGS)' \
 	HARDENING=-fPIE SANITIZING=1
 

@@ -8,17 +8,11 @@ import pytest
 
 from support import CELLKEEP
 from support.pgbouncer import PgBouncer
-from support.postgres import PASSWORD, Postgres
+from support.postgres import PASSWORD
 from support.rpc import Server, Session, refusal
 from support.waiting import wait_until
 
 SHORT_LEASE = "?options=-ccellkeep.lease_seconds%3D0.3"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as running:
-        yield running
 
 
 @pytest.fixture

@@ -16,17 +16,11 @@ import pytest
 
 from support import CELLKEEP
 from support.listening import Listener, tenant
-from support.postgres import PASSWORD, Postgres, free_port
+from support.postgres import PASSWORD, free_port
 from support.rpc import RpcError, Server, Session, refusal
 from support.waiting import wait_until
 
 SHORT_LEASE = "?options=-ccellkeep.lease_seconds%3D1"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as running:
-        yield running
 
 
 @pytest.fixture
@@ -384,3 +378,19 @@ def test_a_damaged_index_yields_no_other_row(postgres, store):
         postgres.sql(f"REINDEX INDEX cellkeep.{index}", index)
         with Server(store.removesuffix("store") + index) as server:
             assert Session(server, "b").value("x") == "b2"
+
+
+def test_supervisors_share_usage_labels_and_ttls(store):
+    with Server(store) as first, Server(store) as second:
+        first.open("brief", ttl=0.2).call("close")
+        first.open("kept", labels={"a": "1"}, ttl=600).call("fork", new="copy")
+        second.open("other").value("0")
+        first.call("usage")
+        assert second.call("usage")["requests"] == 6
+        first.stop()
+        wait_until(lambda: second.call("usage")["sessions"] == 3)
+        assert [one["session"] for one in second.call("sessions", labels={"a": "1"})["sessions"]] == [
+            "copy",
+            "kept",
+        ]
+        assert second.call("info", session="copy")["ttl"] == 600

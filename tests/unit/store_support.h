@@ -8,6 +8,7 @@
 #include <ftw.h>
 #include <sqlite3.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "policy/protocol/wire.h"
@@ -29,6 +30,19 @@ static inline const char *path_of(const char *file)
     static char path[400];
     snprintf(path, sizeof path, "%s/%s", folder, file);
     return path;
+}
+
+/* The caller takes back its effective uid. */
+static inline void make_read_only(void)
+{
+    /* Root may write to anything. */
+    if (geteuid() == 0) {
+        const char *files[] = {"../..", "..", ".", "store.db", "holders"};
+        for (size_t i = 0; i < COUNT_OF(files); i++)
+            ck_assert_int_eq(chown(path_of(files[i]), 65534, 65534), 0);
+        ck_assert_int_eq(seteuid(65534), 0);
+    }
+    ck_assert_int_eq(chmod(path_of("store.db"), 0400), 0);
 }
 
 static inline bool pack_entry(void *entries, const struct store_entry *entry, struct bytes settings)

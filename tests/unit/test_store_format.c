@@ -197,14 +197,7 @@ END_TEST
 
 START_TEST(a_read_only_store_says_that_it_needs_an_upgrade)
 {
-    /* Root may write to anything. */
-    if (geteuid() == 0) {
-        const char *files[] = {"../..", "..", ".", "store.db", "holders"};
-        for (size_t i = 0; i < COUNT_OF(files); i++)
-            ck_assert_int_eq(chown(path_of(files[i]), 65534, 65534), 0);
-        ck_assert_int_eq(seteuid(65534), 0);
-    }
-    ck_assert_int_eq(chmod(path_of("store.db"), 0400), 0);
+    make_read_only();
     assert_fails(store_open(location, false, &error), ERROR_STORE_UNAVAILABLE, "cannot be upgraded");
     ck_assert_ptr_nonnull(strstr(error.message, "read-only"));
     ck_assert_int_eq(seteuid(getuid()), 0);

@@ -59,14 +59,7 @@ START_TEST(a_read_only_store_is_named)
     save(store, acquire(store, "s", STORE_CREATE), "s", "a", 9);
     close_store();
     sql("PRAGMA wal_checkpoint");
-    /* Root may write to anything. */
-    if (geteuid() == 0) {
-        const char *files[] = {"../..", "..", ".", "store.db", "holders"};
-        for (size_t i = 0; i < COUNT_OF(files); i++)
-            ck_assert_int_eq(chown(path_of(files[i]), 65534, 65534), 0);
-        ck_assert_int_eq(seteuid(65534), 0);
-    }
-    ck_assert_int_eq(chmod(path_of("store.db"), 0400), 0);
+    make_read_only();
     store = open_store();
     struct store_lease lease;
     assert_fails(claim(store, (struct store_claim){.name = named("s")}, &lease), ERROR_STORE_UNAVAILABLE,

@@ -31,7 +31,7 @@ static void add_folders(struct buffer *folders, const struct batch *batch)
     for (struct entry entry; batch_next(&cursor, &entry);)
         if (entry.type == ENTRY_DIRECTORY && paths_resolve(entry.path, &real) &&
             paths_examine(&real, &status))
-            buffer_append(folders, &(struct table_entry){path_key(entry.path), status.stx_ino},
+            buffer_append(folders, &(struct table_entry){format_key(entry.path), status.stx_ino},
                           sizeof(struct table_entry));
 }
 
@@ -139,9 +139,9 @@ bool base_is_in_use(void)
 
 uint32_t base_take_folder(struct bytes path)
 {
-    uint64_t inode = table_get(&base.folders, path_key(path));
+    uint64_t inode = table_get(&base.folders, format_key(path));
     if (inode != 0)
-        table_probe(&base.folders, path_key(path))->value = 0;
+        table_probe(&base.folders, format_key(path))->value = 0;
     return (uint32_t)inode;
 }
 

@@ -203,8 +203,8 @@ bool batcher_add(struct batcher *batcher, const struct entry *entry)
     entry_pack(&batcher->open.entries, entry);
     batch_count(&batcher->open, entry);
     batcher->weight += weight;
-    bool is_last = checksum_key(format_checksum(RECORD_FILES, 0, name)) / 2 % MEAN_WEIGHT < weight ||
-                   batcher->weight >= MAX_WEIGHT || batcher->open.entries.size >= MAX_WEIGHT;
+    bool is_last = format_key(name) / 2 % MEAN_WEIGHT < weight || batcher->weight >= MAX_WEIGHT ||
+                   batcher->open.entries.size >= MAX_WEIGHT;
     return !is_last || close_batch(batcher);
 }
 

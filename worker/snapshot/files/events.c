@@ -25,7 +25,7 @@ struct info {
 
 static uint64_t key_of(struct bytes handle)
 {
-    return checksum_key(format_checksum(RECORD_FILES, 0, handle));
+    return format_key(handle);
 }
 
 uint64_t events_handle_of(const char *path)

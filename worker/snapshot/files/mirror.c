@@ -15,7 +15,7 @@ static struct {
 
 static uint64_t name_key(const struct node *parent, struct bytes name)
 {
-    return checksum_key(format_checksum(RECORD_FILES, 0, name)) + 2 * (uintptr_t)parent;
+    return format_key(name) + 2 * (uintptr_t)parent;
 }
 
 static struct node *create(struct node *parent, struct bytes name)

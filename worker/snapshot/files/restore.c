@@ -74,7 +74,7 @@ static bool compare_with_base(struct restorer *restorer)
         if (entry_is_linked(&old))
             continue;
         if (has_new && entry_equal(&old, &new)) {
-            if (!table_set(&restorer->kept, path_key(old.path), 1))
+            if (!table_set(&restorer->kept, format_key(old.path), 1))
                 return error_no_memory(restorer->placer.error);
         } else if (!stays_folder) {
             buffer_append(&restorer->stale, &old, sizeof old);
@@ -85,7 +85,7 @@ static bool compare_with_base(struct restorer *restorer)
 
 static bool is_missing(const struct restorer *restorer, const struct entry *entry)
 {
-    return table_get(&restorer->kept, path_key(entry->path)) == 0 &&
+    return table_get(&restorer->kept, format_key(entry->path)) == 0 &&
            !(restorer->is_for_base && entry_is_linked(entry));
 }
 

@@ -41,7 +41,7 @@ static bool skip_unreadable(struct saver *saver, struct bytes path, const struct
 
 static bool add(struct saver *saver, const struct entry *entry, uint64_t inode)
 {
-    if (entry->has_links && !table_set(&saver->firsts, path_key(entry->path), inode + 1))
+    if (entry->has_links && !table_set(&saver->firsts, format_key(entry->path), inode + 1))
         return error_no_memory(saver->batcher->writer->error);
     return batcher_add(saver->batcher, entry);
 }
@@ -89,7 +89,7 @@ static bool read_entry(struct saver *saver, struct bytes path, struct bytes firs
                                     {status.stx_mtime.tv_sec, status.stx_mtime.tv_nsec}},
                           .has_links = is_shared && bytes_equal(first, path)};
     bool is_link =
-        is_shared && !entry.has_links && table_get(&saver->firsts, path_key(first)) == status.stx_ino + 1;
+        is_shared && !entry.has_links && table_get(&saver->firsts, format_key(first)) == status.stx_ino + 1;
     if (first.size > 0 && !entry.has_links && !is_link)
         changes_look_again(path);
     char target[PATH_MAX];

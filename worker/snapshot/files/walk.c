@@ -37,9 +37,7 @@ static uint64_t stamp_of(const struct walker *walker, const struct statx *status
                               status->stx_mtime.tv_nsec,
                               (uint64_t)status->stx_ctime.tv_sec,
                               status->stx_ctime.tv_nsec};
-    return is_settled(walker, status->stx_ctime)
-               ? checksum_key(format_checksum(RECORD_FILES, 0, bytes_of(facts, sizeof facts)))
-               : 0;
+    return is_settled(walker, status->stx_ctime) ? format_key(bytes_of(facts, sizeof facts)) : 0;
 }
 
 /* Where the events' file system has the file, if it has it. */

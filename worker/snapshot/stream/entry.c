@@ -139,8 +139,3 @@ struct bytes path_parent(struct bytes path)
     const uint8_t *slash = path.size > 0 ? memrchr(path.data, '/', path.size) : NULL;
     return bytes_head(path, slash != NULL ? (size_t)(slash - path.data) : 0);
 }
-
-uint64_t path_key(struct bytes path)
-{
-    return checksum_key(format_checksum(RECORD_FILES, 0, path));
-}

@@ -63,7 +63,5 @@ int path_compare(struct bytes a, struct bytes b);
 /* Whether `path` is `folder`, or lies in it. */
 bool path_is_within(struct bytes path, struct bytes folder);
 struct bytes path_parent(struct bytes path);
-/* A hash, for a table. */
-uint64_t path_key(struct bytes path);
 
 #endif

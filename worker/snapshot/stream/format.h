@@ -142,4 +142,10 @@ static inline uint64_t format_get_number(const uint8_t *at, size_t width)
     return number;
 }
 
+/* A hash, for a table. Where batches of files end depends on it too. */
+static inline uint64_t format_key(struct bytes name)
+{
+    return checksum_key(format_checksum(RECORD_FILES, 0, name));
+}
+
 #endif
