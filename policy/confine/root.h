@@ -31,6 +31,12 @@ struct root {
     size_t carried;    /* entries that lead to host paths, in the folders that sessions write, such as /tmp */
 };
 
+/* Either keeps each mount's flags, and the mounts beneath. Only the top of a mount can be moved. */
+enum root_carrying {
+    ROOT_COPY,
+    ROOT_MOVE
+};
+
 struct root_path {
     char text[64];
 };
@@ -44,13 +50,13 @@ struct root_path root_path_of(const struct own_file *own);
  */
 MUST_CHECK bool root_build(struct root *root, const struct view *view, const char *python,
                            const struct machine_facts *facts, uid_t uid, struct error *error);
-/*
- * In a session's own mount namespace. It makes "/" the session's, and still read-only, as it is without
- * privilege. The host's root has no uid in a session, and programs that check who owns each folder above a
- * private one refuse a stranger.
+/* Shows again, in the folder now at `path`, an entry of the one that it covers. A failure is left in errno.
  */
-MUST_CHECK bool root_give_top(const struct control_spawn *spawn, struct error *error);
-/* In a session's own mount and pid namespaces, once its writable folders are mounted. It covers /dev/pts. */
+MUST_CHECK bool root_carry_over(int covered, const char *name, const char *path, enum root_carrying how);
+/*
+ * In a session's own mount and pid namespaces, once its writable folders are mounted. It covers /dev/pts, and
+ * makes "/" the session's, and still read-only, as it is without privilege.
+ */
 MUST_CHECK bool root_furnish(const struct control_spawn *spawn, const struct machine_facts *facts,
                              struct error *error);
 /* Allows through Landlock just what the furnished root is for. */

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "policy/common/kernel_file.h"
+#include "policy/common/syscalls.h"
 #include "policy/confine/landlock.h"
 
 struct root_path root_path_of(const struct own_file *own)
@@ -16,40 +17,48 @@ struct root_path root_path_of(const struct own_file *own)
     return path;
 }
 
-/* Puts in the working directory what the root has under that name. */
-static bool copy_top_entry(const struct dirent *entry)
+/* A base has it already. */
+static bool is_made(int status)
 {
-    const char *name = entry->d_name;
-    char path[PATH_MAX], target[PATH_MAX] = "";
-    snprintf(path, sizeof path, "/%s", name);
-    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-        return true;
-    if (entry->d_type == DT_LNK)
-        return readlink(path, target, sizeof target - 1) > 0 && symlink(target, name) == 0;
-    return (entry->d_type == DT_DIR ? mkdir(name, 0755) : mknod(name, S_IFREG, 0)) == 0 &&
-           mount(path, name, NULL, MS_BIND | MS_REC, NULL) == 0;
+    return status == 0 || errno == EEXIST;
 }
 
-/* After a mount on the root, "/" still leads to the old one, and "/.." to the new. */
+bool root_carry_over(int covered, const char *name, const char *path, enum root_carrying how)
+{
+    char place[PATH_MAX], target[PATH_MAX] = "";
+    snprintf(place, sizeof place, "%s/%s", path, name);
+    if (readlinkat(covered, name, target, sizeof target - 1) > 0)
+        return is_made(symlink(target, place));
+    unsigned copy = how == ROOT_COPY ? OPEN_TREE_CLONE | AT_RECURSIVE : 0;
+    AUTO_CLOSE int tree = sys_open_tree(covered, name, OPEN_TREE_CLOEXEC | copy);
+    struct stat status;
+    if (tree < 0 || fstat(tree, &status) != 0)
+        return errno == ENOENT; /* the host has just removed it */
+    return is_made(S_ISDIR(status.st_mode) ? mkdir(place, 0755) : mknod(place, S_IFREG | 0644, 0)) &&
+           sys_move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
+}
+
+/*
+ * The host's root has no uid in a session, so the template's "/" would look like a stranger's, and programs
+ * that check who owns each folder above a private one refuse that. Only a file system of its own can have
+ * another owner. This comes last, so that what is mounted at the top can be moved, and is listed only once.
+ */
 static bool replace_top(uid_t uid)
 {
     const unsigned long flags = MS_NOSUID | MS_NODEV;
     char options[64];
     snprintf(options, sizeof options, "mode=0755,uid=%u,gid=%u", uid, uid);
     AUTO_CLOSEDIR DIR *listing = listing_open(AT_FDCWD, "/");
-    if (listing == NULL || mount("tmpfs", "/", "tmpfs", flags, options) != 0 || chdir("/..") != 0)
+    struct stat top, entry;
+    /* After a mount on the root, "/" still leads to the old one, and "/.." to the new. */
+    if (listing == NULL || stat("/", &top) != 0 || mount("tmpfs", "/", "tmpfs", flags, options) != 0 ||
+        chdir("/..") != 0)
         return false;
-    for (const struct dirent *entry; errno = 0, (entry = readdir(listing)) != NULL;)
-        if (!copy_top_entry(entry))
+    for (const char *name; (name = listing_next(listing)) != NULL;)
+        if (fstatat(dirfd(listing), name, &entry, AT_SYMLINK_NOFOLLOW) != 0 ||
+            !root_carry_over(dirfd(listing), name, ".", entry.st_dev == top.st_dev ? ROOT_COPY : ROOT_MOVE))
             return false;
-    return errno == 0 && mount(NULL, ".", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL) == 0 &&
-           chroot(".") == 0;
-}
-
-bool root_give_top(const struct control_spawn *spawn, struct error *error)
-{
-    return spawn->uid == 0 || spawn->use != USE_ONCE || replace_top(spawn->uid) ||
-           error_errno(error, ERROR_ISOLATION, "cannot give a session its root folder");
+    return mount(NULL, ".", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | flags, NULL) == 0 && chroot(".") == 0;
 }
 
 static bool mount_machine(const struct machine_facts *facts)
@@ -101,6 +110,8 @@ bool root_furnish(const struct control_spawn *spawn, const struct machine_facts 
         return error_errno(error, ERROR_ISOLATION, "cannot mount a session's terminals");
     if (!mount_machine(facts) || !mount_processes(is_reusable ? "hidepid=ptraceable" : NULL))
         return error_errno(error, ERROR_ISOLATION, "cannot mount a session's /proc");
+    if (spawn->uid != 0 && !is_reusable && !replace_top(spawn->uid))
+        return error_errno(error, ERROR_ISOLATION, "cannot give a session its root folder");
     return true;
 }
 

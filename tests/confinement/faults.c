@@ -56,7 +56,7 @@ static bool must_fail(const char *name)
 #define STEPS(X) \
     X(unshare, -1) X(setns, -1) X(clone, -1) X(fork, -1) X(setsid, -1) X(syscall, -1) X(prctl, -1) \
     X(mount, -1) X(umount2, -1) X(sys_open_tree, -1) X(sys_move_mount, -1) X(sys_mount_setattr, -1) \
-    X(chdir, -1) X(setgroups, -1) X(setresuid, -1) X(setresgid, -1) X(getrlimit, -1) X(setrlimit, -1) \
+    X(chdir, -1) X(chroot, -1) X(setgroups, -1) X(setresuid, -1) X(setresgid, -1) X(getrlimit, -1) X(setrlimit, -1) \
     X(sethostname, -1) X(setdomainname, -1) X(socket, -1) X(socketpair, -1) X(ioctl, -1) \
     X(open, -1) X(openat, -1) X(write, -1) X(pipe2, -1) X(dup2, -1) X(fcntl, -1) X(sys_close_range, -1) \
     X(mkdir, -1) X(mkdirat, -1) X(mknod, -1) X(symlink, -1) X(chown, -1) X(fchown, -1) X(chmod, -1) \

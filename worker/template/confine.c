@@ -87,8 +87,8 @@ static bool confine_in_namespaces(struct confinement *confinement, struct error 
     const struct template *template = confinement->template;
     const struct control_spawn *spawn = confinement->spawn;
     /* These need the template's capabilities. */
-    if (!namespaces_enter_session(error) || !root_give_top(spawn, error) ||
-        !workspace_mount(confinement, error) || !root_furnish(spawn, &confinement->facts, error))
+    if (!namespaces_enter_session(error) || !workspace_mount(confinement, error) ||
+        !root_furnish(spawn, &confinement->facts, error))
         return false;
     if (!leave_the_template(error))
         return false;

@@ -12,7 +12,6 @@
 #include "worker/template/workspace.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/fanotify.h>
@@ -58,36 +57,16 @@
 
 _Static_assert(FOLDER_MAX - FOLDER_COUNT == CONTROL_MAX_WRITABLE, "each writable folder has a number");
 
-/* A base has it already. */
-static bool is_made(int status)
-{
-    return status == 0 || (folder_has_base && errno == EEXIST);
-}
-
-/* Shows again, in the folder now at `path`, an entry of the one that it covers. */
-static bool carry_over(int covered, const char *name, const char *path)
-{
-    char place[PATH_MAX], target[PATH_MAX] = "";
-    snprintf(place, sizeof place, "%s/%s", path, name);
-    if (readlinkat(covered, name, target, sizeof target - 1) > 0)
-        return is_made(symlink(target, place));
-    AUTO_CLOSE int tree = sys_open_tree(covered, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
-    struct stat status;
-    if (tree < 0 || fstat(tree, &status) != 0)
-        return errno == ENOENT; /* the host has just removed it */
-    return is_made(S_ISDIR(status.st_mode) ? mkdir(place, 0755) : mknod(place, S_IFREG | 0644, 0)) &&
-           sys_move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
-}
-
 /* With a base, the chown also copies the folder to the upper layer, with its mode and times. */
 static bool bind_folder(const struct root *root, const char *source, const char *path, uid_t uid)
 {
     AUTO_CLOSEDIR DIR *covered = root->carried > 0 ? listing_open(AT_FDCWD, path) : NULL;
-    if ((root->carried > 0 && covered == NULL) || !is_made(mkdir(source, 0755)) ||
+    if ((root->carried > 0 && covered == NULL) ||
+        (mkdir(source, 0755) != 0 && !(folder_has_base && errno == EEXIST)) ||
         (uid != 0 && chown(source, uid, uid) != 0) || mount(source, path, NULL, MS_BIND, NULL) != 0)
         return false;
     for (const char *name; covered != NULL && (name = listing_next(covered)) != NULL;)
-        if (!carry_over(dirfd(covered), name, path))
+        if (!root_carry_over(dirfd(covered), name, path, ROOT_COPY))
             return false;
     return true;
 }
