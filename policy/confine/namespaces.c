@@ -105,22 +105,27 @@ static int end_at_once(void *unused)
     return 0;
 }
 
-int namespaces_id_mapping(uid_t owner, gid_t group, uid_t uid, struct error *error)
+/* Returns a user namespace, or -1. */
+static int open_id_mapping(uid_t owner, gid_t group, uid_t uid)
 {
     /* Only a process can make a namespace. It keeps it until it is reaped, so it need not stay alive. */
     _Alignas(16) char stack[16 * KIB];
     pid_t child = clone(end_at_once, stack + sizeof stack, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, NULL);
-    if (child < 0) {
-        error_format(error, ERROR_ISOLATION, errno, "cannot create a user namespace");
+    if (child < 0)
         return -1;
-    }
     char path[32];
     snprintf(path, sizeof path, "/proc/%d", child);
     AUTO_CLOSE int process = open(path, O_PATH | O_CLOEXEC);
     int mapping =
         write_maps(process, owner, uid, group, uid) ? openat(process, "ns/user", O_RDONLY | O_CLOEXEC) : -1;
-    if (mapping < 0)
-        error_format(error, ERROR_ISOLATION, errno, "cannot map ids for a mount");
     waitpid(child, NULL, __WALL);
     return mapping;
+}
+
+bool namespaces_lend(int tree, uid_t owner, gid_t group, uid_t uid)
+{
+    AUTO_CLOSE int mapping = open_id_mapping(owner, group, uid);
+    struct sys_mount_attr change = {MOUNT_ATTR_RDONLY | MOUNT_ATTR_IDMAP, .propagation = MS_PRIVATE,
+                                    .userns_fd = (unsigned)mapping};
+    return mapping >= 0 && sys_mount_setattr(tree, "", AT_EMPTY_PATH, &change) == 0;
 }

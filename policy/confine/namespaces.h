@@ -32,8 +32,10 @@ MUST_CHECK bool namespaces_branch(int host_mounts, struct error *error);
 MUST_CHECK bool namespaces_enter_session(struct error *error);
 /* A new user namespace, in which the caller's ids are SESSION_ID and no other is mapped. */
 MUST_CHECK bool namespaces_enter_user(struct error *error);
-/* Returns a user namespace, or -1, that makes a mount show the files of `owner` and `group` as those of
- * `uid`. */
-MUST_CHECK int namespaces_id_mapping(uid_t owner, gid_t group, uid_t uid, struct error *error);
+/*
+ * Makes a detached mount show the files of `owner` and `group` as those of `uid`, read-only. Not every file
+ * system can. A failure is left in errno.
+ */
+MUST_CHECK bool namespaces_lend(int tree, uid_t owner, gid_t group, uid_t uid);
 
 #endif

@@ -203,15 +203,6 @@ static bool seal(const char *real)
     return top >= 0 && sys_mount_setattr(top, "", AT_EMPTY_PATH, &change) == 0;
 }
 
-/* Shows the owner's files as the session's own. Not every file system can. */
-static bool lend(int tree, const struct stat *status, uid_t uid)
-{
-    struct error unused;
-    AUTO_CLOSE int mapping = namespaces_id_mapping(status->st_uid, status->st_gid, uid, &unused);
-    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)mapping};
-    return mapping >= 0 && sys_mount_setattr(tree, "", AT_EMPTY_PATH, &change) == 0;
-}
-
 /* For a closed folder that cannot be lent: its entries go, one by one, into an open folder of the same name.
  */
 static bool attach_entries(int folder, const char *real)
@@ -261,7 +252,7 @@ static bool place(struct builder *builder, const char *real, enum view_origin or
     AUTO_CLOSE int tree = clone_tree(source, MOUNT_ATTR_NODEV);
     if (tree < 0)
         return false;
-    if (wants_lending && lend(tree, &status, builder->uid))
+    if (wants_lending && namespaces_lend(tree, status.st_uid, status.st_gid, builder->uid))
         builder->root->is_shareable = false;
     else if (is_closed)
         return S_ISDIR(status.st_mode) ? attach_entries(source, real) : (errno = EACCES, false);

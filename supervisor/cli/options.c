@@ -7,54 +7,47 @@
 
 #include "supervisor/config/keys.h"
 
-/* Drops the last component, for a "..". Only the kernel knows where that leads from a link. */
-static bool go_up(struct buffer *path)
+/* Where a ".." leads. Only the kernel knows that of a link. */
+static char *folder_above(const char *path)
 {
-    const char *string = buffer_string(path);
     struct stat status;
-    if (string == NULL || path->size == 0)
-        return true;
-    if (lstat(string, &status) == 0 && S_ISLNK(status.st_mode)) {
-        AUTO_FREE char *target = realpath(string, NULL);
-        if (target == NULL)
-            return false;
-        buffer_clear(path);
-        buffer_append_bytes(path, bytes_of_string(target));
-    }
-    while (path->size > 0 && path->data[--path->size] != '/')
-        continue;
-    return true;
+    char *above = lstat(path, &status) == 0 && S_ISLNK(status.st_mode) ? realpath(path, NULL) : strdup(path);
+    if (above == NULL)
+        return NULL;
+    char *slash = strrchr(above, '/');
+    slash[slash == above ? 1 : 0] = '\0';
+    return above;
+}
+
+/* Returns a new path, or NULL with errno set. */
+static char *follow(const char *folder, struct bytes component)
+{
+    if (bytes_is(component, "."))
+        return strdup(folder);
+    if (bytes_is(component, ".."))
+        return folder_above(folder);
+    char *path;
+    const char *start = strcmp(folder, "/") != 0 ? folder : "";
+    return asprintf(&path, "%s/%.*s", start, BYTES_FORMAT(component)) >= 0 ? path : NULL;
 }
 
 char *options_absolute_path(const char *path, struct error *error)
 {
-    AUTO_BUFFER struct buffer absolute = {0};
     if (path[0] == '\0') {
         error_set(error, ERROR_USAGE, "the path is empty");
         return NULL;
     }
-    AUTO_FREE char *folder = path[0] != '/' ? getcwd(NULL, 0) : NULL;
-    bool found = path[0] == '/' || folder != NULL;
-    if (folder != NULL && strcmp(folder, "/") != 0)
-        buffer_append_bytes(&absolute, bytes_of_string(folder));
-    for (const char *at = path; found && *(at += strspn(at, "/")) != '\0'; at += strcspn(at, "/")) {
-        struct bytes component = bytes_of(at, strcspn(at, "/"));
-        if (bytes_is(component, ".."))
-            found = go_up(&absolute);
-        else if (!bytes_is(component, "."))
-            buffer_printf(&absolute, "/%.*s", BYTES_FORMAT(component));
+    char *absolute = path[0] == '/' ? strdup("/") : getcwd(NULL, 0);
+    for (const char *at = path; absolute != NULL && *(at += strspn(at, "/")) != '\0';
+         at += strcspn(at, "/")) {
+        AUTO_FREE char *folder = absolute;
+        absolute = follow(folder, bytes_of(at, strcspn(at, "/")));
     }
-    if (!found) {
-        error_errno(error, ERROR_BAD_INPUT, "cannot tell where '%s' is", path);
-        return NULL;
-    }
-    if (absolute.size == 0)
-        buffer_printf(&absolute, "/");
-    if (buffer_string(&absolute) == NULL) {
+    if (absolute == NULL && errno == ENOMEM)
         error_no_memory(error);
-        return NULL;
-    }
-    return (char *)buffer_take(&absolute).data;
+    else if (absolute == NULL)
+        error_errno(error, ERROR_BAD_INPUT, "cannot tell where '%s' is", path);
+    return absolute;
 }
 
 bool options_parse_count(const char *what, const char *text, int64_t *count, struct error *error)
@@ -85,16 +78,14 @@ static bool is_virtualenv(const char *folder)
 
 static bool apply_store(struct invocation *invocation, const char *value, struct error *error)
 {
-    static const char *const schemes[] = {"postgresql://", "postgres://"};
     free(take_pointer(&invocation->config.store));
-    for (size_t i = 0; i < COUNT_OF(schemes); i++)
-        if (strncmp(value, schemes[i], strlen(schemes[i])) == 0)
-            return (invocation->config.store = strdup(value)) != NULL || error_no_memory(error);
-    size_t scheme = strcspn(value, ":/");
-    if (scheme > 0 && strncmp(value + scheme, "://", 3) == 0)
+    struct bytes scheme = bytes_of(value, strcspn(value, ":/"));
+    if (scheme.size == 0 || strncmp(value + scheme.size, "://", 3) != 0)
+        return (invocation->config.store = options_absolute_path(value, error)) != NULL;
+    if (!bytes_is(scheme, "postgresql") && !bytes_is(scheme, "postgres"))
         return error_set(error, ERROR_USAGE, "a store is a folder or a postgresql:// URL, not %.*s://",
-                         (int)scheme, value);
-    return (invocation->config.store = options_absolute_path(value, error)) != NULL;
+                         BYTES_FORMAT(scheme));
+    return (invocation->config.store = strdup(value)) != NULL || error_no_memory(error);
 }
 
 static bool apply_venv(struct invocation *invocation, const char *value, struct error *error)

@@ -6,6 +6,14 @@
 
 #include "policy/confine/filter.h"
 
+/* What glibc reads on demand: its modules for character sets and names, and random bytes for SQLite. */
+static const char *const system_paths[] = {
+    "/usr/lib", "/usr/lib64",     "/lib", "/lib64", "/etc/ld.so.cache", "/dev/urandom",
+#ifdef __SANITIZE_ADDRESS__
+    "/proc",    "/proc/self/exe",
+#endif
+};
+
 static bool prepare_folder(const char *store, const struct supervisor_rights *rights, bool *is_inside,
                            struct error *error)
 {
@@ -21,11 +29,14 @@ static bool prepare_folder(const char *store, const struct supervisor_rights *ri
     return setenv("SQLITE_TMPDIR", ".", 1) == 0 || error_no_memory(error);
 }
 
-static bool enforce(int ruleset, bool is_remote, struct error *error)
+static bool enforce(const struct supervisor_rights *rights, bool is_remote, struct error *error)
 {
+    for (size_t i = 0; i < COUNT_OF(system_paths); i++)
+        if (!confine_grant(rights, system_paths[i], LANDLOCK_READ, error))
+            return false;
     /* SQLite's log must get the database's mode. A mask would change that, and the filter refuses fchmod. */
     umask(0);
-    if (ruleset >= 0 && !landlock_enforce(ruleset, error))
+    if (rights->ruleset >= 0 && !landlock_enforce(rights->ruleset, error))
         return false;
     bool is_truncation_judged = landlock_abi() >= LANDLOCK_ABI_TRUNCATION;
     return restrict_system_calls((is_remote ? FILTER_REMOTE_STORE : 0U) |
@@ -56,7 +67,7 @@ bool restrict_supervisor(struct config *config, struct supervisor_rights *rights
     bool is_ready =
         config->store == NULL || (is_remote ? restrict_prepare_postgres(&config->store, rights, error)
                                             : prepare_folder(config->store, rights, is_inside_store, error));
-    bool is_restricted = is_ready && enforce(rights->ruleset, is_remote, error);
+    bool is_restricted = is_ready && enforce(rights, is_remote, error);
     release(rights);
     return is_restricted;
 }
@@ -66,6 +77,6 @@ void restrict_to_printing(struct supervisor_rights *rights)
     struct error refusal;
     release(rights);
     if (confine_supervisor(&(struct config){0}, rights, &refusal))
-        enforce(rights->ruleset, false, &refusal);
+        enforce(rights, false, &refusal);
     release(rights);
 }

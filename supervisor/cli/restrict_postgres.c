@@ -36,6 +36,10 @@ static const char *const system_paths[] = {
     "/etc/sysconfig/pgsql",
 };
 
+static const char *const path_variables[] = {"PGSYSCONFDIR",      "SSL_CERT_FILE", "SSL_CERT_DIR",
+                                             "OPENSSL_CONF",      "KRB5_CONFIG",   "KRB5CCNAME",
+                                             "KRB5_CLIENT_KTNAME"};
+
 static bool grant_system(const struct supervisor_rights *rights, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(system_paths); i++)
@@ -44,6 +48,19 @@ static bool grant_system(const struct supervisor_rights *rights, struct error *e
     char tickets[32];
     snprintf(tickets, sizeof tickets, "/tmp/krb5cc_%u", geteuid());
     return confine_grant(rights, tickets, LANDLOCK_READ, error);
+}
+
+static bool grant_named_paths(const struct supervisor_rights *rights, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(path_variables); i++) {
+        /* Kerberos puts a type, such as "FILE:", before a path. */
+        const char *value = getenv(path_variables[i]);
+        const char *path = value != NULL ? strchr(value, '/') : NULL;
+        if (path != NULL &&
+            !confine_grant(rights, path > value && path[-1] == ':' ? path : value, LANDLOCK_READ, error))
+            return false;
+    }
+    return true;
 }
 
 /* The copy stays open for as long as the process lives. */
@@ -81,5 +98,6 @@ bool restrict_prepare_postgres(char **url, struct supervisor_rights *rights, str
     /* confine_supervisor has left a named user's files for that user to open. */
     if (rights->changes_user && !postgres_files_open(*url, rights, error))
         return false;
-    return grant_system(rights, error) && replace_unreadable(&rights->postgres, url, error);
+    return grant_system(rights, error) && grant_named_paths(rights, error) &&
+           replace_unreadable(&rights->postgres, url, error);
 }

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <signal.h>
-#include <sys/mount.h>
 
 #include "policy/common/kernel_file.h"
 #include "policy/common/syscalls.h"
@@ -17,14 +16,8 @@
 /* A read-only copy of a mount, in which the files of `owner` are those of `uid`; or -1. */
 static int lend(int mount, uid_t owner, uid_t uid)
 {
-    struct error unused;
-    AUTO_CLOSE int mapping = namespaces_id_mapping(owner, owner, uid, &unused);
     AUTO_CLOSE int copy = volume_copy(mount);
-    struct sys_mount_attr change = {MOUNT_ATTR_RDONLY | MOUNT_ATTR_IDMAP, .propagation = MS_PRIVATE,
-                                    .userns_fd = (unsigned)mapping};
-    return mapping >= 0 && copy >= 0 && sys_mount_setattr(copy, "", AT_EMPTY_PATH, &change) == 0
-               ? take_fd(&copy)
-               : -1;
+    return copy >= 0 && namespaces_lend(copy, owner, owner, uid) ? take_fd(&copy) : -1;
 }
 
 /*

@@ -88,9 +88,9 @@ static void locate(struct places *places)
 static void remove_folder(int parent, const char *name)
 {
     AUTO_CLOSEDIR DIR *listing = listing_open(parent, name);
-    for (struct dirent *entry; listing != NULL && (entry = readdir(listing)) != NULL;)
-        if (entry->d_type == DT_DIR && entry->d_name[0] != '.')
-            unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
+    /* The kernel refuses this for a cgroup's files, which go with their folder. */
+    for (const char *entry; (entry = listing_next(listing)) != NULL;)
+        unlinkat(dirfd(listing), entry, AT_REMOVEDIR);
     unlinkat(parent, name, AT_REMOVEDIR);
 }
 

@@ -6,14 +6,6 @@
 
 #include "policy/confine/privileges.h"
 
-/* What glibc reads on demand: its modules for character sets and names, and random bytes for SQLite. */
-static const char *const system_paths[] = {
-    "/usr/lib", "/usr/lib64",     "/lib", "/lib64", "/etc/ld.so.cache", "/dev/urandom",
-#ifdef __SANITIZE_ADDRESS__
-    "/proc",    "/proc/self/exe",
-#endif
-};
-
 bool confine_grant(const struct supervisor_rights *rights, const char *path, enum landlock_grant grant,
                    struct error *error)
 {
@@ -26,10 +18,7 @@ static bool start_ruleset(struct supervisor_rights *rights, struct error *error)
     if (landlock_abi() == 0)
         return true;
     rights->ruleset = landlock_deny_files(error);
-    bool is_granted = rights->ruleset >= 0;
-    for (size_t i = 0; is_granted && i < COUNT_OF(system_paths); i++)
-        is_granted = confine_grant(rights, system_paths[i], LANDLOCK_READ, error);
-    return is_granted;
+    return rights->ruleset >= 0;
 }
 
 static bool choose_user(const struct user *user, struct supervisor_rights *rights, struct error *error)

@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <linux/capability.h>
 #include <seccomp.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "policy/common/syscalls.h"
@@ -114,14 +113,11 @@ static bool prepare_cgroups(struct machine *machine, struct error *error)
  * The supervisor has the same limit, and could not hold more sandboxes than this. Here each takes three
  * descriptors once it is handed over, which leaves room for the spares and for those that are ending.
  */
-static bool set_bounds(struct machine *machine, struct error *error)
+static void set_bounds(struct machine *machine)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return error_errno(error, ERROR_INTERNAL, "cannot read the limit on descriptors");
-    machine->max_requested = limit.rlim_cur / LAUNCHER_MAX_SANDBOX_FDS;
-    machine->max_spares = limit.rlim_cur / 3 / SPARE_DESCRIPTORS;
-    return true;
+    size_t limit = (size_t)getdtablesize();
+    machine->max_requested = limit / LAUNCHER_MAX_SANDBOX_FDS;
+    machine->max_spares = limit / 3 / SPARE_DESCRIPTORS;
 }
 
 static bool open_events(struct machine *machine, int *theirs, struct error *error)
@@ -156,7 +152,8 @@ bool machine_prepare_profiles(struct machine *machine, const struct config *conf
 
 static bool prepare(struct machine *machine, int *events, struct error *error)
 {
-    if (!set_bounds(machine, error) || !open_events(machine, events, error))
+    set_bounds(machine);
+    if (!open_events(machine, events, error))
         return false;
     if (!prepare_tier(machine, error)) {
         remedy_append(machine->tier, error);

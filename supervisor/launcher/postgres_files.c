@@ -10,10 +10,6 @@
 
 #include "supervisor/launcher/confine.h"
 
-static const char *const path_variables[] = {"PGSYSCONFDIR",      "SSL_CERT_FILE", "SSL_CERT_DIR",
-                                             "OPENSSL_CONF",      "KRB5_CONFIG",   "KRB5CCNAME",
-                                             "KRB5_CLIENT_KTNAME"};
-
 static const struct known_file {
     const char *option;
     const char *in_home; /* libpq's default */
@@ -113,27 +109,13 @@ static uid_t closed_folder_owner(const char *hosts)
     return owner;
 }
 
-static bool grant_named_paths(const struct options *options, const struct supervisor_rights *rights,
-                              struct error *error)
-{
-    for (size_t i = 0; i < COUNT_OF(path_variables); i++) {
-        /* Kerberos puts a type, such as "FILE:", before a path. */
-        const char *value = getenv(path_variables[i]);
-        const char *path = value != NULL ? strchr(value, '/') : NULL;
-        if (path != NULL &&
-            !confine_grant(rights, path > value && path[-1] == ':' ? path : value, LANDLOCK_READ, error))
-            return false;
-    }
-    const char *revocations = option_of(options, "sslcrldir");
-    return revocations == NULL || confine_grant(rights, revocations, LANDLOCK_READ, error);
-}
-
 bool postgres_files_open(const char *url, struct supervisor_rights *rights, struct error *error)
 {
     struct options options;
     if (!read_options(&options, url))
         return true;
-    bool is_done = grant_named_paths(&options, rights, error);
+    const char *revocations = option_of(&options, "sslcrldir");
+    bool is_done = revocations == NULL || confine_grant(rights, revocations, LANDLOCK_READ, error);
     for (const struct known_file *known = known_files; is_done && known < known_files + COUNT_OF(known_files);
          known++) {
         const char *named =
