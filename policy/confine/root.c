@@ -110,52 +110,44 @@ static bool mirror_entry(const char *path, mode_t kind, const char *target)
     return is_made(S_ISDIR(kind) ? mkdirat(folder, name, 0755) : mknodat(folder, name, S_IFREG | 0644, 0));
 }
 
-/* Replaces the link at the end of `walked` by its target, at the start of `rest`. */
-static bool mirror_link(char walked[PATH_MAX], char rest[PATH_MAX], const char *after)
+/* Copies one folder, file or link of the host's, empty. `target` must be all zeros, and gets a link's text.
+ */
+static bool mirror_one(const char *path, char target[PATH_MAX])
 {
-    char target[PATH_MAX];
-    ssize_t length = readlink(walked, target, sizeof target - 1);
-    if (length < 0)
+    struct stat status;
+    if (lstat(path, &status) != 0 || (S_ISLNK(status.st_mode) && readlink(path, target, PATH_MAX - 1) < 0))
         return false;
-    target[length] = '\0';
-    if (!mirror_entry(walked, S_IFLNK, target))
-        return false;
-    *(target[0] == '/' ? walked : strrchr(walked, '/')) = '\0';
-    errno = ENAMETOOLONG;
-    if ((size_t)snprintf(target + length, sizeof target - (size_t)length, "/%s", after) >=
-        sizeof target - (size_t)length)
-        return false;
-    memcpy(rest, target, strlen(target) + 1);
-    return true;
+    return mirror_entry(path, status.st_mode, target);
 }
 
-/* Copies each folder and link on the way to `path`, empty, so that the same name leads to the same place. */
-static bool mirror_path(const char *path)
+struct walk {
+    char at[PATH_MAX]; /* a real path, or empty for the root */
+    int links;
+};
+
+/* Copies each folder and link on the way to `path`, so that the same name leads to the same place. */
+static bool mirror_path(struct walk *walk, const char *path)
 {
-    char walked[PATH_MAX] = "", rest[PATH_MAX];
-    snprintf(rest, sizeof rest, "%s", path);
-    char *next = rest;
-    for (int links = 0; next != NULL;) {
-        const char *name = strsep(&next, "/");
-        size_t length = strlen(walked);
-        if (strcmp(name, "..") == 0 && length > 0)
-            *strrchr(walked, '/') = '\0';
-        if (strcmp(name, "") == 0 || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+    if (path[0] == '/')
+        walk->at[0] = '\0';
+    for (; *(path += strspn(path, "/")) != '\0'; path += strcspn(path, "/")) {
+        struct bytes name = bytes_of(path, strcspn(path, "/"));
+        size_t length = strlen(walk->at), room = sizeof walk->at - length;
+        if (bytes_is(name, "..") && length > 0)
+            *strrchr(walk->at, '/') = '\0';
+        if (bytes_is(name, ".") || bytes_is(name, ".."))
             continue;
-        struct stat status;
+        char target[PATH_MAX] = "";
         errno = ENAMETOOLONG;
-        if ((size_t)snprintf(walked + length, sizeof walked - length, "/%s", name) >=
-                sizeof walked - length ||
-            lstat(walked, &status) != 0)
+        if ((size_t)snprintf(walk->at + length, room, "/%.*s", BYTES_FORMAT(name)) >= room ||
+            !mirror_one(walk->at, target))
             return false;
-        if (S_ISLNK(status.st_mode)) {
-            errno = ELOOP;
-            if (++links > MAX_LINKS || !mirror_link(walked, rest, next != NULL ? next : ""))
-                return false;
-            next = rest;
-        } else if (!mirror_entry(walked, status.st_mode, NULL)) {
+        if (target[0] == '\0')
+            continue;
+        walk->at[length] = '\0';
+        errno = ELOOP;
+        if (++walk->links > MAX_LINKS || !mirror_path(walk, target))
             return false;
-        }
     }
     return true;
 }
@@ -213,12 +205,7 @@ static bool attach_entries(int folder, const char *real)
     for (const char *name; (name = listing_next(listing)) != NULL;) {
         char path[PATH_MAX], target[PATH_MAX] = "";
         snprintf(path, sizeof path, "%s/%s", real, name);
-        if (readlinkat(folder, name, target, sizeof target - 1) > 0) {
-            if (!mirror_entry(path, S_IFLNK, target))
-                return false;
-            continue;
-        }
-        if (!mirror_path(path) || !attach_copy(path, MOUNT_ATTR_NODEV))
+        if (!mirror_one(path, target) || (target[0] == '\0' && !attach_copy(path, MOUNT_ATTR_NODEV)))
             return false;
     }
     return seal(real);
@@ -263,7 +250,7 @@ static bool show(void *context, const char *path, const char *real, enum view_or
                  struct error *error)
 {
     struct builder *builder = context;
-    if (!mirror_path(path) || !place(builder, real, origin))
+    if (!mirror_path(&(struct walk){0}, path) || !place(builder, real, origin))
         return error_errno(error, ERROR_ISOLATION, "cannot show %s to a session", path);
     return string_list_add(&builder->shown, bytes_of_string(real), error);
 }
@@ -354,9 +341,8 @@ static bool enter_empty_root(void)
 
 static bool pivot(void)
 {
-    struct sys_mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
-    return sys_mount_setattr(AT_FDCWD, ".", 0, &change) == 0 && syscall(SYS_pivot_root, ".", ".") == 0 &&
-           umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
+    return seal("/.") && syscall(SYS_pivot_root, ".", ".") == 0 && umount2(".", MNT_DETACH) == 0 &&
+           chdir("/") == 0;
 }
 
 static bool build(struct builder *builder, const struct view *view, struct error *error)

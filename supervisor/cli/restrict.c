@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "policy/confine/filter.h"
 
@@ -34,6 +35,8 @@ static bool enforce(const struct supervisor_rights *rights, bool is_remote, stru
     for (size_t i = 0; i < COUNT_OF(system_paths); i++)
         if (!confine_grant(rights, system_paths[i], LANDLOCK_READ, error))
             return false;
+    /* The zone's file is out of reach from here on. */
+    tzset();
     /* SQLite's log must get the database's mode. A mask would change that, and the filter refuses fchmod. */
     umask(0);
     if (rights->ruleset >= 0 && !landlock_enforce(rights->ruleset, error))

@@ -2,7 +2,6 @@
 
 #include <grp.h>
 #include <sys/fsuid.h>
-#include <time.h>
 
 #include "policy/confine/privileges.h"
 
@@ -68,7 +67,6 @@ static bool prepare_store(const struct config *config, struct supervisor_rights 
 
 bool confine_supervisor(const struct config *config, struct supervisor_rights *rights, struct error *error)
 {
-    tzset();
     return choose_user(&config->user, rights, error) && start_ruleset(rights, error) &&
            prepare_store(config, rights, error) && drop_privileges(config, rights, error);
 }

@@ -52,7 +52,7 @@ struct machine {
     const struct config *config;
     pid_t supervisor;
     enum tier tier;
-    char *program;            /* cellkeep-worker */
+    char program[PATH_MAX];   /* cellkeep-worker */
     char *store;              /* its real path; or NULL */
     char *temporary;          /* as in struct control_setup */
     char *disk_folder;        /* the real path for workspaces on disk; NULL if no profile has them */

@@ -42,8 +42,7 @@ static void kill_processes(struct launch *launch)
 {
     loop_free_event(&launch->link_event);
     loop_free_event(&launch->worker_event);
-    if (launch->worker >= 0)
-        sys_pidfd_send_signal(launch->worker, SIGKILL);
+    launch_signal(launch, SIGKILL);
     /* Pid 1 takes its namespace with it, frozen or not. Any other init must live to end the rest. */
     if (launch->init >= 0 && launch->pool->machine->tier == TIER_NAMESPACES)
         sys_pidfd_send_signal(launch->init, SIGKILL);

@@ -28,7 +28,7 @@ bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *pro
         (machine->has_broker ? FILTER_BROKER : 0U) | (is_tracking ? FILTER_TRACKING : 0U);
     struct buffer *filter = &machine->filters[is_tracking];
     if (filter->size == 0) {
-        buffer_clear(filter);
+        buffer_free(filter);
         if (!filter_compile(context, SCMP_ARCH_NATIVE, filter, error))
             return false;
     }
@@ -38,15 +38,14 @@ bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *pro
 
 static bool find_program(struct machine *machine, struct error *error)
 {
-    char path[PATH_MAX] = "";
+    char *path = machine->program; /* all zeros */
     char *name =
-        readlink("/proc/self/exe", path, sizeof path - sizeof WORKER_PROGRAM) > 0 ? strrchr(path, '/') : NULL;
+        readlink("/proc/self/exe", path, PATH_MAX - sizeof WORKER_PROGRAM) > 0 ? strrchr(path, '/') : NULL;
     if (name == NULL)
         return error_errno(error, ERROR_WORKER_FAILED,
                            "cannot find " WORKER_PROGRAM " through /proc/self/exe");
     memcpy(name + 1, WORKER_PROGRAM, sizeof WORKER_PROGRAM);
-    machine->program = strdup(path);
-    return machine->program != NULL || error_no_memory(error);
+    return true;
 }
 
 /* The supervisor has made the store's folder by now, if it uses one and could. */
@@ -204,7 +203,6 @@ void machine_close(struct machine *machine)
     buffer_free(&machine->filters[false]);
     buffer_free(&machine->filters[true]);
     buffer_free(&machine->reuse_filter);
-    free(machine->program);
     free(machine->store);
     free(machine->temporary);
     free(machine->disk_folder);

@@ -28,7 +28,8 @@ $(FAULTS)/cellkeep-worker: $(BUILD)/obj/worker/main.o $(BUILD)/obj/tests/confine
 test-confinement-faults: $(PROGRAMS) $(FAULTS)/cellkeep $(FAULTS)/cellkeep-worker venv
 	$(PYTEST) -s tests/confinement/sweep_faults.py -k 'not no-cgroups'
 
-# policy/ for arm64, and the filter's table under qemu-user, which has no seccomp of its own to try it on.
+# policy/ and the supervisor's filter for arm64. The sessions' filter is tested by its table, under qemu-user,
+# which has no seccomp of its own to try it on.
 ARM64 := $(abspath $(BUILD))/arm64
 ARM64_APT := apt-get -q -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=$$(id -un) \
 	-o Dir::State=$(ARM64)/apt -o Dir::State::status=/dev/null -o Dir::Cache=$(ARM64)/apt
@@ -43,7 +44,7 @@ test-arm64:
 	@$(INSTALL_PACKAGES) build arm64
 	@$(MAKE) -s $(ARM64)/usr
 	aarch64-linux-gnu-gcc $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CFLAGS) -isystem $(ARM64)/usr/include \
-		-ffunction-sections -r -o $(ARM64)/policy.o $(call sources,policy,*.c)
+		-ffunction-sections -r -o $(ARM64)/policy.o $(call sources,policy,*.c) supervisor/cli/restrict_filter.c
 	aarch64-linux-gnu-gcc $(LANGUAGE) $(CFLAGS) -isystem $(ARM64)/usr/include -static -o $(ARM64)/test_filter \
 		tests/unit/main.c tests/unit/test_filter.c $(ARM64)/policy.o -Wl,--gc-sections \
 		-L$(ARM64)/usr/lib/aarch64-linux-gnu -lseccomp -lcheck_pic -lsubunit -lm

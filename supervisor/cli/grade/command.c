@@ -102,7 +102,7 @@ static bool choose_grader(struct invocation *invocation, struct error *error)
     /* Not the default store: a samples file should not be able to name the user's own sessions unasked. */
     invocation->uses_store = invocation->config.store != NULL && socket == NULL;
     if (socket == NULL)
-        return grade_add_preloads(invocation->config.profiles[0], error);
+        return grade_add_preloads(&invocation->config, error);
     int64_t number;
     struct stat status;
     if (!options_parse_count("--grader-fd", socket, &number, error) || number > INT32_MAX ||

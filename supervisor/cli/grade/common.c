@@ -5,6 +5,7 @@
 #include "policy/confine/view.h"
 #include "supervisor/cli/print.h"
 #include "supervisor/cli/target.h"
+#include "supervisor/config/keys.h"
 
 /* clang-format off */
 const struct command_option
@@ -12,8 +13,8 @@ const struct command_option
     option_one_process = {.name = "--one-process", .help = "run the tests beside the solution, which CAN CHEAT"};
 
 /* The workers' own modules, and those that solutions and tests import most. */
-static const char *const preloads[] = {"_cellkeep.grade.candidate", "_cellkeep.grade.checker", "_cellkeep.script",
-                                       "math", "string", "copy", "heapq", "bisect"};
+static const char preloads[] = "_cellkeep.grade.candidate _cellkeep.grade.checker _cellkeep.script "
+                               "math string copy heapq bisect";
 /* clang-format on */
 
 bool grade_parse_rate(const char *text, double *rate, struct error *error)
@@ -57,12 +58,9 @@ bool grade_add_options(struct wire_map *params, const struct invocation *invocat
 }
 
 /* Forks of a template that holds only what grading needs cost less than those of a server's. */
-bool grade_add_preloads(struct profile *profile, struct error *error)
+bool grade_add_preloads(struct config *config, struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(preloads); i++)
-        if (!string_list_add(&profile->preloads, bytes_of_string(preloads[i]), error))
-            return false;
-    return true;
+    return config_key_override(config, "--preload", "preload", preloads, error);
 }
 
 bool grade_add_report(struct config *config, const char *path, struct error *error)

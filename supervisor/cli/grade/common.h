@@ -14,7 +14,7 @@ void grade_require_rate(struct invocation *invocation, const char *name, double 
 /* Adds the method's one_process, and its timeout and memory unless their text is NULL. */
 MUST_CHECK bool grade_add_options(struct wire_map *params, const struct invocation *invocation,
                                   const char *timeout, const char *memory, struct error *error);
-MUST_CHECK bool grade_add_preloads(struct profile *profile, struct error *error);
+MUST_CHECK bool grade_add_preloads(struct config *config, struct error *error);
 /* Registers a report among the configuration's outputs. */
 MUST_CHECK bool grade_add_report(struct config *config, const char *path, struct error *error);
 /* Finds out that it can be written now, and not after an hour's grading. NULL is allowed. */

@@ -83,7 +83,7 @@ static bool prepare_suite(struct invocation *invocation, struct error *error)
     find_neighbours(invocation, tests);
     grade_find_exposure(invocation, tests);
     return (junit == NULL || grade_add_report(&invocation->config, junit, error)) &&
-           grade_add_preloads(invocation->config.profiles[0], error);
+           grade_add_preloads(&invocation->config, error);
 }
 
 static bool read_options(struct suite *suite, const struct invocation *invocation, struct error *error)
