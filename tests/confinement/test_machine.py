@@ -159,6 +159,27 @@ def test_the_root_folder_is_the_sessions_and_read_only(site):
             assert "Read-only file system" in session.run(change)["error"]["message"]
 
 
+def test_a_root_folder_of_its_own_loosens_no_mount(site):
+    if site.tier != "namespaces":
+        pytest.skip("the other tiers have the host's root")
+    shown = site.new_folder()
+    with site.serve("--ro-bind", shown, "--writable", "/data", store=shown / "store") as server:
+        session = server.open("mounts")
+        mounts = session.value("[line.split()[4:6] for line in open('/proc/self/mountinfo')]")
+        writable = {"/workspace", "/tmp", "/staged", "/data", "/dev/shm", "/dev/pts", "/proc"}
+        devices = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/pts"}
+        for path, flags in mounts:
+            needed = {"nosuid", "rw" if path in writable else "ro"} | (
+                set() if path in devices else {"nodev"}
+            )
+            assert needed <= set(flags.split(",")), path
+        for path in "/", "/usr", "/workspace", "/tmp", "/data":
+            assert [place for place, _ in mounts].count(path) == 1
+        assert session.value(f"import os; os.listdir('{shown}/store')") == []
+        for way in "/..", "/usr/../..", "/workspace/../..", "/proc/self/root/..":
+            assert session.value(f"os.path.samefile('{way}', '/')")
+
+
 def test_what_is_shown_takes_the_place_of_own_files(site):
     with (
         tempfile.NamedTemporaryFile(dir="/var/tmp") as kept,
