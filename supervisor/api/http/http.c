@@ -7,6 +7,7 @@
 #include "policy/common/random.h"
 #include "policy/protocol/wire.h"
 #include "supervisor/api/http/guard.h"
+#include "supervisor/api/http/rpc_routes.h"
 #include "supervisor/api/http/sandboxfusion.h"
 #include "supervisor/json/json.h"
 #include "supervisor/thread/queue.h"
@@ -24,10 +25,12 @@ struct http_call {
     const struct tenant *tenant;
     const struct route *route;
     char *path, *query;
+    char *key;               /* the Idempotency-Key; or NULL */
     struct request *request; /* while the service has it */
     bool streams, is_head;
     /* Of a long upload or download. */
-    int64_t cursor; /* or 0, for the first piece */
+    int64_t cursor;       /* or 0, for the first piece */
+    uint64_t body_digest; /* so far */
     bool has_more, waits_for_client;
 
     struct thread_job conversion;
@@ -40,6 +43,7 @@ static void call_free(struct http_call *call)
 {
     free(call->path);
     free(call->query);
+    free(call->key);
     buffer_free(&call->input);
     buffer_free(&call->output);
     free(call);
@@ -245,17 +249,24 @@ static bool has_left(void *context)
     return call->route->kind == ROUTE_RUN_CODE && http_peer_has_left(call->peer);
 }
 
+static uint64_t whole_data(void *context)
+{
+    return ((const struct http_call *)context)->body_digest;
+}
+
 static bool submit(struct http_call *call)
 {
     static const struct request_events events = {
         .reply = on_reply, .output = on_output, .has_left = has_left};
+    static const struct request_events upload_events = {.reply = on_reply, .whole_data = whole_data};
     struct service *service = call->server->handler.listener->service;
     AUTO_BUFFER struct buffer params = buffer_take(&call->output);
     call->request =
         call->route->kind == ROUTE_RUN_CODE
             ? service_run_code(service, call->tenant, buffer_bytes(&params), &events, call, &call->error)
-            : service_request(service, call->tenant, bytes_of_string(call->route->text),
-                              buffer_bytes(&params), &events, call, &call->error);
+            : service_request(
+                  service, call->tenant, bytes_of_string(call->route->text), buffer_bytes(&params),
+                  call->route->kind == ROUTE_LONG_UPLOAD ? &upload_events : &events, call, &call->error);
     call->streams = call->request != NULL && request_streams(call->request);
     return call->request != NULL;
 }
@@ -267,10 +278,16 @@ static void convert_body(struct thread_job *job)
     buffer_printf(&query, "%s%s", call->query, call->has_more ? "&more=true" : "");
     if (call->cursor != 0)
         buffer_printf(&query, "&cursor=%" PRId64, call->cursor);
-    const char *text = buffer_string(&query);
-    call->has_params =
-        (text != NULL || error_no_memory(&call->error)) &&
-        route_params(call->route, call->path, text, buffer_bytes(&call->input), &call->output, &call->error);
+    struct route_input input = {
+        .path = call->path,
+        .query = buffer_string(&query),
+        .key = call->key,
+        .body = buffer_bytes(&call->input),
+        .drops_id =
+            call->has_more || call->route->kind == ROUTE_LONG_DOWNLOAD || call->route->kind == ROUTE_RUN_CODE,
+    };
+    call->has_params = (input.query != NULL || error_no_memory(&call->error)) &&
+                       route_params(call->route, &input, &call->output, &call->error);
     buffer_free(&call->input);
     if (call->has_params && call->route->kind == ROUTE_RUN_CODE) {
         AUTO_BUFFER struct buffer fields = buffer_take(&call->output);
@@ -344,11 +361,15 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
     struct http_call *call = malloc(sizeof *call);
     char *path = strdup(request->path);
     char *query = strdup(request->query);
-    if (call == NULL || path == NULL || query == NULL) {
+    /* A GET changes nothing, so its key means nothing. */
+    const char *header = strcmp(route->verb, "GET") != 0 ? request->headers[HEADER_IDEMPOTENCY_KEY] : NULL;
+    char *key = header != NULL ? strdup(header) : NULL;
+    if (call == NULL || path == NULL || query == NULL || (header != NULL && key == NULL)) {
         struct error error;
         free(call);
         free(path);
         free(query);
+        free(key);
         error_no_memory(&error);
         refuse(peer, &error);
         return;
@@ -362,12 +383,24 @@ static void start_call(struct http_server *server, struct http_peer *peer, const
                                .has_more = request->has_more,
                                .path = path,
                                .query = query,
+                               .key = key,
+                               .body_digest = (uint64_t)request->body_size << 32 | request->body_checksum,
                                .input = buffer_take(&request->body)};
-    http_peer_watch(peer, call);
+    static const struct http_watcher watcher = {on_gone, on_drained};
+    http_peer_watch(peer, &watcher, call);
     if (route->kind == ROUTE_READY)
         probe_readiness(server, call);
     else
         convert(call, convert_body, serve_params);
+}
+
+static bool check_type(const struct route *route, const struct http_request *request, struct error *error)
+{
+    if (route_is_rpc(route))
+        return http_guard_check_type(request, BINARY, error) ||
+               http_guard_check_type(request, HTTP_MSGPACK, error);
+    /* An archive has whatever type curl gave it. A page that posts one is known by its Origin. */
+    return route->kind == ROUTE_LONG_UPLOAD || http_guard_check_type(request, HTTP_JSON, error);
 }
 
 static void serve(void *context, struct http_peer *peer, struct http_request *request)
@@ -375,10 +408,12 @@ static void serve(void *context, struct http_peer *peer, struct http_request *re
     struct http_server *server = context;
     const struct route *route = route_find(request->verb, request->path);
     struct error error;
-    /* An archive has whatever type curl gave it. A page that posts one is known by its Origin. */
-    if (route->kind != ROUTE_LONG_UPLOAD && !http_guard_check_type(request, &error)) {
+    if (!check_type(route, request, &error)) {
         warn_if_script(server, route, http_peer_connection(peer)->tenant, &error);
         http_peer_refuse(peer, 415, &error);
+    } else if (route_is_rpc(route)) {
+        if (!rpc_routes_serve(server, peer, route, request, &error))
+            refuse(peer, &error);
     } else if (route->kind == ROUTE_FIXED) {
         reply_text(peer, route->text);
     } else if (route->kind == ROUTE_METRICS) {
@@ -419,15 +454,16 @@ static void admit(void *context, struct http_peer *peer, const struct http_reque
         warn_if_script(server, route, tenant, &error);
         refuse(peer, &error);
     } else if (route->kind == ROUTE_LONG_UPLOAD) {
-        http_peer_take_parts(peer);
+        http_peer_take_parts(peer, request->headers[HEADER_IDEMPOTENCY_KEY] != NULL ||
+                                       strstr(request->query, "request_id") != NULL);
     }
 }
 
 bool http_server_start(struct http_server *server, const struct listener *listener,
                        struct telemetry *telemetry, struct error *error)
 {
-    *server = (struct http_server){.handler = {admit, serve, on_gone, on_drained, server, listener},
-                                   .telemetry = telemetry};
+    *server = (struct http_server){.handler = {admit, serve, server, listener}, .telemetry = telemetry};
+    snprintf(server->instance, sizeof server->instance, "i%015" PRIx64, random_bits() >> 4);
     return (server->connections = http_listen(&server->handler, error)) != NULL;
 }
 
