@@ -52,6 +52,14 @@ bool view_is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '\0' || path[length] == '/' || length == 1);
 }
 
+bool view_is_within_any(const char *path, const struct string_list *folders)
+{
+    for (size_t i = 0; i < folders->count; i++)
+        if (view_is_within(path, folders->items[i]))
+            return true;
+    return false;
+}
+
 bool view_add_system(struct view *view, struct error *error)
 {
     __attribute__((cleanup(globfree))) glob_t found = {0};

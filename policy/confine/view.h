@@ -41,5 +41,6 @@ MUST_CHECK bool view_grant(const struct view *view, int ruleset, struct string_l
 
 /* Whether `path` is `folder` or lies beneath it, by their text. */
 bool view_is_within(const char *path, const char *folder);
+bool view_is_within_any(const char *path, const struct string_list *folders);
 
 #endif

@@ -29,10 +29,7 @@ static const char *const root_keys[] = {"search_root", "data_root"};
 static bool may_show(const struct config *config, const struct tenant *tenant, bool is_data, const char *real)
 {
     const struct string_list *roots = is_data ? &tenant->data_roots : &tenant->search_roots;
-    for (size_t i = 0; i < roots->count; i++)
-        if (view_is_within(real, roots->items[i]))
-            return true;
-    return tenant->is_operator && config->operator_searches_anywhere;
+    return view_is_within_any(real, roots) || (tenant->is_operator && config->operator_searches_anywhere);
 }
 
 /* Leaves `real` empty if an operator's path leads to no folder or file. */

@@ -159,10 +159,7 @@ static bool is_in_system_folder(const char *path)
 
 static bool is_granted(const char *real, const struct confinement *confinement)
 {
-    for (size_t i = 0; i < confinement->granted.count; i++)
-        if (view_is_within(real, confinement->granted.items[i]))
-            return true;
-    return view_is_within(real, confinement->folder);
+    return view_is_within_any(real, &confinement->granted) || view_is_within(real, confinement->folder);
 }
 
 /* Whether `path` is that of a file in /dev/shm. If so, it becomes that of the file which stands in for it. */
