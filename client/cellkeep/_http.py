@@ -106,7 +106,7 @@ class Server:
 
     def _refusal(self, response: httpx.Response) -> errors.Error:
         body = bytearray()
-        for piece in response.iter_bytes():
+        for piece in response.iter_raw():
             if len(body := body + piece) > _MAX_ERROR_SIZE:
                 break
         status = response.status_code
@@ -147,7 +147,10 @@ class Server:
 
     @contextlib.contextmanager
     def post(self, client: httpx.Client, path: str, body: bytes, kind: str) -> Iterator[httpx.Response]:
-        """One attempt, which yields a 200 of the type `kind`. Raises TryAgain, or a final Error."""
+        """One attempt, which yields a 200 of the type `kind`. Raises TryAgain, or a final Error.
+
+        Read it with `iter_raw`, since a few bytes with a Content-Encoding can unpack to any size.
+        """
         try:
             with client.stream("POST", self.url + path, content=body) as response:
                 if response.status_code != 200 or response.headers.get("Content-Type") != kind:
@@ -156,6 +159,10 @@ class Server:
                         raise error
                     wait = response.headers.get("Retry-After", "")
                     raise TryAgain(error, int(wait) if re.fullmatch("[0-9]{1,6}", wait) else 0)
+                if response.headers.get("Content-Encoding", "identity") != "identity":
+                    raise errors.Disconnected(
+                        f"{self.url} compressed its reply, which cellkeep never does; check any proxy"
+                    )
                 self._has_answered = True
                 yield response
         except httpx.RequestError as failure:

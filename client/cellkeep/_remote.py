@@ -13,7 +13,7 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ _Work = Callable[[_Client], object]
 # The server holds a run's output once 2 MiB of it is unconfirmed, and counts 64 bytes more for each piece.
 _CONFIRM_EVERY, _EVENT_OVERHEAD = 512 << 10, 64
 _ENDING_UNSAVED = ("close", "snapshot", "rewind", "import")
+_MAX_MESSAGE = _plain.MAX_SIZE + (1 << 20)  # with room for what goes around a host call
 _IDLE_SECONDS = 20
 _CLOSING_RETRY_SECONDS = 5
 _CANCEL_PAUSE = 0.02
@@ -79,6 +80,23 @@ def _state_in(reply: bytes) -> dict[str, Any]:
             else:
                 rest.skip()
     return fields
+
+
+def _messages_in(response: httpx.Response) -> Iterator[bytes]:
+    """msgpack limits only the size of each string, so it would collect an endless array."""
+    unsplit = 0
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal unsplit
+        for piece in response.iter_raw():
+            if unsplit > _MAX_MESSAGE:
+                raise errors.Disconnected("the server sent a larger message than cellkeep ever does")
+            unsplit += len(piece)
+            yield piece
+
+    for message in split_pieces(pieces()):
+        unsplit -= len(message)
+        yield message
 
 
 class RemoteConnection(BaseConnection):
@@ -181,7 +199,7 @@ class RemoteConnection(BaseConnection):
         with self._server.post(
             client, f"/v1/rpc?seen={exchange.seen}{query}", exchange.message, MSGPACK
         ) as response:
-            for message in split_pieces(response.iter_bytes()):
+            for message in _messages_in(response):
                 reply = self._receive(exchange, message)
         if reply is None:
             raise TryAgain(errors.Disconnected(f"the reply from {self._server.url} was cut short"))

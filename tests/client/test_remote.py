@@ -24,6 +24,7 @@ from support.nginx import Nginx
 from support.postgres import free_port
 from support.relay import Relay
 
+MSGPACK_HEAD = b"HTTP/1.0 200 OK\r\nContent-Type: application/msgpack\r\n"
 TOKEN = token_of("ada")
 COUNT = "n = globals().get('n', 0) + 1\nn"
 # Each step shows in the session, in the host and in the output.
@@ -196,6 +197,8 @@ def test_a_wrong_token_or_address_is_named_at_once(listener):
         (b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<p>", "not as a cellkeep server does"),
         (b"HTTP/1.0 301 Moved\r\nLocation: /there\r\n\r\n", "no redirect is followed"),
         (b"SSH-2.0-other\r\n\r\n", "does not speak HTTP"),
+        (MSGPACK_HEAD + b"Content-Encoding: gzip\r\n\r\n", "compressed its reply"),
+        (b"HTTP/1.0 500 No\r\nContent-Encoding: gzip\r\n\r\nnot unpacked", "500 Internal Server Error"),
     ],
 )
 def test_a_server_that_is_not_cellkeep_is_named(reply, text):
@@ -208,6 +211,21 @@ def test_a_server_that_is_not_cellkeep_is_named(reply, text):
         threading.Thread(target=server.handle_request, daemon=True).start()
         with pytest.raises(cellkeep.Disconnected, match=text):
             cellkeep.Supervisor.connect(f"http://127.0.0.1:{server.server_port}")
+
+
+def test_a_message_with_no_end_is_not_collected():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(MSGPACK_HEAD + b"\r\n\xdd\x7f\xff\xff\xff")
+            with contextlib.suppress(OSError):
+                for _ in range(2000):
+                    self.wfile.write(b"\xc5\xff\xff" + bytes(0xFFFF))
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(cellkeep.Disconnected, match="a larger message than cellkeep"):
+            cellkeep.Supervisor.connect(f"http://127.0.0.1:{server.server_port}", retry_for=0)
 
 
 @slow
