@@ -10,7 +10,7 @@
 /* What an event counts for beside its bytes. docs/remote.md gives it to clients. */
 #define EVENT_OVERHEAD 64
 
-static const size_t shelf_sizes[] = {[SHELF_SMALL] = 16 * MIB, [SHELF_LARGE] = 64 * MIB};
+static const size_t shelf_sizes[SHELF_COUNT] = {[SHELF_SMALL] = 16 * MIB, [SHELF_LARGE] = 64 * MIB};
 
 static int compare_ids(const void *a, const void *b)
 {
@@ -21,6 +21,7 @@ void receipt_table_init(struct receipt_table *table)
 {
     for (enum receipt_shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
         TAILQ_INIT(&table->shelves[shelf].receipts);
+    TAILQ_INIT(&table->kept);
 }
 
 static void free_receipt(void *node)
@@ -29,6 +30,7 @@ static void free_receipt(void *node)
     receipt_drop_events(receipt, UINT64_MAX);
     loop_free_event(&receipt->orphan_timer);
     buffer_free(&receipt->reply);
+    buffer_free(&receipt->open_calls);
     free(receipt->untold);
     free(receipt);
 }
@@ -71,47 +73,55 @@ static void shelve(struct receipt_table *table, struct receipt *receipt)
                                                       : SHELF_SMALL;
     TAILQ_INSERT_TAIL(&table->shelves[receipt->shelf].receipts, receipt, link);
     table->shelves[receipt->shelf].bytes += receipt->charged;
-    table->kept++;
 }
 
-/* The oldest, unless that is the one to spare or is about to be read. NULL if there is none. */
-static struct receipt *unshelve(struct receipt_table *table, enum receipt_shelf shelf,
-                                const struct receipt *spared)
+static void unshelve(struct receipt_table *table, struct receipt *receipt)
 {
-    struct receipt *receipt = TAILQ_FIRST(&table->shelves[shelf].receipts);
-    while (receipt != NULL && (receipt == spared || !LIST_EMPTY(&receipt->waiters)))
-        receipt = TAILQ_NEXT(receipt, link);
-    if (receipt != NULL) {
-        TAILQ_REMOVE(&table->shelves[shelf].receipts, receipt, link);
-        table->shelves[shelf].bytes -= receipt->charged;
-        table->kept--;
-    }
-    return receipt;
+    TAILQ_REMOVE(&table->shelves[receipt->shelf].receipts, receipt, link);
+    table->shelves[receipt->shelf].bytes -= receipt->charged;
+}
+
+static void drop_receipt(struct receipt_table *table, struct receipt *receipt)
+{
+    unshelve(table, receipt);
+    TAILQ_REMOVE(&table->kept, receipt, kept_link);
+    table->kept_count--;
+    receipt_table_forget(table, receipt);
 }
 
 static void drop_reply(struct receipt_table *table, struct receipt *receipt)
 {
     if (receipt->is_stored) {
-        receipt_table_forget(table, receipt);
+        drop_receipt(table, receipt);
         return;
     }
+    unshelve(table, receipt);
     receipt_drop_events(receipt, UINT64_MAX);
     buffer_free(&receipt->reply);
     shelve(table, receipt);
 }
 
+/* The newest is spared, and so is any that is about to be read. */
 void receipt_table_keep(struct receipt_table *table, struct receipt *receipt)
 {
-    struct receipt *oldest;
     loop_free_event(&receipt->orphan_timer);
+    buffer_free(&receipt->open_calls);
     shelve(table, receipt);
+    TAILQ_INSERT_TAIL(&table->kept, receipt, kept_link);
+    table->kept_count++;
     enum receipt_shelf shelf = receipt->shelf;
-    while (shelf != SHELF_BARE && table->shelves[shelf].bytes > shelf_sizes[shelf] &&
-           (oldest = unshelve(table, shelf, receipt)) != NULL)
-        drop_reply(table, oldest);
-    while (table->kept > MAX_KEPT && ((oldest = unshelve(table, SHELF_BARE, receipt)) != NULL ||
-                                      (oldest = unshelve(table, SHELF_SMALL, receipt)) != NULL))
-        receipt_table_forget(table, oldest);
+    for (struct receipt *old = TAILQ_FIRST(&table->shelves[shelf].receipts), *next;
+         old != receipt && table->shelves[shelf].bytes > shelf_sizes[shelf]; old = next) {
+        next = TAILQ_NEXT(old, link);
+        if (LIST_EMPTY(&old->waiters))
+            drop_reply(table, old);
+    }
+    for (struct receipt *old = TAILQ_FIRST(&table->kept), *next;
+         old != receipt && table->kept_count > MAX_KEPT; old = next) {
+        next = TAILQ_NEXT(old, kept_link);
+        if (LIST_EMPTY(&old->waiters))
+            drop_receipt(table, old);
+    }
 }
 
 struct receipt_event *receipt_add_event(struct receipt *receipt, bool is_call, struct bytes params)
@@ -142,6 +152,25 @@ void receipt_drop_events(struct receipt *receipt, uint64_t last)
         next = TAILQ_NEXT(event, link);
         free(receipt_take_event(receipt, event));
     }
+}
+
+bool receipt_open_call(struct receipt *receipt, uint32_t ticket)
+{
+    buffer_append(&receipt->open_calls, &ticket, sizeof ticket);
+    return !receipt->open_calls.failed;
+}
+
+bool receipt_close_call(struct receipt *receipt, uint32_t ticket)
+{
+    struct buffer *calls = &receipt->open_calls;
+    for (size_t at = 0; at < calls->size; at += sizeof ticket) {
+        if (memcmp(calls->data + at, &ticket, sizeof ticket) == 0) {
+            calls->size -= sizeof ticket;
+            memmove(calls->data + at, calls->data + calls->size, sizeof ticket);
+            return true;
+        }
+    }
+    return false;
 }
 
 void receipt_explain(enum receipt_state state, struct bytes session, int64_t generation, struct error *error)

@@ -36,7 +36,7 @@ struct receipt {
     struct request *request;
     struct event *orphan_timer; /* once it has been left with no waiter */
     double orphaned_at;
-    uint64_t open_calls; /* host calls that have no answer */
+    struct buffer open_calls; /* the tickets of the host calls that have no answer */
 
     /* Afterwards. */
     enum receipt_state state;
@@ -47,7 +47,7 @@ struct receipt {
     uint64_t serial;     /* of its request, in that case */
     enum receipt_shelf shelf;
     size_t charged;
-    TAILQ_ENTRY(receipt) link;
+    TAILQ_ENTRY(receipt) link, kept_link;
 };
 
 struct receipt_table {
@@ -56,7 +56,8 @@ struct receipt_table {
         TAILQ_HEAD(, receipt) receipts; /* oldest first */
         size_t bytes;
     } shelves[SHELF_COUNT];
-    size_t kept;
+    TAILQ_HEAD(, receipt) kept; /* those of every shelf, in the order that they ended */
+    size_t kept_count;
     uint64_t waiters; /* those of the tenant's requests that only wait for another */
 };
 
@@ -79,6 +80,11 @@ MUST_CHECK struct receipt_event *receipt_add_event(struct receipt *receipt, bool
 MUST_CHECK struct receipt_event *receipt_take_event(struct receipt *receipt, struct receipt_event *event);
 /* Frees the events up to this number. */
 void receipt_drop_events(struct receipt *receipt, uint64_t last);
+
+/* False for want of memory. */
+MUST_CHECK bool receipt_open_call(struct receipt *receipt, uint32_t ticket);
+/* False if no such call waits for its answer. */
+MUST_CHECK bool receipt_close_call(struct receipt *receipt, uint32_t ticket);
 
 /* What a repeat is told of a request that has ended, or was cut short, and whose reply is not to be had. */
 void receipt_explain(enum receipt_state state, struct bytes session, int64_t generation, struct error *error);

@@ -15,6 +15,8 @@
 
 #define MAX_ID_SIZE 255
 #define MAX_WAITERS 64
+/* Of the copies that are made at once for one request's waiters, though two are always made. */
+#define MAX_COPIED (64 * MIB)
 /* Past this, a run's output is held. */
 #define MAX_UNCONFIRMED_OUTPUT (2 * MIB)
 /* For a request that nobody waits for: if it cannot go on without a caller, and in any case. */
@@ -33,13 +35,14 @@ static bool counts_events(const struct request *waiter)
 
 static void answer(struct receipt *receipt, uint32_t call, struct bytes failure, struct bytes value)
 {
+    if (!receipt_close_call(receipt, call))
+        return;
     struct receipt_event *event;
     TAILQ_FOREACH_REVERSE (event, &receipt->events, receipt_events, link)
         if (event->is_call && event->ticket == call)
             break;
     if (event != NULL)
         free(receipt_take_event(receipt, event));
-    receipt->open_calls -= receipt->open_calls > 0;
     if (receipt->request != NULL)
         request_answer(receipt->request, call, failure, value);
 }
@@ -80,8 +83,46 @@ static void hand_over(struct request *waiter)
     }
 }
 
+/* The driver frees it. */
+static void release(struct request *waiter)
+{
+    LIST_REMOVE(waiter, wait.link);
+    waiter->wait.receipt = NULL;
+    waiter->events = NULL;
+    request_plan(waiter, 0, NULL);
+    if (!waiter->is_runnable)
+        request_continue(waiter);
+}
+
+/* Whether its caller had the reply. One that has gone abandons it meanwhile. */
+static bool reply_to(struct request *waiter, const struct error *error, struct bytes result)
+{
+    waiter->events->reply(waiter->context, error, result);
+    if (waiter->wait.receipt == NULL)
+        return false;
+    release(waiter);
+    return true;
+}
+
+/* The limit on the memory of connections acts only once the copies have been made. */
+static void refuse_oldest(struct receipt *receipt, size_t reply_size)
+{
+    static const struct error too_many = {
+        .code = ERROR_OVERLOADED,
+        .message = "too many copies of this request were waiting for so much data; send it again"};
+    size_t count = 0, copied = 0;
+    for (struct request *waiter = LIST_FIRST(&receipt->waiters), *next; waiter != NULL; waiter = next) {
+        next = LIST_NEXT(waiter, wait.link);
+        size_t size = reply_size + (counts_events(waiter) ? receipt->event_bytes : 0);
+        copied += size;
+        if (size > 0 && ++count > 2 && copied > MAX_COPIED)
+            reply_to(waiter, &too_many, BYTES_NONE);
+    }
+}
+
 static void send_events(struct receipt *receipt)
 {
+    refuse_oldest(receipt, 0);
     bool is_counted = false;
     struct request *waiter;
     LIST_FOREACH (waiter, &receipt->waiters, wait.link) {
@@ -101,29 +142,14 @@ static void confirm(struct receipt *receipt, uint64_t seen)
         request_resume(receipt->request);
 }
 
-/* The driver frees it. */
-static void release(struct request *waiter)
-{
-    LIST_REMOVE(waiter, wait.link);
-    waiter->wait.receipt = NULL;
-    waiter->events = NULL;
-    request_plan(waiter, 0, NULL);
-    if (!waiter->is_runnable)
-        request_continue(waiter);
-}
-
 /* Whether any caller had it. */
 static bool send_reply(struct receipt *receipt, const struct error *error, struct bytes result)
 {
     bool was_heard = false;
+    refuse_oldest(receipt, result.size);
     send_events(receipt);
-    for (struct request *waiter; (waiter = LIST_FIRST(&receipt->waiters)) != NULL;) {
-        waiter->events->reply(waiter->context, error, result);
-        if (waiter->wait.receipt != NULL) {
-            was_heard = true;
-            release(waiter);
-        }
-    }
+    for (struct request *waiter; (waiter = LIST_FIRST(&receipt->waiters)) != NULL;)
+        was_heard |= reply_to(waiter, error, result);
     return was_heard;
 }
 
@@ -178,13 +204,12 @@ static void on_reply(void *context, const struct error *error, struct bytes resu
 static void add_event(struct receipt *receipt, bool is_call, uint32_t ticket, struct bytes params)
 {
     struct receipt_event *event = receipt_add_event(receipt, is_call, params);
-    if (event == NULL) {
+    if (event == NULL || (is_call && !receipt_open_call(receipt, ticket))) {
         error_no_memory(&receipt->request->error);
         monitor_fail(receipt->request->monitor, &receipt->request->error);
         return;
     }
     event->ticket = ticket;
-    receipt->open_calls += is_call;
     send_events(receipt);
 }
 
@@ -207,7 +232,7 @@ static double patience(const struct request *request)
 
 static bool needs_caller(const struct receipt *receipt)
 {
-    return !has_room(receipt) || receipt->open_calls > 0;
+    return !has_room(receipt) || receipt->open_calls.size > 0;
 }
 
 static void on_orphan_timer(evutil_socket_t fd, short what, void *context)
@@ -244,9 +269,10 @@ static void waiter_answer(struct request *waiter, uint32_t call, struct bytes fa
         answer(waiter->wait.receipt, call, failure, value);
 }
 
+/* The reload that removes a tenant interrupts the request itself, in a way that keeps its session. */
 static void waiter_cancel(struct request *waiter)
 {
-    if (waiter->wait.receipt != NULL && waiter->wait.receipt->request != NULL)
+    if (waiter->wait.receipt != NULL && waiter->wait.receipt->request != NULL && !waiter->owner->is_removed)
         request_cancel(waiter->wait.receipt->request);
 }
 

@@ -2,6 +2,9 @@
 
 #include <xxhash.h>
 
+/* Of each param. To decode all that a request can hold would stop the loop for seconds. */
+#define MAX_DECODED_TOKENS 65536
+
 static uint64_t add_bytes(uint64_t digest, struct bytes data)
 {
     return XXH3_64bits_withSeed(data.data, data.size, digest);
@@ -38,12 +41,13 @@ static uint64_t number_of(const struct wire_token *token)
 static uint64_t add_param(uint64_t digest, const char *name, struct bytes value)
 {
     digest = add_bytes(digest, bytes_of_string(name));
-    for (struct wire_token token; wire_read_token(&value, &token);) {
+    struct wire_token token;
+    for (size_t count = 0; count < MAX_DECODED_TOKENS && wire_read_token(&value, &token); count++) {
         digest = add_number(digest, token.type, number_of(&token));
         if (token.type == WIRE_STR || token.type == WIRE_BIN || token.type == WIRE_EXT)
             digest = add_bytes(digest, token.payload);
     }
-    return digest;
+    return value.size > 0 ? add_bytes(digest, value) : digest;
 }
 
 struct request_digest request_digest(const struct request *request, const struct method *method)

@@ -5,8 +5,8 @@
 #include "supervisor/session/request.h"
 
 /*
- * Neither depends on the order of the params, or on how their values were encoded. They are not proof against
- * forgery, by which a tenant could only get its own earlier reply.
+ * Neither depends on the order of the params, or on how the first 65,536 values in each were encoded. They
+ * are not proof against forgery, by which a tenant could only get its own earlier reply.
  */
 struct request_digest {
     uint64_t rest;

@@ -1,5 +1,6 @@
 """A repeat of a `request_id` gets the first reply, and runs nothing."""
 
+import contextlib
 import io
 import json
 import signal
@@ -8,7 +9,7 @@ import tarfile
 import pytest
 
 from support import stores
-from support.listening import Listener, tenant
+from support.listening import Listener, tenant, token_of
 from support.postgres import Postgres
 from support.rpc import Server, refusal
 from support.waiting import wait_until
@@ -294,3 +295,38 @@ def test_a_refusal_at_shutdown_is_forgotten(tmp_path):
         assert refusal(peer.call, "run", **run).code == "shutting_down"
     with Listener(tmp_path) as listener, listener.connect() as peer:
         assert peer.call("run", **run)["value"] == 1
+
+
+def test_a_removed_tenant_keeps_the_unsaved_state_of_a_run_with_an_id(listen):
+    listener = listen(TENANTS)
+    with listener.connect("a") as peer:
+        peer.open("s", snapshot="manual").run("x = 1")
+    body = {"code": "print(flush=True)\nwhile True: pass", "stream": True, "request_id": "r"}
+    headers = {"Authorization": f"Bearer {token_of('a')}", "Content-Type": "application/json"}
+    with contextlib.closing(listener.http()) as link:
+        link.request("POST", "/v1/sessions/s/run", json.dumps(body), headers)
+        reply = link.getresponse()
+        reply.readline()
+        listener.reload(tenant("b"))
+        assert json.loads(reply.readlines()[-1])["result"]["state"] == "kept"
+    listener.reload(TENANTS)
+    with listener.connect("a") as peer:
+        assert peer.call("run", session="s", code="x")["value"] == 1
+
+
+def test_a_large_reply_is_not_copied_for_every_repeat_at_once(server):
+    session = server.open("s", temporary=True)
+    params = {"session": "s", "code": f"f()\n{COUNT}\nbytes(22 << 20)", "functions": ["f"], "request_id": "r"}
+    numbers = [server.send("run", **params) for _ in range(4)]
+    server.functions["f"] = lambda: None
+    assert [refusal(server.wait, number).code for number in numbers[:2]] == ["overloaded"] * 2
+    numbers.append(server.send("run", **params))
+    assert [len(server.wait(number)["value"]) for number in numbers[2:]] == [22 << 20] * 3
+    assert session.value("n") == 1
+
+
+def test_a_param_of_very_many_values_is_compared_to_its_end(session):
+    def run(last):
+        return session.run(COUNT, inputs={"many": [0] * 70_000 + [last]}, request_id="r")
+
+    assert [run(1)["value"], run(1)["value"], refusal(run, 2).code] == [1, 1, "bad_params"]

@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from support.listening import tenant, token_of
+from support.waiting import wait_until
 
 TYPE = {"Content-Type": "application/msgpack"}
 RUN = {"session": "s", "code": "print(1, end='', flush=True)\nf()", "functions": ["f"], "stream": True}
@@ -25,10 +26,10 @@ def post(listener, name, path, body):
     return listener.request("POST", f"/v1/{path}", body, name=name, headers=TYPE)
 
 
-def messages(listener, seen=0):
+def messages(listener, seen=0, **changes):
     link = listener.http()
     headers = TYPE | {"Authorization": f"Bearer {token_of('a')}"}
-    link.request("POST", f"/v1/rpc?seen={seen}", request("run", request_id="r", **RUN), headers)
+    link.request("POST", f"/v1/rpc?seen={seen}", request("run", request_id="r", **RUN | changes), headers)
     reply, unpacker = link.getresponse(), msgpack.Unpacker()
     while data := reply.read1():
         unpacker.feed(data)
@@ -76,3 +77,13 @@ def test_a_repeat_goes_on_from_what_was_seen(listener):
 def test_bad_input_is_explained(listener, path, body, text):
     reply = post(listener, "a", path, body)
     assert (reply.status, text in reply.json["error"]["message"]) == (400, True)
+
+
+def test_a_second_answer_does_not_count_for_another_call(listener):
+    calls = (message for message in messages(listener, code="f()\nf()") if message[0] == 0)
+    answer = msgpack.packb([1, next(calls)[1], None, 0])
+    post(listener, "a", "requests/r/answer", answer)
+    next(calls)
+    assert post(listener, "a", "requests/r/answer", answer).status == 200
+    calls.close()
+    wait_until(lambda: post(listener, "a", "requests/r/confirm?seen=0", b"").status == 404)
