@@ -142,8 +142,8 @@ static void note_answer(struct receipt *receipt, const struct request *request)
 /* Whatever code says can hold its `env`, which must stay out of the store. */
 static bool may_show_environment(const struct request *request)
 {
-    static const char *const fields[] = {"stdout",   "stderr",  "repr",   "error",
-                                         "displays", "outputs", "pending"};
+    static const char *const fields[] = {"stdout",   "stderr",  "repr",    "error",
+                                         "displays", "outputs", "pending", "network"};
     if (!request_has_trait(request, METHOD_RUNS_CODE) ||
         (wire_items_of(request_param(request, "env")).left == 0 &&
          request->session->settings.environment == 0))

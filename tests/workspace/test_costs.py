@@ -20,9 +20,7 @@ def plant(top, count=2200, seed=0):
 TREE_SIZE = 6_000_000
 BYTES_READ = "int(open('/proc/self/io').read().split()[1])"
 OWN_FILES = "sum(len(files) for _, _, files in os.walk('/dev/.upper/0'))"
-HAS_BASE = (
-    "[line.split()[2] for line in open('/proc/self/mounts') if ' /workspace ' in line][-1:] == ['overlay']"
-)
+HAS_BASE = "[line.split()[2] for line in open('/proc/self/mounts') if ' /workspace ' in line] == ['overlay']"
 
 
 def stored(session):
