@@ -50,6 +50,9 @@ def _several(name: str, items: Iterable[StrPath]) -> list[str | bytes]:
 
 
 def _variables(env: Environment | None) -> dict[str, bytes] | None:
+    for name, value in (env or {}).items():
+        if not isinstance(value, (str, bytes, os.PathLike)):
+            raise TypeError(f"the value of {name} in env must be a str, not {type(value).__name__}")
     return None if env is None else {name: os.fsencode(value) for name, value in env.items()}
 
 

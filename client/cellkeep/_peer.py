@@ -117,7 +117,8 @@ class Peer:
             connected.connect(os.fspath(path))
         except OSError as failure:
             connected.close()
-            raise Disconnected(f"cannot connect to {path}: {failure.strerror or failure}") from None
+            hint = "" if os.path.dirname(path) else "; a URL starts with https:// or http://"
+            raise Disconnected(f"cannot connect to {path}: {failure.strerror or failure}{hint}") from None
         return cls(connected)
 
     def wait(self, expected: bool) -> Disconnected | None:

@@ -39,6 +39,9 @@ static bool show(struct invocation *invocation, const struct query *query, struc
         query->shows_generation ? print_generation(result, error) : print_buffer(STDOUT_FILENO, &out, error);
     if (wire_bool(wire_get(result, "truncated"), false))
         print_note("the list is truncated: the session has more %s than a snapshot lists", query->rows);
+    if (strcmp(query->method, "usage") == 0 && wire_int(wire_get(result, "requests"), 0) == 0)
+        print_note("this store has counted no request of the tenant '%s'",
+                   invocation->config.tenants[0]->name);
     print_losses(result);
     return printed;
 }

@@ -86,7 +86,10 @@ static void end(struct sandbox *sandbox, struct sandbox_end how)
 
 static void refuse(struct sandbox *sandbox, const struct error *error)
 {
-    end(sandbox, (struct sandbox_end){.cause = SANDBOX_NOT_STARTED, .error = *error});
+    struct sandbox_end how = {.cause = SANDBOX_NOT_STARTED, .error = *error};
+    if (sandbox->is_data && (error->code == ERROR_NOT_FOUND || error->code == ERROR_FORBIDDEN))
+        error_prefix(&how.error, "the session must be opened with another ro_bind");
+    end(sandbox, how);
 }
 
 static bool ran_out_of_memory(const struct sandbox *sandbox)

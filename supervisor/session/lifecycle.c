@@ -91,8 +91,10 @@ static void on_grace_over(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct service *service = context;
     struct request *request;
-    TAILQ_FOREACH (request, &service->requests, link)
+    TAILQ_FOREACH (request, &service->requests, link) {
+        request->is_cancelled_by_stop |= !request->is_cancelled && !request_has_trait(request, METHOD_FREES);
         request_cancel(request);
+    }
 }
 
 void lifecycle_review(struct service *service)

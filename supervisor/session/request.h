@@ -129,9 +129,10 @@ struct request {
     unsigned needs;
     bool is_runnable;
     bool is_cancelled;
-    bool is_cancelled_gently; /* set first: its code is to be interrupted, and its session kept */
-    step *on_cancel;          /* cuts short what the current step waits for; or NULL */
-    struct monitor *monitor;  /* of its session's worker, during an exchange */
+    bool is_cancelled_gently;  /* set first: its code is to be interrupted, and its session kept */
+    bool is_cancelled_by_stop; /* of the service, and by no client before that */
+    step *on_cancel;           /* cuts short what the current step waits for; or NULL */
+    struct monitor *monitor;   /* of its session's worker, during an exchange */
     struct monitor
         *throwaway;        /* a worker that belongs to no session, and ends with it at the latest; or NULL */
     struct monitor *early; /* from restore_start_early; or NULL */

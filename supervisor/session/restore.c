@@ -104,8 +104,12 @@ static void fail(struct request *request, const struct outcome *outcome)
     else
         request_refuse(request, ERROR_RESTORE_FAILED,
                        "generation %" PRId64 " of '%s' will not restore: %s. It stays in the store; "
-                       "mend the cause, or rewind to an earlier generation",
-                       generation, session->name, outcome->error.message);
+                       "%s",
+                       generation, session->name, outcome->error.message,
+                       request->claim.has_settings
+                           ? "mend the cause, or rewind to an earlier generation. The session now has the "
+                             "settings of this `open`, which another can change"
+                           : "mend the cause, or rewind to an earlier generation");
 }
 
 /* Whatever came of it, the driver then finds that the session still has no worker. */

@@ -90,11 +90,14 @@ static void add_report(struct wire_map *out, struct request *request, struct byt
     struct wire_items own = wire_items_of(request->warnings);
     bool tells_of_image = report->lacks_image || report->image_failed;
     struct buffer *warnings = wire_add_key(out, "warnings");
-    wire_put_array(warnings, earlier.left + own.left + report->dropped_changes + report->lacks_environment +
-                                 tells_of_image + (unsaved != NULL) + (advice != NULL) +
-                                 (report->ended_jobs.size > 0));
+    wire_put_array(warnings, earlier.left + own.left + request->is_cancelled_by_stop +
+                                 report->dropped_changes + report->lacks_environment + tells_of_image +
+                                 (unsaved != NULL) + (advice != NULL) + (report->ended_jobs.size > 0));
     buffer_append_bytes(warnings, earlier.rest);
     buffer_append_bytes(warnings, own.rest);
+    if (request->is_cancelled_by_stop)
+        wire_put_string(warnings,
+                        "the supervisor is shutting down, and has cancelled what outlasted its grace");
     if (report->dropped_changes)
         wire_put_string(warnings, "changes that no snapshot held were dropped");
     if (report->lacks_environment)
@@ -269,7 +272,11 @@ void result_reply_cancelled(struct request *request)
 {
     struct outcome outcome = {.kind = OUTCOME_CANCELLED, .exit_code = -1};
     error_set(&outcome.error, ERROR_CANCELLED, "the request was cancelled before it began");
-    if (request_has_trait(request, METHOD_RUNS_CODE))
+    /* A refusal is not remembered, so the next supervisor serves the repeat. */
+    if (request->is_cancelled_by_stop && request->receipt != NULL && !request->has_begun &&
+        !request->was_carried_out)
+        request_refuse(request, ERROR_SHUTTING_DOWN, "the supervisor is shutting down");
+    else if (request_has_trait(request, METHOD_RUNS_CODE))
         result_reply(request, &(struct task_report){.outcome = &outcome});
     else
         request_fail(request, &outcome.error);

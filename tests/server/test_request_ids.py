@@ -330,3 +330,19 @@ def test_a_param_of_very_many_values_is_compared_to_its_end(session):
         return session.run(COUNT, inputs={"many": [0] * 70_000 + [last]}, request_id="r")
 
     assert [run(1)["value"], run(1)["value"], refusal(run, 2).code] == [1, 1, "bad_params"]
+
+
+def test_a_request_that_a_shutdown_kept_from_beginning_is_served_by_the_next_supervisor(tmp_path):
+    config = "[server]\ngrace = 0\n" + TENANTS
+    with Listener(tmp_path, config) as server, server.connect("a") as client:
+        client.open("s")
+        running = client.send("run", session="s", code="print(flush=True)\nwhile True: pass", stream=True)
+        queued = client.send("run", session="s", code=COUNT, request_id="queued")
+        client.call("info", session="s")
+        wait_until(lambda: client.notifications or client.step())
+        server.process.send_signal(signal.SIGTERM)
+        assert "shutting down" in client.wait(running)["warnings"][0]
+        assert refusal(client.wait, queued).code == "shutting_down"
+        server.process.wait()
+    with Listener(tmp_path, config) as server, server.connect("a") as client:
+        assert client.call("run", session="s", code=COUNT, request_id="queued")["value"] == 1

@@ -38,8 +38,8 @@ def _ended(cursor: int) -> Refusal:
         )
     return Refusal(
         "bad_params",
-        "no transfer is at this cursor; one ends when its session is changed or evicted, or when another"
-        " upload begins, so begin again",
+        "no transfer is at this cursor; one ends when its session is changed or evicted, when the server"
+        " restarts, or when another upload begins, so begin again",
     )
 
 
