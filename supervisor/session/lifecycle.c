@@ -91,10 +91,11 @@ static void on_grace_over(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
     struct service *service = context;
     struct request *request;
-    TAILQ_FOREACH (request, &service->requests, link) {
+    /* First, as cancelling a repeat cancels the request that it waits for. */
+    TAILQ_FOREACH (request, &service->requests, link)
         request->is_cancelled_by_stop |= !request->is_cancelled && !request_has_trait(request, METHOD_FREES);
+    TAILQ_FOREACH (request, &service->requests, link)
         request_cancel(request);
-    }
 }
 
 void lifecycle_review(struct service *service)
