@@ -2,9 +2,9 @@
 
 In the checker, checker.py turns a problem into tests, and results.py runs them. They reach the solution
 through proxy.py, whose objects are references (references.py, mirrors.py). rights.py, answers.py,
-operators.py, recipes.py, vacuous.py, guards.py, texts.py and served.py hold the rules that stop cheating. In
-the candidate, candidate.py answers the proxy, and solution.py loads the code. peer.py, links.py and values.py
-are what the two ends share.
+operators.py, refusals.py, recipes.py, vacuous.py, matchers.py, spies.py, guards.py, texts.py and served.py
+hold the rules that stop cheating. In the candidate, candidate.py answers the proxy, and solution.py loads the
+code. peer.py, links.py and values.py are what the two ends share.
 
 Tests patch builtins and `os` in both workers, so these modules keep their own copies of what they use.
 """

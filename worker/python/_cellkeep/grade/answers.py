@@ -34,6 +34,7 @@ from _cellkeep.grade.references import (
     plain,
     put_under_test,
 )
+from _cellkeep.grade.refusals import refuse
 from _cellkeep.grade.rights import (
     PREDICATES,
     is_a_doubles_assertion,
@@ -99,7 +100,7 @@ def look_up(owner: object, name: str, method: "Any", /, *args: object, **kwargs:
         return method(*args, **kwargs)
     contents = contents_of(owner)
     if not args or not is_container(contents) or not hasattr(contents, name):
-        raise refusal(owner, f"{name}()")
+        raise refusal(owner, f"{name}()", lambda: method(*args, **kwargs))
     is_index = name in ("pop", "__delitem__") and not isinstance(contents, dict)
     if not is_index and args[0] not in contents:
         return getattr(contents, name)(*args, *kwargs.values())
@@ -159,7 +160,7 @@ def _call_blindly(owner: object, name: str, method: "Any", /, *args: object, **k
     """A method that plain values have is shown no value, and may not answer yes or no."""
     is_shown = not all(map(is_reference, (*args, *kwargs.values())))
     if name in PREDICATES or (is_shown and any(_accepts(one, args, kwargs) for one in value_members(name))):
-        raise refusal(owner, f"{name}()")
+        raise refusal(owner, f"{name}()", lambda: method(*args, **kwargs))
     return method(*args, **kwargs)
 
 
@@ -172,7 +173,7 @@ def _call_librarys(owner: object, name: str, method: "Any", /, *args: object, **
 
 
 def _refuse_assertion(name: str) -> "NoReturn":
-    raise TypeError(
+    raise refuse(
         f"an object of the solution's may not answer {name}(), as it may have taken the place of the test's "
         "mock; see 'References' in cellkeep's manual"
     )

@@ -38,6 +38,11 @@ def _iterate(owner: type, instance: "Any", finish: "Callable[[Any], Any]" = iter
     return finish(_operate(owner, "__iter__", instance) if has_method else instance)
 
 
+def _reverse(owner: type, instance: "Any") -> "Any":
+    has_method = classes.lookup(owner, "__reversed__") is not None
+    return _operate(owner, "__reversed__", instance) if has_method else reversed(instance)
+
+
 def _contents(value: "Any") -> "Any":
     rule = rule_for(type(value))
     if rule is None:
@@ -87,6 +92,7 @@ class Candidate(Peer):
             "operate": _operate,
             "inherited": _inherited,
             "iterate": _iterate,
+            "reverse": _reverse,
             "contents": _contents,
             "public": _public_names,
             "signature": _signature,

@@ -1,6 +1,7 @@
 """Classes, exceptions, and the instances of classes that both workers have."""
 
 import builtins
+from _io import BytesIO
 
 from _cellkeep import clean_builtins
 from _cellkeep.grade import find, find_loaded, instructions, is_test_module, text_of
@@ -165,6 +166,22 @@ def pickle(value: object) -> "bytes | None":
         return bytes(find("_pickle", "dumps")(value))
     except Exception:
         return None
+
+
+def pickle_with_parts(value: object) -> "tuple[bytes | None, list[object]]":
+    """Also gives the objects in it that are not built-in data."""
+    parts: list[object] = []
+
+    class Pickler(find("_pickle", "Pickler")):  # type: ignore[misc]
+        def reducer_override(self, part: object) -> "Any":
+            parts.append(part)
+            return NotImplemented
+
+    try:
+        Pickler(stream := BytesIO()).dump(value)
+        return bytes(stream.getvalue()), parts
+    except Exception:
+        return None, []
 
 
 def build_exception(kind: "type[BaseException]", args: "tuple[Any, ...]", text: str) -> BaseException:

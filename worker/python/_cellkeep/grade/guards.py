@@ -1,6 +1,7 @@
 """Keeps the solution's code out of the checker, although the two share files and objects."""
 
 import sys
+from os import fsdecode
 from posixpath import normpath, realpath
 
 from _cellkeep import clean_builtins, imports
@@ -30,6 +31,8 @@ _RUNNERS_NAMES = (
     "mock",
     "_",
 )
+# What these read from a file, they run.
+_LOADERS = "importlib._bootstrap_external", "_frozen_importlib_external", "zipimport", "runpy"
 _COMMON_MODULES = "math", "os", "sys", "re", "json", "random", "collections", "itertools", "time", "string"
 
 
@@ -70,14 +73,24 @@ class _NoModules:
 
 def _check_code(_: "Proxy", code: "Any") -> None:
     name = code.co_filename
-    if (
-        name[:1] != "<"
-        and (name[:1] != "/" or is_in_scratch(name))
-        and _is_scratch_path(name)
-        and exists(name)
-    ):
+    if name[:1] != "<" and (name[:1] != "/" or is_in_scratch(name)) and exists(name):
+        _check_source(name)
+
+
+def _check_open(proxy: "Proxy", path: "Any", *_: object) -> None:
+    """A loader goes by the file's real path, as compiled code can give itself any name."""
+    if type(path) is int:
+        return
+    if sys._getframe(2).f_globals.get("__name__") in _LOADERS:
+        _check_source(fsdecode(path))
+    elif not proxy.is_busy:
+        proxy.scratch.release(path)
+
+
+def _check_source(path: "str | None") -> None:
+    if _is_scratch_path(path):
         raise PermissionError(
-            f"the checker does not run {name}, which the solution can write; import it by name"
+            f"the checker does not run {path}, which the solution can write; import it by name"
         )
 
 
@@ -123,6 +136,9 @@ _AUDITS: "dict[str, Callable[..., None]]" = {
     "pickle.find_class": lambda _, module, name: pickles.check_name(module, name),
     "compile": lambda _, source, __: texts.check(source, sys._getframe(2)),
     "exec": _check_code,
+    "open": _check_open,
+    "import": lambda _, __, extension, *___: _check_source(extension),
+    "sqlite3.connect": lambda proxy, path: proxy.scratch.release(path),
     "ctypes.dlopen": _check_library,
     "os.exec": _check_command,
     "os.posix_spawn": _check_command,

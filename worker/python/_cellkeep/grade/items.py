@@ -43,6 +43,22 @@ def _parts_of(value: "Any", rule_of: "ChangeableRule") -> "list[Any]":
     return [] if (rule := rule_for(kind)) is None else [rule.parts(value)]
 
 
+def holders_of(targets: "Iterable[int]", values: "Iterable[Any]", rule_of: "ChangeableRule") -> "set[int]":
+    """By id: the targets, and whatever in `values` holds one at any depth."""
+    seen = {id(value): value for value in values}
+    holders: dict[int, list[int]] = {}
+    pending = list(seen.values())
+    for value in pending:
+        for part in _parts_of(value, rule_of):
+            holders.setdefault(id(part), []).append(id(value))
+            if id(part) not in seen:
+                pending.append(seen.setdefault(id(part), part))
+    found = list(targets)
+    for key in found:
+        found += holders.pop(key, ())
+    return set(found)
+
+
 def references_in(values: "Iterable[Any]", rule_of: "ChangeableRule") -> "list[Any]":
     """At any depth. One of `values` counts only if it is also inside one."""
     seen: dict[int, Any] = {}

@@ -10,7 +10,14 @@ from _cellkeep.grade import classes, find, find_loaded, is_runners, is_test_file
 from _cellkeep.grade.answers import copy_of, get_attribute, narrow
 from _cellkeep.grade.contents import checked_items
 from _cellkeep.grade.offers import without_test_names
-from _cellkeep.grade.operators import WAYS, container_operators, forward, local_operator
+from _cellkeep.grade.operators import (
+    WAYS,
+    container_operators,
+    forward,
+    from_contents,
+    implied_operators,
+    local_operator,
+)
 from _cellkeep.grade.references import (
     ask,
     is_mirror,
@@ -46,7 +53,7 @@ class Member:
     """An attribute of the candidate's class. It is in the mirror for `super()` and `mock.patch` to find."""
 
     def __init__(self, owner: type, name: str, way: "Any" = None) -> None:
-        self.owner, self.name, self.way = owner, name, WAYS.get(name, way)
+        self.owner, self.name, self.way = owner, name, way or WAYS.get(name)
 
     def __call__(self, *args: object) -> "Any":
         """CPython calls a class's `__get__` without binding it."""
@@ -57,8 +64,8 @@ class Member:
         if way is not None:
             if instance is None:
                 return lambda *args, **kwargs: way(owner, name, *args, **kwargs)
-            return local_operator(instance, name) or (
-                lambda *args, **kwargs: way(owner, name, instance, *args, **kwargs)
+            return local_operator(instance, name) or from_contents(
+                instance, name, lambda *args, **kwargs: way(owner, name, instance, *args, **kwargs)
             )
         user: Any = kind if instance is None else instance
         bases = (kind or type(instance)).__mro__
@@ -276,12 +283,12 @@ def make_mirror(
     reals = (_real_base(*pair) for pair in lineage)
     bases = _choose_bases([parent for parent in parents if type(parent) is Mirror], reals)
     kind = type.__new__(Mirror, name, tuple(bases), {"__module__": module, "__qualname__": qualname})
-    if "__len__" in members and "__getitem__" in members:
-        members += ("__iter__",)
     lineages[kind] = lineage
     for member in *members, *container_operators(kind):
         if member in WAYS or not member.startswith(("__", "pytest", "_pytest")):
             type.__setattr__(kind, member, Member(kind, member))
+    for member, way in implied_operators(kind).items():
+        type.__setattr__(kind, member, Member(kind, member, way))
     # Python calls these to compare two times, so they are operators.
     for member in (
         ("utcoffset", "dst", "tzname") if issubclass(kind, find_loaded("datetime", "tzinfo") or ()) else ()

@@ -17,7 +17,9 @@ from _cellkeep.grade import (
     find_loaded,
     is_runners,
     is_test_module,
+    matchers,
     references,
+    spies,
 )
 from _cellkeep.grade.references import is_reference, plain
 from _cellkeep.grade.values import rule_for
@@ -183,6 +185,8 @@ class Offers:
         self._peer = peer
         self._usable: dict[int, tuple[str, ...]] = {}  # the operators of each object that stays here, by id
         self._shared: dict[type, bool] = {}
+        self.inert: dict[int, matchers.Inert] = {}  # what comes back for each matcher, by id
+        self.has_packed_matcher = False
         self._methods: dict[object, list[tuple[type, bool]]] = {}  # each one's classes, and if it takes `cls`
 
     def note_methods(self, kind: type, members: "Iterable[tuple[str, tuple[Any, ...]]]") -> None:
@@ -200,6 +204,8 @@ class Offers:
 
     def describe(self, value: "Any") -> "tuple[Any, Any] | None":
         kind = type(value)
+        if self._is_matcher(matcher := matchers.original(value)):
+            return self._describe_matcher(matcher), None
         if issubclass(kind, BaseException):
             # Python names a function that is given the wrong arguments.
             if kind is TypeError:
@@ -214,6 +220,27 @@ class Offers:
         if not _is_mock(value) and (name := _name_of(value)) is not None:
             return ("import", self._peer.export(value), *name), None
         return None
+
+    def _is_matcher(self, value: object) -> bool:
+        kind = type(value)
+        if kind.__module__ == PROBLEM_MODULE and kind.__qualname__ in references.proxy.public_classes:
+            return False
+        may_be_one = self.is_shared(kind) or (rule_for(kind) is None and not _is_mock(value))
+        return id(value) in self.inert or (
+            may_be_one and not issubclass(kind, type) and matchers.is_matcher(value)
+        )
+
+    def _make_inert(self, value: object) -> None:
+        self.has_packed_matcher = True
+        self.inert.setdefault(id(value), matchers.Inert(value))
+
+    def _describe_matcher(self, matcher: object) -> "tuple[Any, ...]":
+        """Without its class, of which the solution could make another instance."""
+        kind = type(matcher)
+        self._make_inert(matcher)
+        operators = set(classes.operators_of(kind)) - _NOT_OFFERED if self.is_shared(kind) else ()
+        self._usable[id(matcher)] = tuple({*operators, "__eq__", "__ne__"})
+        return "stand-in", self._peer.export(matcher), kind.__name__, self._usable[id(matcher)], None, None
 
     def _describe_class(self, kind: "Any") -> "tuple[Any, Any]":
         if id(kind) in self._peer.export_numbers:
@@ -270,7 +297,9 @@ class Offers:
         elif hasattr(kind, "__next__"):
             self._usable[id(value)] = "__iter__", "__next__"
         else:
-            copy = classes.pickle(value)
+            copy, parts = classes.pickle_with_parts(value)
+            if any(not is_reference(part) and self._is_matcher(part) for part in parts):
+                self._make_inert(value)
         label = getattr(value, "__name__", None) if callable(value) and not _is_mock(value) else None
         return (
             "stand-in",
@@ -290,6 +319,7 @@ class Offers:
         )
 
     def _operate(self, value: "Any", name: str, /, *args: object, **kwargs: object) -> object:
+        value = matchers.original(value)
         if plain(name) not in self._usable.get(id(value), ()):
             raise TypeError(f"the test's {type(value).__name__} does not offer {name}")
         if type(value) is _FUNCTION and value in self._methods:
@@ -298,7 +328,7 @@ class Offers:
         method = value if name == "__call__" else getattr(value, name)
         given = value.__self__ if type(value) is _METHOD else value, *args, *kwargs.values()
         instances = [one for one in given if self.is_shared(type(one)) and not issubclass(type(one), type)]
-        return _watching(instances, lambda: method(*args, **kwargs))
+        return _watching(instances, lambda: spies.call(method, *args, **kwargs))
 
     def _check_self(self, method: "Any", target: object) -> None:
         """Python lets a method have any `self`, so it could set a mock's attributes, or a class's."""
@@ -322,13 +352,21 @@ class Offers:
                 not hasattr(type(value), name) or type(vars(type(value)).get(name)).__name__ == "PropertyMock"
             )
         elif is_open and (not self.is_shared(type(value)) or _is_wrapper(value)):
-            is_open = not name.startswith("_") and name not in _SQLITE_CALLBACKS
-        if not is_open or name.startswith("__"):
+            is_open = not name.startswith("_")
+        if not is_open or name.startswith("__") or self._is_sqlite_callback(value, name):
             raise AttributeError(f"the test's {type(value).__name__} does not offer {name!r}")
 
+    def _is_sqlite_callback(self, value: object, name: str) -> bool:
+        if _is_mock(value):
+            return name in _SQLITE_CALLBACKS and vars(value).get("_mock_wraps") is not None
+        return name in _SQLITE_CALLBACKS and (not self.is_shared(type(value)) or _is_wrapper(value))
+
     def _getattr(self, value: object, name: str) -> object:
-        self._check_name(value, name)
-        return getattr(value, name)
+        self._check_name(value := matchers.original(value), name)
+        item = getattr(value, name)
+        if _is_mock(value) and _is_mock(item) and not spies.admit(value, name, item):
+            raise AttributeError(f"the test's mock does not offer {name!r} of what it wraps")
+        return item
 
     def _setattr(self, value: object, name: str, item: object) -> None:
         self._check_name(value, name)

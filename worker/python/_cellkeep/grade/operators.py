@@ -8,6 +8,7 @@
 """
 
 import _operator
+from posix import fspath
 
 from _cellkeep import clean_builtins
 from _cellkeep.grade import (
@@ -15,6 +16,7 @@ from _cellkeep.grade import (
     conclude,
     find,
     references,
+    refusals,
     summarise,
     truth,
 )
@@ -40,7 +42,7 @@ from _cellkeep.grade.rights import (
     is_named,
     refusal,
 )
-from _cellkeep.grade.values import frozen_base, frozen_value
+from _cellkeep.grade.values import frozen_base, frozen_value, rule_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,12 +55,60 @@ _OF_A_CONTAINER = classes.special("len iter getitem reversed contains")
 _OF_THE_VALUE = _OF_A_CONTAINER | classes.special("abs neg pos round bool int float complex index")
 _TO_A_NUMBER = classes.special("abs neg pos invert round bool int float complex index")
 _CONVERSIONS = classes.special("str repr format bytes fspath int float complex index")
+# How each is worked out from a result's contents.
+_READINGS: "dict[str, Callable[..., Any]]" = {
+    **{f"__{way.__name__}__": way for way in (len, iter, reversed, int, float, complex, abs, round)},
+    **{f"__{name}__": getattr(_operator, name) for name in ("index", "neg", "pos")},
+    "__bool__": bool,
+    "__fspath__": fspath,
+}
+_TO_A_SCALAR = classes.special("int float complex index")
 
 
 def container_operators(kind: type) -> "list[str]":
     """Its mirror has these whatever the candidate says, or Python would make do with others."""
     base = container_base(kind)
     return [] if base is None else [name for name in _OF_A_CONTAINER if hasattr(base, name)]
+
+
+def implied_operators(kind: type) -> "dict[str, Callable[..., Any]]":
+    """Those that the finished mirror lacks, and that Python would make of others with no check."""
+
+    def has(name: str) -> bool:
+        return classes.lookup(kind, name) is not None
+
+    ways: dict[str, Callable[..., Any]] = {}
+    if references.lineages[kind]:  # and so it may have contents
+        ways["__bool__"] = _implied_truth
+        if has("__getitem__"):
+            ways["__iter__"] = lambda owner, _, ours: ask("iterate", owner, ours)
+    if has("__len__") and has("__getitem__"):
+        ways |= {"__iter__": _iterate, "__reversed__": _reverse}
+    return {name: way for name, way in ways.items() if not has(name)}
+
+
+def _implied_truth(_: type, __: str, ours: "Any") -> bool:
+    if not is_under_test(ours) and (contents := contents_of(ours)) is not NotImplemented:
+        return bool(contents)
+    return classes.lookup(type(ours), "__len__") is None or len(ours) > 0
+
+
+def _decline(owner: type, name: str, ours: object, other: object) -> "Any":
+    """The solution may not answer this. If it would have, the test must not pass for its silence."""
+    is_plain = other is None or type(other) is bool or rule_for(type(other)) is not None
+    is_equality = name in ("__eq__", "__ne__")
+    if is_under_test(ours):
+        may_ask = refusals.is_the_tests_doing()
+    else:
+        may_ask = not is_equality and refusals.may_expect_an_error()
+    if is_plain and may_ask:
+        answer = forward(owner, name, ours, other)
+        if answer is not NotImplemented and not (is_equality and bool(answer) is (name == "__ne__")):
+            refusals.refuse(
+                f"the solution's {type(ours).__name__} may not answer {name} with a plain value; see "
+                "'References' in cellkeep's manual"
+            )
+    return NotImplemented
 
 
 def _delete_item(owner: type, name: str, ours: object, key: object) -> "Any":
@@ -78,7 +128,7 @@ def _compare(owner: type, name: str, ours: object, other: object) -> "Any":
     if not is_reference(other):
         if other is not None:
             references.proxy.remote_type = type(ours).__name__
-        return NotImplemented
+        return _decline(owner, name, ours, other)
     answer = ask("operate", owner, name, ours, other)
     if name == "__eq__" and answer is True and ours is not other and _equals_anything(owner, ours):
         return False
@@ -135,7 +185,7 @@ def _derive(ours: object, name: str, answer: "Any") -> "Any":
 
 
 def _no_value(ours: object, name: str) -> TypeError:
-    return TypeError(
+    return refusals.refuse(
         f"arithmetic on the solution's {type(ours).__name__} may not lead to a plain value, as {name} would, "
         "since it could be made to fit the test; see 'References' in cellkeep's manual"
     )
@@ -151,8 +201,10 @@ def _calculate(owner: type, name: str, ours: object, *operands: object) -> "Any"
         return answer if is_true else _derive(ours, name, answer)
     if (contents := contents_of(ours)) is NotImplemented:
         if _measures(name, other):
-            return NotImplemented
+            return _decline(owner, name, ours, other)
         if not any(map(is_named, kind.__mro__)) and not is_a_librarys(kind, name):
+            if refusals.may_expect_an_error() and forward(owner, name, ours, *operands) is NotImplemented:
+                return NotImplemented
             raise refusal(ours, name)
     elif name not in classes.IN_PLACE or not is_container(contents) or _measures(name, other):
         value = _compute(name, ours, *operands)
@@ -184,7 +236,7 @@ def _contains(owner: type, name: str, ours: "Any", item: object) -> bool:
     if is_reference(item) or is_under_test(ours):
         return bool(ask("operate", owner, name, ours, item))
     if all(classes.lookup(type(ours), way) is None for way in ("__iter__", "__getitem__")):
-        raise refusal(ours, "`in`")
+        raise refusal(ours, "`in`", lambda: forward(owner, name, ours, item))
     return item in iter(ours)
 
 
@@ -199,6 +251,13 @@ def _iterate(owner: type, _: str, ours: "Any") -> "Any":
     if is_under_test(ours) or not hasattr(type(ours), "__len__"):
         return ask("iterate", owner, ours)
     return iter(checked_items(ours, ask_once(ours, "items", "iterate", owner, ours, list)))
+
+
+def _reverse(owner: type, _: str, ours: "Any") -> "Any":
+    backwards = ask("reverse", owner, ours)
+    if is_under_test(ours) or classes.lookup(type(ours), "__len__") is None:
+        return backwards
+    return iter(checked_items(ours, list(backwards)))
 
 
 def is_outcome(failure: "BaseException | None") -> bool:
@@ -239,6 +298,39 @@ def _hides(failure: "BaseException | None", answer: object) -> bool:
             f"the solution's __exit__ hid an error that the test is not seen to expect: {summarise(failure)}",
         )
     return True
+
+
+def _read_contents(ours: object, name: str, otherwise: "Callable[..., Any]", *args: object) -> "Any":
+    """`otherwise` asks the solution. It answers only what no plain value of the kind could."""
+    if (contents := contents_of(ours)) is NotImplemented:
+        return otherwise(*args)
+    try:
+        answer = _READINGS[name](contents, *args)
+    except (TypeError, ValueError):
+        is_scalar = isinstance(contents, str | bytes) or hasattr(contents, "__float__")
+        if name in _TO_A_SCALAR and is_scalar:
+            raise
+        return otherwise(*args)
+    if name in _OF_A_CONTAINER:
+        check_size(ours, len(contents))
+    return answer if name not in ("__iter__", "__reversed__") else iter(list(answer))
+
+
+def _agreed_truth(ours: object, own: "Callable[[], Any]") -> bool:
+    """To go by the contents alone would take a named tuple that reports a failure for true."""
+    is_true = bool(_read_contents(ours, "__bool__", own))
+    if contents_of(ours) is not NotImplemented and own() is not is_true:
+        raise AssertionError(f"the truth of a {type(ours).__name__} is not that of its contents")
+    return is_true
+
+
+def from_contents(ours: object, name: str, own: "Callable[..., Any]") -> "Callable[..., Any]":
+    """An operator of a result that is of no built-in class, such as a UserList. `own` is the solution's."""
+    if name not in _READINGS or is_under_test(ours):
+        return own
+    if name == "__bool__":
+        return lambda: _agreed_truth(ours, own)
+    return lambda *args: _read_contents(ours, name, own, *args)
 
 
 def local_operator(ours: object, name: str) -> "Any":
@@ -286,4 +378,5 @@ WAYS: "dict[str, Callable[..., Any]]" = {
     "__iter__": _iterate,
     "__len__": _length,
     "__next__": _next,
+    "__reversed__": _reverse,
 }

@@ -29,7 +29,7 @@ from _cellkeep.grade import (
     summarise,
     test_frames,
 )
-from _cellkeep.grade.items import references_in
+from _cellkeep.grade.items import holders_of, references_in
 from _cellkeep.grade.names import parse, walk
 from _cellkeep.grade.peer import Peer, as_coroutine, batch_reader, follow
 from _cellkeep.grade.references import find_library_class, is_mirror, is_reference, is_under_test, plain
@@ -286,6 +286,10 @@ class Proxy(Peer):
                 outdated.add(id(value if catchers.is_wide(value) else classes.own_dict(value)))
             elif has_named:
                 outdated.add(id(value))
+        # So would a matcher, inside whatever holds it.
+        if self.offers.has_packed_matcher:
+            self.offers.has_packed_matcher = bool(self._asides)
+            outdated |= holders_of(self.offers.inert, self.links.objects, self._changeable_rule)
         if outdated:
             self.links.forget(lambda value: id(value) in outdated)
 
@@ -379,6 +383,7 @@ class Proxy(Peer):
         if name == "collections.defaultdict" and is_mirror(recipe[1]):
             return super().build((name, lambda: recipe[1]()))
         value = catchers.narrowed(super().build(recipe))
+        value = self.offers.inert.get(id(value), value)
         if recipes.is_unwanted_mask(name, self.usage):
             return value.astype(float).filled(float("nan")) if value.mask.any() else value.data
         if name in ("numpy.generic", "builtins.complex"):

@@ -6,7 +6,7 @@ from time import monotonic
 from _cellkeep_grade import tell
 
 from _cellkeep import Refusal, clean_builtins
-from _cellkeep.grade import conclude, find, references
+from _cellkeep.grade import conclude, find, references, refusals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,11 +61,13 @@ def _clean(text: str) -> str:
 
 def _attempt(test: Test, subject: "Subject") -> "Verdict":
     try:
-        return test.run() or PASSED
+        verdict = test.run() or PASSED
     except Refusal:
         raise
     except BaseException as failure:
-        return subject.explain(failure)
+        verdict = subject.explain(failure)
+    refused = refusals.take()
+    return ("wrong_answer", refused, "") if refused and verdict[0] == "passed" else verdict
 
 
 def run_all(tests: "Sequence[Test]", subject: "Subject", request: "dict[str, Any]") -> "NoReturn":
@@ -74,6 +76,8 @@ def run_all(tests: "Sequence[Test]", subject: "Subject", request: "dict[str, Any
         raise Refusal(
             "bad_params", "the problem's files and tests hold no test that pytest or unittest would run"
         )
+    if subject.proxy is not None:
+        subject.proxy.scratch.release_all()
     names = [_clean(test.name)[:1000] for test in tests]
     if request.get("plan", names) != names:
         conclude("wrong_answer", "the solution made the list of tests change")

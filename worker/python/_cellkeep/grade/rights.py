@@ -12,9 +12,11 @@ from _cellkeep.grade import (
     references,
 )
 from _cellkeep.grade.references import is_mirror, libraries, library_classes, lineages, name_of
+from _cellkeep.grade.refusals import refuse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 clean_builtins.protect(globals())
@@ -94,18 +96,22 @@ def is_a_doubles_assertion(name: str) -> bool:
     return any(proxy.shares(kind) and classes.lookup(kind, name) is not None for kind in kinds)
 
 
-def refusal(owner: object, what: str) -> TypeError:
+def refusal(owner: object, what: str, attempt: "Callable[[], object] | None" = None) -> TypeError:
+    return refuse(_why_refused(owner, what), attempt)
+
+
+def _why_refused(owner: object, what: str) -> str:
     if label := name_of(owner):
-        return TypeError(
+        return (
             f"the solution's {label} may not answer {what} for itself, as the tests may take it for a "
             "variable; import a module by its full name, or see 'References' in cellkeep's manual"
         )
     if references.has_lost_rights(owner):
-        return TypeError(
+        return (
             f"the test's {type(owner).__name__} may no longer answer {what} for itself, as the solution has "
             "given it back in a result; ask it before that, or see 'References' in cellkeep's manual"
         )
-    return TypeError(
+    return (
         f"a {type(owner).__name__} that the solution returned may not answer {what} for itself, as it could "
         "pose as a plain value; make it by calling its class, or see 'References' in cellkeep's manual"
     )

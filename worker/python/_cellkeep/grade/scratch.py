@@ -6,8 +6,9 @@ Neither can reach the other's files, so nothing changes under the checker while 
 
 from _io import FileIO
 from _stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
-from posix import chmod, lstat, mkdir, readlink, rmdir, scandir, symlink, unlink, utime
-from posixpath import dirname, join, realpath
+from os import fsdecode
+from posix import chmod, getcwd, lstat, mkdir, readlink, rmdir, scandir, symlink, unlink, utime
+from posixpath import dirname, join, normpath, realpath
 from time import time_ns
 
 from _cellkeep_runtime import folders
@@ -19,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from os import stat_result
+    from typing import Any
 
     Entry = tuple[int, int, bytes | str | None] | None
 
@@ -109,6 +111,33 @@ class Scratch:
         self._foreign_links: set[str] = set()
         self.suspects: set[str] = set()  # where the other worker has had this one make or move something
         self._empty_since: list[int] = []  # when each folder last changed, if both were then found empty
+        self._held: dict[str, Entry] | None = None  # the other worker's changes that have to wait
+
+    def hold(self) -> None:
+        """While tests are collected, or the solution could add easy cases to the files that they list."""
+        self._held = {}
+
+    def release(self, path: "Any") -> None:
+        """A test is opening this by name, and so gets any change to it."""
+        if self._held:
+            path = normpath(join(getcwd(), fsdecode(path)))
+            self._admit({one: self._held.pop(one) for one in list(self._held) if is_under(path, one)})
+
+    def release_all(self) -> None:
+        held, self._held = self._held, None
+        self._admit(held or {})
+
+    def receive(self, changes: "dict[str, Entry]") -> None:
+        """The checker's way to `apply` them."""
+        if self._held is None:
+            self._admit(changes)
+        else:
+            self._held |= changes
+
+    def _admit(self, changes: "dict[str, Entry]") -> None:
+        if changes:
+            self.apply(changes)
+            self.remove_escaping_links()
 
     def link_privately(self, folder: str) -> None:
         """Makes what is in the folder reachable by relative paths."""
@@ -167,6 +196,8 @@ class Scratch:
                 self._note(path, status, data)
                 if (is_new or before != hash(data)) and (data is not None or S_ISDIR(mode)):
                     changes[path] = mode, status.st_mtime_ns, data
+        if self._held:
+            self._held = {path: entry for path, entry in self._held.items() if path not in changes}
         return changes
 
     def _note(self, path: str, status: "stat_result", data: object) -> None:

@@ -299,8 +299,7 @@ class Settings:
 
     def take(self, news: "dict[str, Any]") -> None:
         if "files" in news:
-            self._proxy.scratch.apply(plain(news["files"]))
-            self._proxy.scratch.remove_escaping_links()
+            self._proxy.scratch.receive(plain(news["files"]))
             self.note_received([*map(basename, news["files"])])
         for event in list(news.get("heard", ())):
             what, *parts = event

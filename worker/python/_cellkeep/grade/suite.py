@@ -73,6 +73,8 @@ class Suite:
             write_files(folders()[2], {"pytest.ini": _SETTINGS})
             sys.path.insert(0, suite_folder())
             self._share_data(problem.prompt)
+        if self.subject.proxy is not None and problem.files and (self.test_files or problem.is_suite):
+            self.subject.proxy.scratch.hold()
 
     def _share_data(self, prompt: str) -> None:
         proxy = self.subject.proxy
