@@ -38,9 +38,9 @@ def _iterate(owner: type, instance: "Any", finish: "Callable[[Any], Any]" = iter
     return finish(_operate(owner, "__iter__", instance) if has_method else instance)
 
 
-def _reverse(owner: type, instance: "Any") -> "Any":
+def _reverse(owner: type, instance: "Any", finish: "Callable[[Any], Any]" = iter) -> "Any":
     has_method = classes.lookup(owner, "__reversed__") is not None
-    return _operate(owner, "__reversed__", instance) if has_method else reversed(instance)
+    return finish(_operate(owner, "__reversed__", instance) if has_method else reversed(instance))
 
 
 def _contents(value: "Any") -> "Any":

@@ -254,10 +254,9 @@ def _iterate(owner: type, _: str, ours: "Any") -> "Any":
 
 
 def _reverse(owner: type, _: str, ours: "Any") -> "Any":
-    backwards = ask("reverse", owner, ours)
     if is_under_test(ours) or classes.lookup(type(ours), "__len__") is None:
-        return backwards
-    return iter(checked_items(ours, list(backwards)))
+        return ask("reverse", owner, ours)
+    return iter(checked_items(ours, ask_once(ours, "backwards", "reverse", owner, ours, list)))
 
 
 def is_outcome(failure: "BaseException | None") -> bool:
