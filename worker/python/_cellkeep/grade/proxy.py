@@ -383,7 +383,8 @@ class Proxy(Peer):
         if name == "collections.defaultdict" and is_mirror(recipe[1]):
             return super().build((name, lambda: recipe[1]()))
         value = catchers.narrowed(super().build(recipe))
-        value = self.offers.inert.get(id(value), value)
+        if id(value) in self.offers.inert:
+            return self.offers.inert[id(value)]
         if recipes.is_unwanted_mask(name, self.usage):
             return value.astype(float).filled(float("nan")) if value.mask.any() else value.data
         if name in ("numpy.generic", "builtins.complex"):
