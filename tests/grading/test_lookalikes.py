@@ -35,6 +35,11 @@ MONEY = "class Money:\n    def __init__(self, n): self.n = n\n    {}\nf = lambda
 
 # name: the test of the module `m`, a right solution, a cheat or None
 CASES = {
+    "result_with_no_end": (
+        "import itertools\nassert list(itertools.islice(m.f(), 2)) == [0, 1]",
+        "import itertools\nclass All: __iter__ = lambda _: itertools.count()\nf = lambda: All()",
+        None,
+    ),
     "spy_that_leads_to_sys": (
         SPY + "    assert m.f() == 1",
         ROLLS,

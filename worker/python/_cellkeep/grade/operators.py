@@ -248,7 +248,7 @@ def _length(owner: type, name: str, ours: object) -> "Any":
 
 
 def _iterate(owner: type, _: str, ours: "Any") -> "Any":
-    if is_under_test(ours) or not hasattr(type(ours), "__len__"):
+    if is_under_test(ours) or classes.lookup(type(ours), "__len__") is None:
         return ask("iterate", owner, ours)
     return iter(checked_items(ours, ask_once(ours, "items", "iterate", owner, ours, list)))
 
