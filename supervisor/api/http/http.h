@@ -10,7 +10,7 @@ struct http_server {
     struct http_handler handler;
     struct telemetry *telemetry;
     struct connections *connections;
-    char instance[17];              /* random, so that a client can tell that the server has restarted */
+    char instance[17];            /* random, so that a client can tell that the server has restarted */
     struct thread_queue **queues; /* for each tenant, once it has needed one */
     size_t queue_count;
     struct request *probe;          /* of the store, or NULL */

@@ -149,8 +149,8 @@ static const char *unescape(struct buffer *out, const char *text, const char *en
 
 static bool takes_string(struct bytes name)
 {
-    static const char *const names[] = {"code",     "compare",  "cwd",      "data",  "job",    "on_timeout",
-                                        "exact",    "filename", "language", "new",   "ref",    "session",
+    static const char *const names[] = {"code",     "compare",  "cwd",      "data",  "job",     "on_timeout",
+                                        "exact",    "filename", "language", "new",   "ref",     "session",
                                         "snapshot", "source",   "stdin",    "token", "profile", "request_id"};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (bytes_is(name, names[i]))
