@@ -372,6 +372,8 @@ paths:
                 cwd: {$ref: "#/components/schemas/OptionalData"}
                 env: {$ref: "#/components/schemas/Environment"}
                 pty: {type: [boolean, "null"], description: "Give it a terminal"}
+                keep_processes: {type: [boolean, "null"], description: "Its end does not kill its process group"}
+                keep_output: {type: [boolean, "null"], description: "It waits for a reader when its log is full"}
             example: {argv: [sleep, "1"]}
       responses:
         "200":

@@ -435,9 +435,22 @@ class AsyncSession(NamedSession):
         cwd: StrPath | None = None,
         env: Environment | None = None,
         pty: bool = False,
+        keep_processes: bool = False,
+        keep_output: bool = False,
     ) -> str:
-        """Starts a command that runs on between calls, and returns its id. `pty` gives it a terminal."""
-        return str((await self._ask("start", pty=pty or None, **_command(argv, cwd, env)))["job"])
+        """Starts a command that runs on between calls, and returns its id. `pty` gives it a terminal.
+
+        With `keep_processes`, what it leaves in the background outlives it. With `keep_output`, it waits for
+        `job_read` when its log is full.
+        """
+        reply = await self._ask(
+            "start",
+            pty=pty or None,
+            keep_processes=keep_processes or None,
+            keep_output=keep_output or None,
+            **_command(argv, cwd, env),
+        )
+        return str(reply["job"])
 
     async def jobs(self) -> list[JobInfo]:
         """Oldest first. This and the next three do not wait for a run that is under way."""

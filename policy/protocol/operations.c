@@ -97,7 +97,8 @@ const struct operation_spec operations[OP_COUNT] = {
         .reply = result},
     /* The socket of the job's runner comes with the request. */
     [OP_START] = {"start", EFFECT_CHANGES,
-        REQUEST(THEN_SAVE, COMMAND, OPTIONAL("pty", BOOL), REQUIRED("job", TEXT)),
+        REQUEST(THEN_SAVE, COMMAND, OPTIONAL("pty", BOOL), OPTIONAL("keep_processes", BOOL),
+                OPTIONAL("keep_output", BOOL), REQUIRED("job", TEXT)),
         REPLY(NOTHING)},
 
     [OP_WRITE_FILE] = {"write_file", EFFECT_CHANGES,

@@ -35,6 +35,8 @@ void method_start(struct request *request)
     }
     memcpy(id, job->id, JOB_ID_SIZE);
     buffer_append_bytes(&job->argv, request_param(request, "argv"));
+    job->keeps_output = wire_bool(request_param(request, "keep_output"), false);
+    job_note_read(job, 0);
     AUTO_BUFFER struct buffer fields = {0};
     AUTO_BUFFER struct buffer code = {0};
     struct wire_map map = wire_begin_map(&fields);
@@ -162,7 +164,7 @@ static bool wait_for(struct request *request, struct job *job, double seconds, s
     return true;
 }
 
-static void reply_read(struct request *request, const struct job *job, uint64_t cursor)
+static void reply_read(struct request *request, struct job *job, uint64_t cursor)
 {
     struct buffer streams[2] = {0};
     bool is_whole = job_log_read(&job->log, cursor, streams);
@@ -175,6 +177,7 @@ static void reply_read(struct request *request, const struct job *job, uint64_t 
     wire_add_int(&out, "cursor", (int64_t)job->log.end);
     add_status(&out, job);
     wire_add_bool(&out, "truncated", !is_whole);
+    job->is_end_read = !job_is_running(job);
     request_reply(request);
 }
 
@@ -192,6 +195,7 @@ static double take_turn(struct tenant_state *owner, const struct job_log *log, u
 
 static void read_when_due(struct request *request, struct job *job, uint64_t cursor, double wait)
 {
+    job_note_read(job, cursor);
     bool has_news = cursor < job->log.end || !job_is_running(job);
     double delay = request->work != NULL ? 0 : has_news ? take_turn(request->owner, &job->log, cursor) : wait;
     if (delay == 0)

@@ -49,7 +49,8 @@ static const struct method methods[] = {
      .session = method_grade_session},
 
     {"start", CHANGES | METHOD_STARTS_JOB, NEED_WORKER, method_start,
-     SCHEMA(SESSION, COMMAND, OPTIONAL("pty", BOOL)),
+     SCHEMA(SESSION, COMMAND, OPTIONAL("pty", BOOL), OPTIONAL("keep_processes", BOOL),
+            OPTIONAL("keep_output", BOOL)),
      .check = method_check_command, .ended = method_start_ended},
     {"jobs", METHOD_ONLY_READS, 0, method_jobs,
      .params = SCHEMA(SESSION)},

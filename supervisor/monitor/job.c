@@ -1,5 +1,6 @@
 #include "supervisor/monitor/job.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -50,7 +51,7 @@ static bool send_packet(const struct job *job, enum job_packet kind, struct byte
            errno == EPIPE || errno == ECONNRESET;
 }
 
-void job_send_input(struct job *job)
+static void send_input(struct job *job)
 {
     struct buffer *input = &job->input;
     if (job->is_input_on_its_way || (input->size == 0 && !job->owes_end_of_input))
@@ -67,6 +68,29 @@ void job_send_input(struct job *job)
         buffer_free(input);
 }
 
+static void send_room(struct job *job)
+{
+    uint64_t room = htobe64(job->room);
+    if (job->room > job->room_sent && send_packet(job, JOB_ROOM, bytes_of(&room, sizeof room)))
+        job->room_sent = job->room;
+}
+
+void job_send_waiting(struct job *job)
+{
+    send_input(job);
+    send_room(job);
+}
+
+void job_note_read(struct job *job, uint64_t position)
+{
+    if (!job->keeps_output || !job_is_running(job))
+        return;
+    /* A log that keeps nothing must not hold the job up for ever. */
+    uint64_t room = job->log.limit > 0 ? position + job->log.limit : UINT64_MAX;
+    job->room = room > job->room ? room : job->room;
+    send_room(job);
+}
+
 bool job_write(struct job *job, struct bytes data, bool closes, struct error *error)
 {
     if (job->is_input_closed)
@@ -81,7 +105,7 @@ bool job_write(struct job *job, struct bytes data, bool closes, struct error *er
     }
     buffer_append_bytes(&job->input, data);
     job->is_input_closed = job->owes_end_of_input = closes;
-    job_send_input(job);
+    send_input(job);
     return true;
 }
 
@@ -97,7 +121,7 @@ static void take_packet(struct job *job, uint8_t kind, struct bytes data)
         wake_waiters(job);
     } else if (kind == JOB_TAKEN) {
         job->is_input_on_its_way = false;
-        job_send_input(job);
+        send_input(job);
     } else if (kind == JOB_EXIT && data.size == 1) {
         job->exit_code = data.data[0];
     }

@@ -7,6 +7,7 @@
  *                     EXIT             the job's status, in one byte. The runner then ends.
  *   to the runner     INPUT            a piece of standard input; an empty one ends that
  *                     SIGNAL           its number, in one byte
+ *                     ROOM             with `keep_output`: how far the output may go, in 8 bytes, big-endian
  *
  * A runner is the tenant's process. If it lies, or goes on once it is let go, it gains nothing: the session
  * is frozen as soon as the supervisor holds no job of its to be running.
@@ -26,7 +27,8 @@ enum job_packet {
     JOB_TAKEN,
     JOB_EXIT,
     JOB_INPUT,
-    JOB_SIGNAL
+    JOB_SIGNAL,
+    JOB_ROOM
 };
 
 #define JOB_ID_SIZE sizeof "j-12345678"
@@ -46,12 +48,14 @@ struct job_owner {
 };
 
 struct job {
-    TAILQ_ENTRY(job) link; /* the owner's, as are the next three */
+    TAILQ_ENTRY(job) link; /* the owner's, as are the next five */
     char id[JOB_ID_SIZE];
     struct buffer argv;
     double deadline;
+    bool keeps_output, is_end_read;
 
     struct job_log log;
+    uint64_t room, room_sent; /* the position up to which output overwrites nothing unread */
     double ended_at;
     int exit_code; /* -1 until the runner has said */
     struct error
@@ -76,10 +80,13 @@ static inline bool job_is_running(const struct job *job)
     return job->socket >= 0;
 }
 
+/* A client has the output before `position`, so the log may drop that. */
+void job_note_read(struct job *job, uint64_t position);
+
 /* These four are for a job that is running. */
 MUST_CHECK bool job_write(struct job *job, struct bytes data, bool closes, struct error *error);
-/* Tries again to send the input for which the socket had no room. */
-void job_send_input(struct job *job);
+/* Tries again to send what the socket was too full for. */
+void job_send_waiting(struct job *job);
 /* False if the socket has no room. */
 bool job_signal(struct job *job, int number);
 /* Keeps what has come, and lets go of the runner. */

@@ -82,7 +82,7 @@ static void tend_jobs(struct session *session, double now)
     TAILQ_FOREACH (job, &session->jobs.all, link) {
         if (!job_is_running(job))
             continue;
-        job_send_input(job);
+        job_send_waiting(job);
         if (now < job->deadline)
             continue;
         if (job->cause.message[0] != '\0') {
@@ -141,12 +141,22 @@ static bool check_room(const struct session *session, struct error *error)
                      session->owner->running_jobs);
 }
 
+static bool is_awaited(const struct job *job)
+{
+    return job->keeps_output && !job->is_end_read;
+}
+
+static bool goes_before(const struct job *job, const struct job *other)
+{
+    return is_awaited(job) == is_awaited(other) ? job->ended_at < other->ended_at : is_awaited(other);
+}
+
 /* Not the first to have started: that may only just have ended, and its client has yet to read how. */
 static void forget_first_ended(struct session *session)
 {
     struct job *first = NULL, *job;
     TAILQ_FOREACH (job, &session->jobs.all, link)
-        if (!job_is_running(job) && (first == NULL || job->ended_at < first->ended_at))
+        if (!job_is_running(job) && (first == NULL || goes_before(job, first)))
             first = job;
     job_list_remove(session, first);
 }

@@ -101,6 +101,39 @@ def test_its_children_end_with_it(session):
     wait_until(lambda: has_no_other_process(session))
 
 
+def test_with_keep_processes_its_children_live_on_and_can_print(session):
+    line = "(until [ -e go ]; do sleep 0.02; done; seq 100000 && touch done) & echo left"
+    job = shell_job(session, line, keep_processes=True)
+    assert (job.finish()["exit_code"], job.stdout) == (0, b"left\n")
+    assert shell_job(session, "touch go; until [ -e done ]; do sleep 0.02; done").finish()["exit_code"] == 0
+
+
+def test_with_keep_output_a_small_log_loses_nothing(server):
+    session = server.open(limits={"output": 1000})
+    job = shell_job(session, "seq 20000; seq 2000 >&2", keep_output=True)
+    assert job.finish()["exit_code"] == 0
+    assert [job.stdout.split(), job.stderr.split()] == [
+        [b"%d" % n for n in range(1, end + 1)] for end in (20000, 2000)
+    ]
+
+
+@pytest.mark.parametrize("line", ["exec yes", "seq 1000"])
+def test_kill_ends_a_job_that_waits_for_its_reader(server, line):
+    session = server.open(limits={"output": 1000})
+    job = shell_job(session, line, keep_output=True, keep_processes=True)
+    wait_until(lambda: job.call("job_read")["cursor"] == 1000)
+    assert job.call("job_signal", signal="KILL")["running"]
+    wait_until(lambda: not session.call("jobs")["jobs"][0]["running"])
+    assert job.call("job_read")["truncated"]
+
+
+def test_with_keep_output_an_unread_log_is_the_last_to_go(session):
+    job = Job(session, "echo", "kept", keep_output=True)
+    for _ in range(16):
+        Job(session, "true").finish()
+    assert job.read_until(b"kept") == b"kept\n"
+
+
 def test_reading_holds_up_no_other_request_and_no_run_holds_it_up(server, session):
     job = Job(session, "cat")
     reading = server.send("job_read", session=session.name, job=job.id, wait=600)

@@ -13,17 +13,19 @@ import os
 import select
 
 LINK, FILE = 0, 1
-STDOUT, STDERR, TAKEN, EXIT, INPUT, SIGNAL = (bytes([number]) for number in range(1, 7))
+STDOUT, STDERR, TAKEN, EXIT, INPUT, SIGNAL, ROOM = (bytes([number]) for number in range(1, 8))
 PIECE_SIZE = 32 << 10
 # As much as two full pipes hold. A process that has left the job's group could write for ever.
-LAST_PIECES = 64
+LAST_SIZE = 2 << 20
 SIGNALLED_BASE = 128
+ENDLESS = 1 << 64
 END_OF_TERMINAL_INPUT = b"\4"
 ROWS_AND_COLUMNS = 24, 80
 # `pkill python` is not meant for this process.
 IGNORED = _signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGPIPE, _signal.SIGXFSZ
 
 Failure = tuple[str, int]  # a step, and its errno
+Options = tuple[bool, bool, bool]  # the arguments of Job
 
 
 def become_job(
@@ -48,8 +50,11 @@ def become_job(
 
 
 class Job:
-    def __init__(self, has_terminal: bool) -> None:
+    def __init__(self, has_terminal: bool, keeps_processes: bool, keeps_output: bool) -> None:
         self.has_terminal = has_terminal
+        self.keeps_processes = keeps_processes
+        self.sent = 0
+        self.room = 0 if keeps_output else ENDLESS  # how much may have been sent
         self.pid = 0
         self.unwritten = b""
         self.is_mid_line = False
@@ -80,18 +85,22 @@ class Job:
         os.close(reading)
         return marshal.loads(failure) if failure else None
 
-    def pass_output(self, stream: int) -> bool:
+    def pass_output(self, stream: int) -> int:
+        """Returns how much there was."""
+        if self.sent == self.room:
+            return 0
         try:
-            piece = os.read(stream, PIECE_SIZE)
+            piece = os.read(stream, min(PIECE_SIZE, self.room - self.sent))
         except BlockingIOError:
-            return False
+            return 0
         except OSError:
             piece = b""
         if piece:
             os.write(LINK, self.outputs[stream] + piece)
         else:
             del self.outputs[stream]
-        return bool(piece)
+        self.sent += len(piece)
+        return len(piece)
 
     def pass_input(self) -> None:
         try:
@@ -103,10 +112,16 @@ class Job:
         if not self.unwritten:
             os.write(LINK, TAKEN)
 
-    def obey(self, packet: bytes) -> None:
+    def obey(self) -> None:
+        if not (packet := os.read(LINK, PIECE_SIZE + 1)):
+            raise EOFError("the supervisor has let go of the job")
         kind, data = packet[:1], packet[1:]
-        if kind == SIGNAL:
+        if kind == ROOM:
+            self.room = max(self.room, int.from_bytes(data))
+        elif kind == SIGNAL:
             self.signal(data[0])
+            if data[0] == _signal.SIGKILL:  # then nothing waits, and nothing stays
+                self.room, self.keeps_processes = ENDLESS, False
         elif data:
             self.unwritten, self.is_mid_line = data, not data.endswith((b"\n", b"\r"))
         elif self.has_terminal:
@@ -137,37 +152,70 @@ class Job:
         _signal.set_wakeup_fd(waking)
         _signal.signal(_signal.SIGCHLD, lambda *_: None)
         while not (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
+            outputs = self.outputs if self.sent < self.room else {}
             readable, writable, _ = select.select(
-                [LINK, woken, *self.outputs], [self.input] if self.unwritten else [], []
+                [LINK, woken, *outputs], [self.input] if self.unwritten else [], []
             )
             if writable:
                 self.pass_input()
             for stream in readable:
                 if stream in self.outputs:
                     self.pass_output(stream)
-                elif not (packet := os.read(stream, PIECE_SIZE + 1)):
-                    raise EOFError("the supervisor has let go of the job")
                 elif stream == LINK:
-                    self.obey(packet)
+                    self.obey()
+                else:
+                    os.read(woken, PIECE_SIZE)
         return ended[1]
+
+    def pass_last_output(self, stream: int) -> None:
+        end = self.sent + LAST_SIZE
+        while self.sent < end:
+            if self.sent == self.room:
+                self.obey()
+            elif not self.pass_output(stream):
+                return
+
+    def drop_later_output(self) -> None:
+        """In a process of its own, which is no job. What was left behind must not die of a closed pipe."""
+        try:
+            if os.fork() != 0:
+                return
+        except OSError:  # the session has no process to spare
+            return
+        try:
+            low = 0
+            for stream in *sorted(self.outputs), os.sysconf("SC_OPEN_MAX"):
+                os.closerange(low, stream)
+                low = stream + 1
+            while self.outputs:
+                for stream in select.select([*self.outputs], [], [])[0]:
+                    if not os.read(stream, PIECE_SIZE):
+                        del self.outputs[stream]
+        finally:
+            os._exit(0)
 
     def watch(self) -> None:
         try:
             code = os.waitstatus_to_exitcode(self.serve())
-        finally:
+            if not self.keeps_processes:
+                self.kill_the_rest()
+            for stream in list(self.outputs):
+                self.pass_last_output(stream)
+        except BaseException:
             self.kill_the_rest()
-        for stream in list(self.outputs):
-            all(self.pass_output(stream) for _ in range(LAST_PIECES))
+            raise
+        if self.keeps_processes and self.outputs:
+            self.drop_later_output()
         os.write(LINK, EXIT + bytes([code if code >= 0 else SIGNALLED_BASE - code]))
 
 
 def start(
-    argv: list[bytes], folder: bytes, env: dict[bytes, bytes], has_terminal: bool
+    argv: list[bytes], folder: bytes, env: dict[bytes, bytes], options: Options
 ) -> "tuple[Job, int] | Failure":
     """With the job comes a descriptor, whose closing lets this process's parent end."""
-    step = "open a terminal for" if has_terminal else "run"
+    step = "open a terminal for" if options[0] else "run"
     try:
-        job = Job(has_terminal)
+        job = Job(*options)
         step = "run"
         reading, writing = os.pipe()
         # The worker waits for the parent. Init adopts the child, so that the session never finds it its own.
@@ -180,13 +228,13 @@ def start(
         return step, failure.errno or 0
 
 
-def main(argv: list[bytes], folder: bytes, env: dict[bytes, bytes], has_terminal: bool) -> None:
+def main(argv: list[bytes], folder: bytes, env: dict[bytes, bytes], options: Options) -> None:
     os.setsid()  # `posix_spawn` cannot, in a Python that was built for an old glibc, as conda's is
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     for number in IGNORED:
         _signal.signal(number, _signal.SIG_IGN)
     os.ftruncate(FILE, 0)
-    match start(argv, folder, env, has_terminal):
+    match start(argv, folder, env, options):
         case Job() as job, int(parent):
             os.pwrite(FILE, marshal.dumps((os.getpid(), job.pid)), 0)
             os.close(parent)

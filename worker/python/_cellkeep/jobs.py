@@ -26,14 +26,17 @@ _started: dict[int, tuple[int, str]] = {}
 
 def _refuse(step: str, number: int, request: "dict[str, Any]") -> Refusal:
     command = os.fsdecode(request["argv"][0])[:500]
+    name = errno.errorcode.get(number, "")
     if step == "enter":
         folder = os.fsdecode(request.get("cwd") or ".")[:500]
-        return Refusal(_CODES.get(number, "file_error"), f"cannot enter {folder}: {os.strerror(number)}")
+        return Refusal(
+            _CODES.get(number, "file_error"), f"cannot enter {folder}: {os.strerror(number)}", name
+        )
     if step == "run" and number == errno.ENOENT:
-        return Refusal("not_found", f"{command}: no such command in the session")
+        return Refusal("not_found", f"{command}: no such command in the session", name)
     advice = "; terminals need the namespaces tier" if step != "run" and folders()[0] != "/workspace" else ""
     code = _CODES.get(number, "file_error") if step == "run" else "file_error"
-    return Refusal(code, f"cannot {step} {command}: {os.strerror(number)}{advice}")
+    return Refusal(code, f"cannot {step} {command}: {os.strerror(number)}{advice}", name)
 
 
 def _describe(request: "dict[str, Any]") -> bytes:
@@ -42,7 +45,8 @@ def _describe(request: "dict[str, Any]") -> bytes:
     env = ({b"TERM": b"dumb"} if has_terminal else {}) | dict(os.environb) | given
     folder = os.path.join(os.fsencode(folders()[0]), os.fsencode(request.get("cwd") or ""))
     code = _imp.get_frozen_object("_cellkeep.job_runner")
-    return marshal.dumps((code, ([*map(os.fsencode, request["argv"])], folder, env, has_terminal)))
+    options = has_terminal, bool(request.get("keep_processes")), bool(request.get("keep_output"))
+    return marshal.dumps((code, ([*map(os.fsencode, request["argv"])], folder, env, options)))
 
 
 def _run_runner(link: int, file: int) -> None:
