@@ -21,7 +21,8 @@ from deepagents.backends.sandbox import BaseSandbox
 from cellkeep import Error, Forbidden, Result, Session, Source, TooLarge, UnknownSession
 from cellkeep._compat import Self, Unpack
 from cellkeep._loss_log import LossLog
-from cellkeep._source import open_supervisor
+from cellkeep._share import Share
+from cellkeep._source import open_session, server_of
 
 # Where deepagents keeps what it takes out of the model's context.
 ARTIFACT_FOLDERS = "/large_tool_results", "/conversation_history", "/blobs"
@@ -82,10 +83,10 @@ class CellkeepSandbox(BaseSandbox):
         self._unfinished: set[Future[ExecuteResponse]] = set()
         with contextlib.ExitStack() as owned:
             if session is None:
-                if not (source.get("server") or os.environ.get("CELLKEEP_SERVER")):
+                if server_of(source) is None:
                     given = [os.fspath(folder) for folder in source.get("writable", ())]
                     source["writable"] = list(dict.fromkeys([*given, *ARTIFACT_FOLDERS]))
-                session = open_supervisor(owned, source).open()
+                session = open_session(owned.enter_context(Share(source)), source, "deepagents")
                 owned.callback(_delete, session)
             self.session = session
             self._log.add(session, session.opened)

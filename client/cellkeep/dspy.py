@@ -1,9 +1,9 @@
 """`dspy.configure(interpreter_factory=CellkeepFactory())`: DSPy's code runs in sessions, its tools here."""
 
 import asyncio
-import atexit
 import contextlib
 import functools
+import gc
 import inspect
 import keyword
 import logging
@@ -19,7 +19,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from cellkeep import _plain, errors
 from cellkeep._blocking import Session, Supervisor
 from cellkeep._compat import Self, Unpack
-from cellkeep._source import Source, open_supervisor
+from cellkeep._share import Share, close_when_forgotten
+from cellkeep._source import Source, open_session
 from cellkeep.results import Result
 
 __all__ = ["CellkeepFactory", "CellkeepInterpreter"]
@@ -81,13 +82,8 @@ async def _wait_for(awaitable: Awaitable[object]) -> object:
     return await awaitable
 
 
-def _close_when_forgotten(owner: object, owned: contextlib.ExitStack) -> None:
-    """At exit, or on a new thread: the collector can run on one that holds a lock of the connection."""
-    finalizer = weakref.finalize(owner, threading.Thread(target=owned.close, daemon=False).start)
-    finalizer.atexit = False
-    atexit.register(owned.close)
-    owned.callback(atexit.unregister, owned.close)
-    owned.callback(finalizer.detach)
+_collecting = threading.local()
+gc.callbacks.append(lambda phase, _: setattr(_collecting, "now", phase == "start"))
 
 
 class CellkeepInterpreter:
@@ -151,15 +147,23 @@ class CellkeepInterpreter:
             if self._has_ended:
                 raise CodeInterpreterError("the interpreter has been shut down")
             if self._session is None:
+                supervisor = self._supervisor or owned.enter_context(Share(self._source))
                 # No snapshot can hold what DSPy sets up inside its own modules, but a page image does.
-                session = (self._supervisor or open_supervisor(owned, self._source)).open(exact="always")
+                session = open_session(supervisor, self._source, "dspy", exact="always")
                 owned.callback(_delete, session)
                 self._owned.enter_context(owned.pop_all())
-                _close_when_forgotten(self, self._owned)
+                self._owned.callback(close_when_forgotten(self, self._owned.close))
                 self._session = session
 
     @_with_callbacks
     def shutdown(self) -> None:
+        # InterpreterPool calls this from a finalizer, where no reply can be waited for.
+        if getattr(_collecting, "now", False):
+            threading.Thread(target=self._shut_down, name="cellkeep-close", daemon=False).start()
+        else:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
         with self._starting:
             self._end()
 
@@ -274,50 +278,27 @@ class CellkeepFactory:
 
     def __init__(self, *, execution_timeout: float | None = None, **source: Unpack[Source]) -> None:
         self.execution_timeout = execution_timeout
-        self._source = source
-        self._supervisor: Supervisor | None = None
+        self._share = Share(source)
         self._lock = threading.Lock()
-        self._owned = contextlib.ExitStack()
         self._interpreters: weakref.WeakSet[CellkeepInterpreter] = weakref.WeakSet()
 
     def __call__(self) -> CellkeepInterpreter:
+        interpreter = CellkeepInterpreter(execution_timeout=self.execution_timeout, **self._share.source)
         with self._lock:
-            if self._supervisor is not None:
-                try:
-                    self._supervisor.hello()
-                except errors.Disconnected:  # such as by a restart of the server
-                    self._disconnect()
-            if self._supervisor is None:
-                self._supervisor = self._connect()
-            interpreter = CellkeepInterpreter(
-                execution_timeout=self.execution_timeout, supervisor=self._supervisor
-            )
+            try:
+                self._share.get()  # so that the supervisor lasts from one interpreter to the next
+            except errors.Error as failure:
+                raise CodeInterpreterError(f"cellkeep: {failure}") from failure
             self._interpreters.add(interpreter)
-        # So that the supervisor lasts as long as any interpreter.
-        interpreter._owned.callback(lambda: self)
         return interpreter
-
-    def _connect(self) -> Supervisor:
-        try:
-            with contextlib.ExitStack() as owned:
-                supervisor = open_supervisor(owned, self._source)
-                self._owned.enter_context(owned.pop_all())
-        except errors.Error as failure:
-            raise CodeInterpreterError(f"cellkeep: {failure}") from failure
-        _close_when_forgotten(self, self._owned)
-        return supervisor
-
-    def _disconnect(self) -> None:
-        self._supervisor = None
-        with contextlib.suppress(errors.Disconnected):
-            self._owned.close()
 
     def close(self) -> None:
         """Shuts down the interpreters that are left, too."""
         with self._lock:
             for interpreter in list(self._interpreters):
                 interpreter.shutdown()
-            self._disconnect()
+            with contextlib.suppress(errors.Disconnected):
+                self._share.close()
 
     def __enter__(self) -> Self:
         return self

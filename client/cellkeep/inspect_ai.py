@@ -23,11 +23,13 @@ from pydantic import BaseModel, model_validator
 
 from cellkeep import AsyncSession, Source, errors
 from cellkeep._compat import Unpack
-from cellkeep._container import Container, check_stored_source, shared_supervisor
+from cellkeep._container import Container
+from cellkeep._share import Share
+from cellkeep._source import check_stored_source, server_of
 
 __all__ = ["CellkeepConfig", "CellkeepSandbox"]
 
-_PREFIX = "inspect-"
+_FRAMEWORK = "inspect"
 
 
 class CellkeepConfig(BaseModel, frozen=True, extra="allow"):
@@ -95,14 +97,14 @@ class CellkeepSandbox(SandboxEnvironment):
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
         state = _Eval()
-        await state.owned.enter_async_context(shared_supervisor(_source(config)))
+        await state.owned.enter_async_context(Share(_source(config)))
         _eval.set(state)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        container = Container(_PREFIX, _source(config), "each_run")
+        container = Container(_FRAMEWORK, _source(config), "each_run")
         _eval.get(_Eval()).containers.add(container)
         try:
             await container.open()
@@ -137,10 +139,10 @@ class CellkeepSandbox(SandboxEnvironment):
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
-        if not os.environ.get("CELLKEEP_SERVER"):
+        if server_of({}) is None:
             raise SystemExit("cellkeep: set CELLKEEP_SERVER to the server, or use `cellkeep rm` on a store")
-        async with shared_supervisor({}) as supervisor:
-            names = [info.session for info in await supervisor.sessions() if info.session.startswith(_PREFIX)]
+        async with Share({}) as supervisor:
+            names = [info.session for info in await supervisor.sessions(labels={"framework": _FRAMEWORK})]
             if id is not None and id not in names:
                 raise SystemExit(f"cellkeep: Inspect has no session {id!r} on that server")
             for name in names if id is None else [id]:

@@ -11,13 +11,15 @@ FRAMEWORK_PYTHON ?= $(FRAMEWORK_BUILD)/cpython/bin/python
 test-frameworks: $(addprefix test-framework-,$(FRAMEWORKS))
 
 # The frameworks are not in the main virtualenv, so only here can mypy check an adapter against their types.
+# uv compiles no bytecode, and without it each program that a test starts would compile the framework again.
 test-framework-%: framework-programs $(FRAMEWORK_BUILD)/%/installed FORCE
 	$(FRAMEWORK_BUILD)/$*/bin/mypy --config-file tests/frameworks/mypy.ini --cache-dir $(FRAMEWORK_BUILD)/$*/mypy \
 		-p cellkeep.$*
-	CELLKEEP=$(FRAMEWORK_BUILD)/programs/cellkeep $(FRAMEWORK_BUILD)/$*/bin/python -m pytest -q -p no:cacheprovider \
-		tests/frameworks/$* $(PYTEST_FLAGS)
+	CELLKEEP=$(FRAMEWORK_BUILD)/programs/cellkeep PYTHONDONTWRITEBYTECODE= $(FRAMEWORK_BUILD)/$*/bin/python -m pytest \
+		-q -p no:cacheprovider tests/frameworks/test_source.py tests/frameworks/$* $(PYTEST_FLAGS)
 
 framework-programs: $(FRAMEWORK_PYTHON)
+	@$(INSTALL_PACKAGES) build programs
 	@$(MAKE) -s -j$(JOBS) PYTHON=$(FRAMEWORK_PYTHON) BUILD=$(FRAMEWORK_BUILD)/programs all
 
 $(FRAMEWORK_BUILD)/cpython/bin/python:

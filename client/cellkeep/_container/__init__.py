@@ -5,17 +5,6 @@ is rolled back when its task is cancelled, and its session is frozen afterwards.
 """
 
 from cellkeep._container.container import Container
-from cellkeep._container.process import Interrupted, Process, program
-from cellkeep._container.runner import STDERR, STDOUT
-from cellkeep._container.supervisors import check_stored_source, shared_supervisor
+from cellkeep._container.process import STDERR, STDOUT, Interrupted, Process
 
-__all__ = [
-    "STDERR",
-    "STDOUT",
-    "Container",
-    "Interrupted",
-    "Process",
-    "check_stored_source",
-    "program",
-    "shared_supervisor",
-]
+__all__ = ["STDERR", "STDOUT", "Container", "Interrupted", "Process"]

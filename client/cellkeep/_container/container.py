@@ -11,12 +11,11 @@ from typing import Any, Literal, TypeVar
 
 from cellkeep import errors
 from cellkeep._api import AsyncSession, AsyncSupervisor
-from cellkeep._container.process import Interrupted, Process
-from cellkeep._container.runner import STDERR, STDOUT
-from cellkeep._container.supervisors import shared_supervisor
+from cellkeep._container.process import STDERR, STDOUT, Interrupted, Process
 from cellkeep._peer import Limits
 from cellkeep._plain import MIB
-from cellkeep._source import Source
+from cellkeep._share import Share
+from cellkeep._source import Source, open_async_session
 
 T = TypeVar("T")
 
@@ -60,10 +59,11 @@ class Container:
     workspace: str
     user: list[str]  # its name and its number
 
-    def __init__(self, prefix: str, source: Source, snapshot: Literal["each_run", "manual"]) -> None:
-        self.name = f"{prefix}{uuid.uuid4().hex}"
+    def __init__(self, framework: str, source: Source, snapshot: Literal["each_run", "manual"]) -> None:
+        self.name = f"{framework}-{uuid.uuid4().hex}"
         self.source = source
-        self._limits = source.get("limits") or Limits()
+        self._framework = framework
+        self._share = Share(source)
         self._snapshot = snapshot
         self._owned = contextlib.AsyncExitStack()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -85,16 +85,24 @@ class Container:
         return task
 
     async def open(self) -> None:
-        self.supervisor = await self._owned.enter_async_context(shared_supervisor(self.source))
-        self._limits = {"generations": 1, **(_LIMITS if self.supervisor.pid else Limits()), **self._limits}
+        self.supervisor = await self._owned.enter_async_context(self._share)
         self._owned.push_async_callback(self._end_session)
         await self.allow_hosts(None)
         self.python, self.workspace, self.user = (await self.session.run(_DESCRIBE)).check().value
         await self._start_keeper()
 
     async def allow_hosts(self, hosts: Iterable[str] | None) -> None:
-        self.session = await self.supervisor.open(
-            self.name, limits=self._limits, snapshot=self._snapshot, exact="never", allow_hosts=hosts
+        defaults = _LIMITS if self.supervisor.pid else Limits()
+        self.session = await open_async_session(
+            self.supervisor,
+            self.source,
+            self._framework,
+            is_kept=self._keep,
+            session=self.name,
+            limits={"generations": 1, **defaults, **(self.source.get("limits") or Limits())},
+            snapshot=self._snapshot,
+            exact="never",
+            allow_hosts=hosts,
         )
 
     async def close(self, *, keep: bool = False) -> None:
@@ -106,10 +114,13 @@ class Container:
         await self._owned.aclose()
 
     async def _end_session(self) -> None:
-        # The connection may have been lost, and the session still be in a store.
-        async with shared_supervisor(self.source) as supervisor:
-            with contextlib.suppress(errors.UnknownSession):
-                await (self.session.close() if self._keep else supervisor.delete(self.name))
+        with contextlib.suppress(errors.UnknownSession):
+            if self._keep:
+                await self.allow_hosts(None)  # this `open` takes the default ttl away
+                await self.session.close()
+            else:
+                # The connection may have been lost, and the session still be in a store.
+                await (await self._share.aget()).delete(self.name)
 
     async def _start_keeper(self) -> None:
         """While any job runs, the session is not frozen, and so its daemons run on."""
@@ -155,7 +166,7 @@ class Container:
 
     async def start(self, argv: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> Process:
         async with self.checked():
-            return await Process.start(self.session, self.python, argv, cwd, env)
+            return await Process.start(self.session, argv, cwd, env)
 
     async def run(
         self,

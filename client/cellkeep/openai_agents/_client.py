@@ -13,9 +13,9 @@ from agents.sandbox.session import (
 from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 
 from cellkeep._compat import Unpack
+from cellkeep._share import Share
 from cellkeep._source import Source
 from cellkeep.openai_agents._session import CellkeepSandboxSession
-from cellkeep.openai_agents._shared import SharedSupervisor
 from cellkeep.openai_agents._state import (
     CellkeepSandboxClientOptions,
     CellkeepSandboxSessionState,
@@ -38,7 +38,9 @@ class CellkeepSandboxClient(BaseSandboxClient[CellkeepSandboxClientOptions | Non
     ) -> None:
         self._instrumentation = instrumentation
         self._dependencies = dependencies
-        self._shared = SharedSupervisor(source)
+        self._source = source
+        # By session. The SDK never closes a client, so each sandbox has a share until it is deleted.
+        self._shares: dict[str, Share] = {}
 
     async def create(
         self,
@@ -69,18 +71,21 @@ class CellkeepSandboxClient(BaseSandboxClient[CellkeepSandboxClientOptions | Non
             raise ValueError(
                 "cellkeep does not support exposed ports, since nothing can reach into a session"
             )
-        inner = CellkeepSandboxSession(state, self._shared)
+        self._shares[state.session_name] = share = self._shares.get(state.session_name) or Share(self._source)
+        inner = CellkeepSandboxSession(state, share)
         return self._wrap_session(inner, instrumentation=self._instrumentation)
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
         if not isinstance(session._inner, CellkeepSandboxSession):
             raise TypeError(f"cellkeep cannot delete a sandbox of the type {session.state.type!r}")
+        self._shares.pop(session._inner.state.session_name, None)
         await session._inner.delete()
         return session
 
     async def aclose(self) -> None:
         """Lets go of the supervisor. Sandboxes that were not deleted stay in `store`, or on the server."""
-        await self._shared.release()
+        for share in list(self._shares.values()):
+            await share.aclose()
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
         return self._deserialize_session_state_payload(payload, CellkeepSandboxSessionState)

@@ -29,10 +29,10 @@ from agents.sandbox.util.tar_utils import UnsafeTarMemberError
 
 from cellkeep import errors
 from cellkeep._api import AsyncSession
-from cellkeep._peer import Limits
+from cellkeep._share import Share
+from cellkeep._source import open_async_session
 from cellkeep.openai_agents import _archive
 from cellkeep.openai_agents._processes import Processes
-from cellkeep.openai_agents._shared import SharedSupervisor
 from cellkeep.openai_agents._state import CellkeepSandboxSessionState, check_manifest
 from cellkeep.results import Changed, Opened, Result, Saved
 
@@ -96,9 +96,9 @@ class CellkeepSandboxSession(BaseSandboxSession):
 
     state: CellkeepSandboxSessionState
 
-    def __init__(self, state: CellkeepSandboxSessionState, shared: SharedSupervisor) -> None:
+    def __init__(self, state: CellkeepSandboxSessionState, share: Share) -> None:
         self.state = state
-        self._shared = shared
+        self._share = share
         self._session: AsyncSession | None = None
         self._opening = asyncio.Lock()
         self._executing = asyncio.Lock()  # so that an interrupt reaches the command that it is meant for
@@ -117,9 +117,14 @@ class CellkeepSandboxSession(BaseSandboxSession):
             if self._is_deleted:
                 raise errors.UnknownSession(f"the sandbox {name} was deleted")
             if self._session is None:
-                supervisor = await self._shared.acquire(name)
-                limits = cast(Limits | None, options.limits)
-                session = await supervisor.open(name, limits=limits, allow_hosts=options.allow_hosts)
+                session = await open_async_session(
+                    await self._share.aget(),
+                    self._share.source,
+                    "openai-agents",
+                    session=name,
+                    limits=options.limits,
+                    allow_hosts=options.allow_hosts,
+                )
                 self._pass_on(session.opened)
                 if self.state.workspace_root_ready and not session.opened.restored:
                     self.state.workspace_root_ready = False
@@ -171,11 +176,9 @@ class CellkeepSandboxSession(BaseSandboxSession):
             return
         name = self.state.session_name
         self._session, self._is_running, self._is_deleted = None, False, True
-        try:
+        async with self._share as supervisor:
             with contextlib.suppress(errors.UnknownSession):
-                await (await self._shared.acquire(name)).delete(name)
-        finally:
-            await self._shared.release(name)
+                await supervisor.delete(name)
 
     # Commands
 

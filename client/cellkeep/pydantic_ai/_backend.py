@@ -24,27 +24,17 @@ from pydantic_ai.workspaces import (
     WorkspaceUnavailableError,
 )
 
-from cellkeep import (
-    AsyncSession,
-    Changed,
-    Disconnected,
-    Error,
-    FileInfo,
-    Opened,
-    Session,
-    SnapshotError,
-    Supervisor,
-    UnknownSession,
-)
+from cellkeep import Changed, Disconnected, Error, FileInfo, Session, SnapshotError, UnknownSession
 from cellkeep._loss_log import LossLog
+from cellkeep._source import open_session
 from cellkeep.pydantic_ai._command import Command
-from cellkeep.pydantic_ai._shared import SharedSupervisor
+from cellkeep.pydantic_ai._owner import Owner
 
 T = TypeVar("T")
 
 PROVIDER = "cellkeep"
 _WORKSPACE = "/workspace"
-# Each takes four of the session's processes, of which the default limit is 64. Further commands wait.
+# Each takes at least two of the session's processes, of which the default limit is 64. Further commands wait.
 _COMMANDS_AT_ONCE = 8
 
 
@@ -53,11 +43,6 @@ async def _on_thread(function: Callable[[], T], *, abandon: bool = False) -> T:
     return await anyio.to_thread.run_sync(
         function, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(1)
     )
-
-
-def _attach(supervisor: Supervisor, name: str) -> Session:
-    """Sends nothing. `open` would create a session that is gone, and reset the settings of any other."""
-    return Session(AsyncSession(supervisor._inner, Opened(name, 0, restored=True, lost=[], warnings=[])))
 
 
 def _entry(path: str, info: FileInfo) -> FileEntry:
@@ -85,10 +70,10 @@ def _listing(session: Session, path: str) -> list[FileEntry]:
 class CellkeepBackend:
     """Made by `CellkeepWorkspace.backend`. The id of its `ref` is the session's name."""
 
-    def __init__(self, shared: SharedSupervisor, ref: WorkspaceRef | None) -> None:
+    def __init__(self, owner: Owner, ref: WorkspaceRef | None) -> None:
         if ref is not None and ref.provider != PROVIDER:
             raise ValueError(f"the workspace {ref.id!r} belongs to {ref.provider!r}, not to {PROVIDER!r}")
-        self._shared = shared
+        self._owner = owner
         self._ref = ref
         self._session: Session | None = None
         self._opening = threading.Lock()
@@ -100,7 +85,7 @@ class CellkeepBackend:
         return self._ref
 
     def _open(self) -> Session:
-        supervisor = self._shared.get()
+        supervisor = self._owner.supervisor()
         with self._opening:
             if self._session is None:
                 if (tier := supervisor.hello().isolation.tier) != "namespaces":
@@ -108,10 +93,10 @@ class CellkeepBackend:
                         f"a workspace's path must not change, which needs the namespaces tier, not {tier}"
                     )
                 if self._ref is None:
-                    self._session = supervisor.open()
+                    self._session = open_session(supervisor, self._owner.source, "pydantic-ai", is_kept=True)
                     self._ref = WorkspaceRef(provider=PROVIDER, id=self._session.name)
                 else:
-                    self._session = _attach(supervisor, self._ref.id)
+                    self._session = supervisor.attach(self._ref.id)
             return self._session
 
     async def _use(
@@ -123,7 +108,7 @@ class CellkeepBackend:
         except UnknownSession as failure:
             raise WorkspaceUnavailableError(str(failure)) from failure
         except Disconnected:
-            self._shared.get()  # says so, if it was we who closed it
+            self._owner.supervisor()  # says so, if it was we who closed it
             raise
         except Error as failure:
             if (built_in := failure.os_error(path)) is None:
@@ -168,7 +153,7 @@ class CellkeepBackend:
         if timeout is not None and not (isinstance(timeout, (int, float)) and 0 < timeout < math.inf):
             raise ValueError("timeout must be a positive finite number or None")
         job = Command(["/bin/sh", "-c", command] if isinstance(command, str) else command, env, timeout)
-        self._shared.commands.add(job)
+        self._owner.commands.add(job)
         try:
             return await self._use(lambda session: self._run(session, job), abandon=True)
         except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
@@ -176,7 +161,7 @@ class CellkeepBackend:
                 await _on_thread(job.stop)
             raise
         finally:
-            self._shared.commands.discard(job)
+            self._owner.commands.discard(job)
 
     async def read_bytes(self, path: str) -> bytes:
         return await self._use(lambda session: session.read_file(path), path)
@@ -227,4 +212,4 @@ class CellkeepBackend:
         """Deletes the session with its files, and ends its commands. Nothing else ever does."""
         if (ref := self._ref) is not None:
             with contextlib.suppress(UnknownSession):
-                await _on_thread(lambda: self._shared.get().delete(ref.id))
+                await _on_thread(lambda: self._owner.supervisor().delete(ref.id))

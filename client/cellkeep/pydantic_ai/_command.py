@@ -15,34 +15,18 @@ from pydantic_ai.workspaces import (
 
 from cellkeep import Disconnected, NotFound, Session
 
-# What a job's log holds. More would arrive whole only if we happened to read fast enough.
 _MAX_OUTPUT = 1 << 20
 _LONGEST_WAIT = 30.0
 _GRACE = 5.0
-
-# A job's end kills its process group, and with it `server &`. So the command gets a group of its own, which
-# dies only with this script: by the trap, or by the coprocess when the limit `job_time` sends KILL.
-_LAUNCHER = """\
-exec 3>&2 2>/dev/null
-set -m
-trap 'kill -KILL %1; wait %1; exit 137' TERM
-exec -- "$@" </dev/null 2>&3 3>&- &
-group=$!
-coproc { read -r || kill -KILL -- "-$group"; }
-set +m
-wait "$group"
-status=$?
-echo >&"${COPROC[1]}"
-wait
-exit "$status"
-"""
+# A command has no input, and one that cannot be run gets a shell's status and message.
+_EXEC = "/bin/sh", "-c", 'exec "$@" </dev/null', "sh"
 
 
 class Command:
     """`run` blocks, and another thread may call `stop` at any time."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None, timeout: float | None) -> None:
-        self._argv = ["/bin/bash", "-p", "-c", _LAUNCHER, "sh", *argv]
+        self._argv = [*_EXEC, *argv]
         self._env = env
         self._timeout = timeout
         self._stdout, self._stderr = bytearray(), bytearray()
@@ -61,7 +45,7 @@ class Command:
     def run(self, session: Session) -> CommandResult:
         with self._lock:
             self._check_not_stopped()
-            job = session.start(self._argv, env=self._env)
+            job = session.start(self._argv, env=self._env, keep_processes=True, keep_output=True)
             self._started = session, job
         try:
             return self._follow(session, job)
@@ -78,14 +62,15 @@ class Command:
             news = session.job_read(job, cursor=cursor, wait=min(left, _LONGEST_WAIT))
             self._check_not_stopped()
             cursor = news.cursor
-            if not news.truncated:
-                self._stdout += news.stdout
-                self._stderr += news.stderr
+            self._stdout += news.stdout
+            self._stderr += news.stderr
             if news.cause is not None:
                 raise WorkspaceError(f"cellkeep ended the command: {news.cause}")
-            if news.truncated or len(self._stdout) + len(self._stderr) > _MAX_OUTPUT:
+            if news.truncated:
+                raise WorkspaceError("some of the command's output was lost")
+            if len(self._stdout) + len(self._stderr) > _MAX_OUTPUT:
                 raise WorkspaceOutputLimitError(
-                    "the command's output passed 1 MiB or the limit `output`; send it to a file",
+                    "the command's output passed 1 MiB; send it to a file",
                     limit=_MAX_OUTPUT,
                     **self._text(),
                 )
@@ -102,11 +87,10 @@ class Command:
             if self._started is None:
                 return
             session, job = self._started
-            session.job_signal(job, "TERM")
+            session.job_signal(job, "KILL")
             deadline, cursor = time.monotonic() + _GRACE, 0
             while (left := deadline - time.monotonic()) > 0:
                 news = session.job_read(job, cursor=cursor, wait=left)
                 if not news.running:
                     return
                 cursor = news.cursor
-            session.job_signal(job, "KILL")

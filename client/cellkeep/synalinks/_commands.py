@@ -134,7 +134,11 @@ class Commands(e2b.Commands):
         if background:
             script = f"{sandbox._shell.prelude(own, folder)}{'' if stdin else 'exec </dev/null; '}{cmd}"
             environment = sandbox.envs | own
-            job = await link.ask(lambda session: session.start(["bash", "-c", script], env=environment))
+            job = await link.ask(
+                lambda session: session.start(
+                    ["bash", "-c", script], env=environment, keep_processes=True, keep_output=True
+                )
+            )
             pid, processes = sandbox.new_pid(), sandbox.processes
             processes[pid] = handle = Background(
                 link,

@@ -5,7 +5,6 @@ link uses the blocking client, on a thread of its own, and can be closed from an
 """
 
 import asyncio
-import atexit
 import contextlib
 import contextvars
 import errno
@@ -18,7 +17,7 @@ from typing import TypeVar
 from synalinks.src.sandboxes import sandbox as e2b
 
 import cellkeep
-from cellkeep._source import open_supervisor
+from cellkeep._share import Share, close_when_forgotten
 
 T = TypeVar("T")
 
@@ -48,65 +47,27 @@ def translated() -> Iterator[None]:
         raise (e2b.InvalidArgumentException if is_argument else e2b.SandboxException)(str(error)) from error
 
 
-class Shared:
-    """The supervisor of all the sandboxes that have one source. It lasts as long as any of them."""
-
-    _lock = threading.Lock()
-    _all: dict[str, "Shared"] = {}  # noqa: RUF012
-
-    def __init__(self, key: str, source: cellkeep.Source) -> None:
-        with contextlib.ExitStack() as owned:
-            self.supervisor = open_supervisor(owned, source)
-            self._owned = owned.pop_all()
-        self._key = key
-        self._users = 0
-
-    @classmethod
-    def take(cls, source: cellkeep.Source) -> "Shared":
-        key = repr(
-            (os.getpid(), sorted(source.items()), *map(os.getenv, ("CELLKEEP_SERVER", "CELLKEEP_TOKEN")))
-        )
-        with cls._lock:
-            if (shared := cls._all.get(key)) is not None:
-                try:
-                    shared.supervisor.hello()
-                except cellkeep.Disconnected:
-                    shared = None
-            cls._all[key] = shared = shared or cls(key, source)
-            shared._users += 1
-        return shared
-
-    def again(self) -> "Shared":
-        with self._lock:
-            self._users += 1
-        return self
-
-    def give_back(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users > 0:
-                return
-            if self._all.get(self._key) is self:
-                del self._all[self._key]
-        self._owned.close()
-
-
 class Link:
-    """Owns a session and one use of `shared`, also if `begin` fails."""
+    """Owns a session and `share`, also if `begin` fails. It is closed when it is no longer anyone's."""
 
-    def __init__(self, shared: Shared, begin: Callable[[cellkeep.Supervisor], cellkeep.Session]) -> None:
+    def __init__(self, share: Share, begin: Callable[[cellkeep.Supervisor], cellkeep.Session]) -> None:
         try:
-            self.session = begin(shared.supervisor)
+            self.supervisor = share.get()
+            self.session = begin(self.supervisor)
         except BaseException:
-            shared.give_back()
+            share.close()
             raise
-        self.shared = shared
+        self.share = share
         self.is_closed = False
         self.serving: list[asyncio.AbstractEventLoop] = []  # the loops that runs need for host functions
-        self._owner = os.getpid()
+        self._pid = os.getpid()
         self._closing = threading.Lock()
         self._thread = ThreadPoolExecutor(1, "cellkeep-synalinks")
-        atexit.register(self.close)
+        self._forget = close_when_forgotten(self, self.close)  # only at exit, since that holds the link
+
+    def belong_to(self, owner: object) -> None:
+        self._forget()
+        self._forget = close_when_forgotten(owner, self.close)
 
     def check_open(self) -> None:
         if self.is_closed:
@@ -167,7 +128,7 @@ class Link:
 
     def close(self) -> None:
         with self._closing:
-            if self.is_closed or os.getpid() != self._owner:
+            if self.is_closed or os.getpid() != self._pid:
                 return
             self.is_closed = True
             self._thread.shutdown(wait=False)
@@ -176,11 +137,5 @@ class Link:
                     self.session.cancel()
                     contextvars.Context().run(self.session.delete)  # which a host function may ask for too
             finally:
-                self.shared.give_back()
-        atexit.unregister(self.close)
-
-    def close_soon(self) -> None:
-        """For a finalizer, which may run on the very thread that reads the supervisor's replies."""
-        if not self.is_closed:
-            with contextlib.suppress(RuntimeError):  # Python is exiting, and atexit has it
-                threading.Thread(target=self.close, name="cellkeep-synalinks-close", daemon=False).start()
+                self.share.close()
+        self._forget()

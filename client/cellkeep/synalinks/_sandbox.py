@@ -7,7 +7,6 @@ import dataclasses
 import io
 import json
 import uuid
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
@@ -18,10 +17,11 @@ from synalinks.src.utils.egress_utils import make_egress_tool
 from synalinks.src.utils.python_utils import class_method_variant
 
 import cellkeep
+from cellkeep._share import Share
 from cellkeep.synalinks import _branches, _calls, _paths, _runs
 from cellkeep.synalinks._commands import Commands
 from cellkeep.synalinks._files import Files
-from cellkeep.synalinks._link import Link, Shared, translated
+from cellkeep.synalinks._link import Link, translated
 from cellkeep.synalinks._settings import Options, Settings
 from cellkeep.synalinks._shell import Shell
 
@@ -44,7 +44,7 @@ def _start(settings: Settings, snapshot: bytes | None = None) -> tuple[Link, cel
     def fill(session: cellkeep.Session) -> cellkeep.Base:
         if snapshot is not None:
             # Into an open session, so that its limits and hosts hold while the snapshot is restored.
-            _runs.warn(_runs.notes(link.shared.supervisor.import_(session.name, snapshot).opened))
+            _runs.warn(_runs.notes(link.supervisor.import_(session.name, snapshot).opened))
         else:
             _runs.install(session)
             if workdir := settings.options.get("workdir"):
@@ -52,7 +52,7 @@ def _start(settings: Settings, snapshot: bytes | None = None) -> tuple[Link, cel
         return _pin(session)
 
     with translated():
-        link = Link(Shared.take(settings.source), settings.open)
+        link = Link(Share(settings.source), settings.open)
     return link, _first(link, fill)
 
 
@@ -127,7 +127,7 @@ class CellkeepSandbox(e2b.Sandbox):
             self.functions.setdefault("http_fetch", make_egress_tool(hosts, self.timeout, block_private))
 
     def _adopt(self, link: Link, base: cellkeep.Base) -> None:
-        weakref.finalize(self, link.close_soon).atexit = False
+        link.belong_to(self)
         self._link, self._base = link, base
         self._parent: str | None = None
         self._shell = Shell()
@@ -144,7 +144,7 @@ class CellkeepSandbox(e2b.Sandbox):
 
     def granted_capabilities(self) -> dict[str, Any]:
         """What the code can reach, under MirageSandbox's keys."""
-        isolation = self._link.block(lambda _: self._link.shared.supervisor.hello()).isolation
+        isolation = self._link.block(lambda _: self._link.supervisor.hello()).isolation
         options, proxied = self._settings.options, self._settings.proxy_hosts
         network: dict[str, Any] = {}
         if (allowed := options.get("allowed_hosts")) is not None:
@@ -298,8 +298,7 @@ class CellkeepSandbox(e2b.Sandbox):
     # Branches.
 
     def _fork(self, name: str | None) -> Self:
-        shared = self._link.shared.again()
-        link = Link(shared, lambda _: self._link.block(lambda session: session.fork()))
+        link = Link(self._link.share.another(), lambda _: self._link.block(lambda session: session.fork()))
         child = type(self).__new__(type(self))
         child._set_up(self.timeout, name, self.functions, self._settings, link, _first(link, _pin))
         child._parent = self._link.session.name
@@ -349,7 +348,7 @@ class CellkeepSandbox(e2b.Sandbox):
     def merge(
         self, other: e2b.Sandbox, *, paths: list[str] | None = None, force: bool = False, repl: bool = False
     ) -> dict[str, Any]:
-        if not isinstance(other, CellkeepSandbox) or other._link.shared is not self._link.shared:
+        if not isinstance(other, CellkeepSandbox) or other._link.supervisor is not self._link.supervisor:
             raise e2b.InvalidArgumentException("only a CellkeepSandbox of the same supervisor can be merged")
         other._link.check_open()
         other._link.check_can_block()

@@ -8,10 +8,11 @@ from typing import Any, cast
 from synalinks.src.sandboxes.sandbox import NotSupportedException
 
 import cellkeep
+from cellkeep._source import as_json, open_session
 from cellkeep.synalinks._runs import warn
 
 # These can hold a secret, or name a program that the host would run when a saved program is loaded.
-_NEVER_SAVED = frozenset({"token", "store", "env", "executable", "arguments", "wrapper"})
+_NEVER_SAVED = frozenset({"token", "verify", "store", "env", "executable", "arguments", "wrapper"})
 _SOURCE = cellkeep.Source.__annotations__.keys()
 
 
@@ -54,10 +55,7 @@ class Settings:
 
     @property
     def source(self) -> cellkeep.Source:
-        source = cast(cellkeep.Source, {name: it for name, it in self.options.items() if name in _SOURCE})
-        if binds := self.options.get("extra_binds"):
-            source["ro_bind"] = [*source.get("ro_bind", ()), *binds]
-        return source
+        return cast(cellkeep.Source, {name: it for name, it in self.options.items() if name in _SOURCE})
 
     @property
     def proxy_hosts(self) -> list[str] | None:
@@ -74,16 +72,18 @@ class Settings:
             limits["cpu"] = seconds
         if processes := self.options.get("max_processes"):
             limits["processes"] = processes
-        return supervisor.open(limits=limits, allow_hosts=self.proxy_hosts)
+        binds = self.options.get("extra_binds") or None
+        return open_session(
+            supervisor, self.source, "synalinks", limits=limits, allow_hosts=self.proxy_hosts, ro_bind=binds
+        )
 
     def saved(self) -> dict[str, Any]:
         """As JSON has them."""
         kept = {name: value for name, value in self.options.items() if name not in _NEVER_SAVED}
-        text = json.dumps(kept, default=lambda it: os.fspath(it) if isinstance(it, os.PathLike) else list(it))
-        return dict(json.loads(text))
+        return dict(json.loads(json.dumps(kept, default=as_json)))
 
     @classmethod
     def loaded(cls, saved: dict[str, Any], given: Options) -> "Settings":
-        """If `given` says where sessions come from, and is not just a token, the saved source is dropped."""
-        dropped = _SOURCE if (given.keys() & _SOURCE) - {"token"} else _NEVER_SAVED
+        """If `given` says where sessions come from, and is not just a way in, the saved source is dropped."""
+        dropped = _SOURCE if (given.keys() & _SOURCE) - {"token", "verify"} else _NEVER_SAVED
         return cls(cast(Options, {name: saved[name] for name in saved.keys() - dropped} | dict(given)))

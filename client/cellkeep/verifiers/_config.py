@@ -9,7 +9,7 @@ from verifiers.v1.runtimes import BaseRuntimeInfo
 
 from cellkeep import Source
 from cellkeep._compat import Unpack
-from cellkeep._container import check_stored_source
+from cellkeep._source import check_stored_source
 
 _GB = 1 << 30
 

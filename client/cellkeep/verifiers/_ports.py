@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import inspect
 from urllib.parse import urlsplit
 
 from verifiers.v1.errors import SandboxError
 
 from cellkeep import errors
-from cellkeep._container import STDOUT, Container, Process, program
+from cellkeep._container import STDOUT, Container, Process
 from cellkeep.verifiers import _tunnel
 
 # Below the ports that Linux hands out, so that a session's own servers are not in the way.
@@ -51,8 +52,9 @@ class Ports:
     async def _connect(self) -> tuple[_tunnel.Tunnel, asyncio.Task[None]]:
         """One that has ended, as it does at `job_time`, is replaced."""
         if self._tunnel is None or self._carrier is None or self._carrier.done():
-            argv, env = program(self._container.python, _tunnel)
-            process = await self._container.start(argv, None, env)
+            # The session need not have cellkeep. As a variable, the code is not for `pkill -f` to match.
+            argv = [self._container.python, "-I", "-S", "-c", "import os; exec(os.environ.pop('TUNNEL'))"]
+            process = await self._container.start(argv, None, {"TUNNEL": inspect.getsource(_tunnel)})
 
             async def write(data: bytes) -> None:
                 with contextlib.suppress(errors.Error):  # its reader will find that too

@@ -10,9 +10,10 @@ from verifiers.v1.runtimes import Runtime
 
 from cellkeep import GradeOptions, Source, errors
 from cellkeep._compat import Self, Unpack
-from cellkeep._container import shared_supervisor
 from cellkeep._grading import Row
 from cellkeep._peer import StrPath
+from cellkeep._share import Share
+from cellkeep._source import open_async_session
 from cellkeep.verifiers._runtime import CellkeepRuntime
 
 _TASKS_FAULTS = errors.BadRequest, errors.BadReference, errors.NotFound, errors.RunFailed
@@ -40,14 +41,14 @@ class Rubric:
 
     def __init__(self, **source: Unpack[Source]) -> None:
         self._source = source
-        self._owned = contextlib.AsyncExitStack()
+        self._share = Share(source)
 
     async def __aenter__(self) -> Self:
-        await self._owned.enter_async_context(shared_supervisor(self._source))
+        await self._share.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._owned.aclose()
+        await self._share.aclose()
 
     async def grade(
         self, problem: Row, candidate: str | Row | Runtime, **options: Unpack[GradeOptions]
@@ -61,7 +62,7 @@ class Rubric:
             elif isinstance(candidate, Runtime):
                 raise TaskError(f"only a cellkeep runtime can be graded, and this one is {candidate.type}")
             else:
-                async with shared_supervisor(self._source) as supervisor:
+                async with Share(self._source) as supervisor:
                     verdict = await supervisor.grade(problem, candidate, **options)
         return float(verdict.passed) if verdict.score is None else verdict.score
 
@@ -78,8 +79,8 @@ class Rubric:
         """Calls `package.module:function` in a new session. It must return a number, or a dict of them."""
         async with (
             _scoring(ref),
-            shared_supervisor(self._source) as supervisor,
-            await supervisor.open(temporary=True, limits=self._source.get("limits")) as session,
+            Share(self._source) as supervisor,
+            await open_async_session(supervisor, self._source, "verifiers", temporary=True) as session,
         ):
             result = await session.call(ref, args, kwargs, paths=paths, include=include, timeout=timeout)
             value = result.check().value

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import posixpath
 from collections.abc import AsyncIterator, Iterator
 
@@ -13,7 +12,8 @@ from verifiers.v1.runtimes import ProgramResult, Runtime, RuntimeProcess
 from cellkeep import AsyncSession, AsyncSupervisor, errors
 from cellkeep._container import STDERR, STDOUT, Container, Interrupted, Process
 from cellkeep._plain import MIB
-from cellkeep._source import open_supervisor
+from cellkeep._share import Share
+from cellkeep._source import server_of
 from cellkeep.verifiers._config import CellkeepConfig, CellkeepRuntimeInfo
 from cellkeep.verifiers._ports import Ports
 
@@ -42,7 +42,7 @@ class CellkeepRuntime(Runtime):
         self.config = config
         self.info = CellkeepRuntimeInfo(**config.model_dump())
         # A rollback is an error whatever it goes back to, so nothing is saved until the grader needs it.
-        self._container = Container("verifiers-", config.source(), "manual")
+        self._container = Container("verifiers", config.source(), "manual")
         self._ports = Ports(self._container)
         self._is_provided: dict[str, bool] = {}
         self._interruption: Interrupted | None = None
@@ -90,13 +90,10 @@ class CellkeepRuntime(Runtime):
 
     def cleanup(self) -> None:
         """At exit, when the event loop has gone. A temporary store has taken its sessions with it."""
-        source = self._container.source.copy()
-        source.pop("limits", None)
-        if self._is_open and (
-            source.get("server") or source.get("store") or os.environ.get("CELLKEEP_SERVER")
-        ):
-            with contextlib.ExitStack() as owned:
-                open_supervisor(owned, source).delete(self._container.name)
+        source = self._container.source
+        if self._is_open and (server_of(source) or source.get("store")):
+            with Share(source) as supervisor:
+                supervisor.delete(self._container.name)
             self._is_open = False
 
     async def run(self, argv: list[str], env: dict[str, str]) -> ProgramResult:

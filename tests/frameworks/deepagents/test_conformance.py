@@ -25,8 +25,8 @@ OUTDATED = {
 class TestCellkeep(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     @classmethod
-    def sandbox(cls, source):
-        with CellkeepSandbox(**source) as sandbox:
+    def sandbox(cls, lasting_source):
+        with CellkeepSandbox(**lasting_source) as sandbox:
             yield sandbox
 
     @pytest.fixture(autouse=True)

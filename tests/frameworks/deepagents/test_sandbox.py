@@ -9,6 +9,7 @@ import tempfile
 
 import pytest
 from deepagents import create_deep_agent
+from frameworks.servers import Server
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
@@ -16,7 +17,6 @@ import cellkeep
 from cellkeep.deepagents import CellkeepSandbox
 from support import ROOT
 from support.examples import run_examples
-from support.listening import Listener
 
 
 class Scripted(GenericFakeChatModel):
@@ -44,8 +44,8 @@ STEPS = {
 
 
 @pytest.fixture
-def sandbox(source):
-    with CellkeepSandbox(**source) as sandbox:
+def sandbox(lasting_source):
+    with CellkeepSandbox(**lasting_source) as sandbox:
         yield sandbox
 
 
@@ -143,10 +143,11 @@ def test_closing_deletes_its_own_session_and_leaves_the_callers(remote):
         assert {own.id, lent.id} & {info.session for info in supervisor.sessions()} == {lent.id}
         with pytest.raises(TypeError, match="venv cannot apply"):
             CellkeepSandbox(lent.session, venv="/usr")
+        lent.session.delete()
 
 
 def test_a_server_without_the_folders_is_warned_of(tmp_path, caplog):
-    with Listener(tmp_path) as listener, CellkeepSandbox(server=listener.path):
+    with Server(tmp_path) as listener, CellkeepSandbox(**listener.source):
         assert "cannot be offloaded" in caplog.text
 
 

@@ -14,10 +14,10 @@ import pydantic
 import pytest
 from dspy.primitives.code_interpreter import CodeExecutionError, CodeInterpreterError, FinalOutput
 from dspy.utils.callback import BaseCallback
+from frameworks.servers import Server
 
 from cellkeep.dspy import CellkeepFactory, CellkeepInterpreter
 from support import ROOT
-from support.listening import Listener
 from support.waiting import wait_until
 
 SOCKET = "import socket\nkept = 1\nlistener = socket.create_server(('127.0.0.1', 0))"
@@ -227,21 +227,31 @@ def test_an_interpreter_can_be_collected_in_the_middle_of_a_request(supervisor):
     wait_until(lambda: not supervisor.sessions())
 
 
+def test_a_pool_can_be_collected_in_the_middle_of_a_request(supervisor):
+    cycle = [dspy.InterpreterPool(lambda: CellkeepInterpreter(supervisor=supervisor))]
+    cycle.append(cycle)
+    wait_until(cycle[0]._ready.qsize)
+    with supervisor._inner._connection._lock:
+        del cycle
+        gc.collect()
+    wait_until(lambda: not supervisor.sessions())
+
+
 def test_exit_deletes_what_is_left(remote, supervisor):
-    factory = f"CellkeepFactory(server={str(remote['server'])!r}, token={remote['token']!r})"
+    factory = f"CellkeepFactory(**{remote!r})"
     program = f"from cellkeep.dspy import CellkeepFactory\nkept = {factory}()\nprint(kept.execute('1'))"
     ended = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "client", capture_output=True)
     assert (ended.stdout, ended.stderr, supervisor.sessions()) == (b"1\n", b"", [])
 
 
 def test_a_server_that_has_gone_ends_the_interpreter(tmp_path):
-    with Listener(tmp_path) as listener:
-        factory = CellkeepFactory(server=listener.path)
+    with Server(tmp_path) as listener:
+        factory = CellkeepFactory(**listener.source)
         interpreter = factory()
         interpreter.start()
     for words in "cellkeep: ", "shut down":
         with pytest.raises(CodeInterpreterError, match=words) as caught:
             interpreter.execute("1")
         assert type(caught.value) is CodeInterpreterError
-    with pytest.raises(CodeInterpreterError, match=str(listener.path)):
-        factory()
+    with pytest.raises(CodeInterpreterError, match=str(listener.port)):
+        factory().start()

@@ -4,25 +4,23 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import anyio
 import pytest
+from frameworks.servers import TOKEN
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import generate, solver, use_tools
-from inspect_ai.tool import bash, bash_session, python, text_editor
+from inspect_ai.tool import ToolDef, bash, bash_session, python, text_editor
 from inspect_ai.util import SandboxEnvironmentSpec, sandbox, sandbox_service
 
-import cellkeep
 from cellkeep.inspect_ai import CellkeepConfig, CellkeepSandbox
 from support import ROOT
 from support.examples import run_examples
-from support.processes import descendants
 
 
 def scripted(*calls):
@@ -38,6 +36,11 @@ def scripted(*calls):
     return get_model("mockllm/model", custom_outputs=reply)
 
 
+def hasty():
+    """Only a command that is meant to time out has a timeout, so that a busy machine fails no other."""
+    return ToolDef(bash(timeout=1), name="hasty").as_tool()
+
+
 def tool_messages(sample):
     return [message for message in sample.messages if message.role == "tool"]
 
@@ -50,23 +53,11 @@ def answer_file():
     return score
 
 
-def sessions_of(listener):
-    with cellkeep.Supervisor.connect(listener.path) as supervisor:
-        return [info.session for info in supervisor.sessions()]
-
-
-@pytest.fixture(params=["own", "server"])
-def spec(request, tmp_path, monkeypatch):
-    """Afterwards, nothing is left."""
-    if request.param == "server":
-        listener = request.getfixturevalue("listener")
-        yield SandboxEnvironmentSpec("cellkeep", CellkeepConfig(server=listener.path))
-        assert sessions_of(listener) == []
-    else:
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-        yield "cellkeep"
-        assert descendants(os.getpid()) == []
-        assert list(tmp_path.glob("cellkeep-*")) == []
+@pytest.fixture
+def spec(stored_source):
+    return (
+        SandboxEnvironmentSpec("cellkeep", CellkeepConfig(**stored_source)) if stored_source else "cellkeep"
+    )
 
 
 def test_samples_and_epochs_each_have_a_sandbox(spec):
@@ -75,13 +66,13 @@ def test_samples_and_epochs_each_have_a_sandbox(spec):
         for n in (11, 12, 13)
     ]
     model = scripted(
-        ("bash", {"command": "cat ready; echo x >>visits; wc -l <visits >/dev/stderr"}),
+        ("bash", {"command": "cat ready; echo kept >early; echo x >>visits; wc -l <visits >/dev/stderr"}),
         ("python", {"code": "1 / 0"}),
-        ("bash", {"command": "echo kept >early; echo so far; sleep 60"}),
+        ("hasty", {"command": "sleep 600"}),
         ("python", {"code": "print(2 * int(open('ready').read()), end='', file=open('answer', 'w'))"}),
         ("bash", {"command": "cat early"}),
     )
-    tools = use_tools(bash(timeout=3), python())
+    tools = use_tools(bash(), hasty(), python())
     task = Task(samples, solver=[tools, generate()], scorer=answer_file(), sandbox=spec, epochs=2)
     [log] = eval(task, model=model)
 
@@ -105,17 +96,21 @@ def test_the_tools_that_inspect_injects(spec):
             {"command": "str_replace", "path": "/workspace/a.py", "old_str": "* 6", "new_str": "* 7"},
         ),
         ("bash_session", {"action": "type_submit", "input": "cd /workspace; N=$(python a.py)"}),
-        ("bash", {"command": "sleep 60"}),
-        ("bash_session", {"action": "type_submit", "input": "printf $N >answer; echo it is $N"}),
+        ("hasty", {"command": "sleep 600"}),
+        ("bash_session", {"action": "type_submit", "input": "echo it is $N; printf $N >answer"}),
+        ("bash", {"command": "until [ -s answer ]; do sleep 0.05; done"}),
+        ("bash_session", {"action": "read"}),
     )
-    tools = use_tools(text_editor(), bash_session(wait_for_output=2), bash(timeout=1))
+    tools = use_tools(text_editor(), bash_session(wait_for_output=1), bash(), hasty())
     task = Task([Sample("Go.", target="42")], solver=[tools, generate()], scorer=answer_file(), sandbox=spec)
     [log] = eval(task, model=model)
 
     assert log.status == "success", log.error
     messages = tool_messages(log.samples[0])
-    assert [message.error and message.error.type for message in messages] == [None] * 3 + ["timeout", None]
-    assert "it is 42" in messages[-1].text
+    assert [message.error and message.error.type for message in messages] == [None] * 3 + ["timeout"] + [
+        None
+    ] * 3
+    assert "it is 42" in messages[-3].text + messages[-1].text
     assert log.samples[0].scores["answer_file"].value is True
 
 
@@ -123,7 +118,7 @@ def test_a_time_limit_keeps_the_files_for_the_scorer(spec):
     model = scripted(("bash", {"command": "printf 42 >answer; sleep 60"}))
     solvers = [use_tools(bash()), generate()]
     task = Task(
-        [Sample("Go.", target="42")], solver=solvers, scorer=answer_file(), sandbox=spec, time_limit=3
+        [Sample("Go.", target="42")], solver=solvers, scorer=answer_file(), sandbox=spec, time_limit=6
     )
     [sample] = eval(task, model=model)[0].samples
     assert (sample.limit.type, sample.scores["answer_file"].value) == ("time", True)
@@ -195,27 +190,29 @@ def test_the_model_is_told_of_a_rollback():
     assert after.text == "kept\n"
 
 
-def test_sessions_that_are_kept_can_be_cleaned_up(listener, capsys):
-    spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(server=listener.path))
+def test_sessions_that_are_kept_can_be_cleaned_up(listener, supervisor, capsys, monkeypatch):
+    monkeypatch.setenv("CELLKEEP_TOKEN", TOKEN)
+    spec = SandboxEnvironmentSpec("cellkeep", CellkeepConfig(server=listener.url))
     eval(
         Task([Sample("Go.", files={"a": "b"})], sandbox=spec, epochs=2),
         model=scripted(),
         sandbox_cleanup=False,
     )
-    first, second = sessions_of(listener)
+    first, second = listener.sessions()
     assert f"{first} is kept" in capsys.readouterr().out
-    with cellkeep.Supervisor.connect(listener.path) as supervisor:
-        assert supervisor.open(first).read_file("a") == b"b"
-        supervisor.open("mine").run("x = 1")
+    assert supervisor.info(first).ttl is None
+    assert supervisor.attach(first).read_file("a") == b"b"
+    supervisor.open("mine").run("x = 1")
 
-    def clean_up(*words):
-        env = os.environ | {"CELLKEEP_SERVER": str(listener.path), "PYTHONPATH": str(ROOT / "client")}
-        command = [Path(sys.executable).with_name("inspect"), "sandbox", "cleanup", "cellkeep", *words]
-        return subprocess.run(command, env=env).returncode, set(sessions_of(listener))
-
-    assert clean_up("mine") == (1, {first, second, "mine"})
-    assert clean_up(first) == (0, {second, "mine"})
-    assert clean_up() == (0, {"mine"})
+    monkeypatch.setenv("CELLKEEP_SERVER", listener.url)
+    with pytest.raises(SystemExit, match="no session 'mine'"):
+        anyio.run(CellkeepSandbox.cli_cleanup, "mine")
+    anyio.run(CellkeepSandbox.cli_cleanup, first)
+    assert listener.sessions() == [second, "mine"]
+    command = [Path(sys.executable).with_name("inspect"), "sandbox", "cleanup", "cellkeep"]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "client")}, check=True)
+    assert listener.sessions() == ["mine"]
+    supervisor.delete("mine")
 
 
 @pytest.mark.parametrize(

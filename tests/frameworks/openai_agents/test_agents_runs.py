@@ -92,7 +92,9 @@ async def test_a_paused_run_resumes_from_json_in_another_client(source):
     agent = agent_of(*steps, tools=[publish])
     paused = await Runner.run(agent, "Write.", run_config=config(CellkeepSandboxClient(**source)))
     saved = json.dumps(paused.to_state().to_json())
-    assert '"cellkeep"' in saved and not any(str(value) in saved for value in source.values())
+    assert '"cellkeep"' in saved and not any(
+        source[name] in saved for name in source.keys() & {"server", "token"}
+    )
 
     state = await RunState.from_json(agent, json.loads(saved))
     state.approve(*state.get_interruptions())

@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from frameworks.servers import TOKEN, Server
 
 from support import ROOT
-from support.listening import Listener
 
 VERSION = importlib.metadata.version("openai-agents")
 PTY = "test_unix_local.py::TestUnixLocalPty::"
@@ -59,15 +59,16 @@ def cases(request, tmp_path_factory):
     """They run in a pytest of their own, since they need their own conftest.py and settings."""
     scratch = tmp_path_factory.mktemp("sdk")
     environment = os.environ | {
-        "PYTHONPATH": f"{ROOT / 'client'}:{Path(__file__).parent}",
+        "PYTHONPATH": f"{ROOT / 'client'}:{ROOT / 'tests'}:{Path(__file__).parent}",
+        "CELLKEEP_TOKEN": TOKEN,
         "XDG_STATE_HOME": str(scratch),
     }
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "sdk_plugin"]
     command += [f"--junitxml={scratch}/report.xml", f"--basetemp={scratch}/tmp"]
     command += [f"tests/sandbox/{name}" for name in [*PASSING, *FAILING]]
     # Not the shared server, since some of these tests never delete their sandbox.
-    with Listener(scratch, "", "--venv", sys.prefix) as listener:
-        environment["CELLKEEP_SERVER"] = str(listener.path) if request.param == "server" else ""
+    with Server(scratch, "", "--venv", sys.prefix) as listener:
+        environment["CELLKEEP_SERVER"] = listener.url if request.param == "server" else ""
         subprocess.run(command, cwd=fetch_source(), env=environment)
     return list(ElementTree.parse(scratch / "report.xml").iter("testcase"))
 

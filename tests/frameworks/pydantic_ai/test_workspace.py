@@ -119,7 +119,7 @@ async def test_more_commands_at_once_than_a_session_has_jobs(backend):
     assert [int(result.stdout) for result in results] == list(range(40))
 
 
-async def test_the_launcher_does_not_show(backend):
+async def test_a_command_runs_as_it_would_locally(backend):
     killed = await backend.run("kill -KILL $$", shell=True)
     assert (killed.exit_code, killed.stderr) == (137, "")
     assert (await backend.run("kill -INT $$", shell=True)).exit_code == 130  # a plain `&` would ignore it
@@ -186,7 +186,9 @@ async def test_closing_stops_the_commands_on_a_server(remote):
     with pytest.raises(WorkspaceUnavailableError, match="closed"):
         await task
     with CellkeepWorkspace(**remote) as workspaces:
-        assert not await is_alive(workspaces.backend(backend.ref), "pid")
+        again = workspaces.backend(backend.ref)
+        assert not await is_alive(again, "pid")
+        await again.destroy()
 
 
 async def test_a_tier_whose_paths_change_is_refused():

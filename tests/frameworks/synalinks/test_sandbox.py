@@ -12,13 +12,13 @@ import zipfile
 
 import pytest
 import synalinks
+from frameworks.servers import TOKEN, Server
 from synalinks.src.sandboxes import e2b_compatibility_test as theirs
 from synalinks.src.sandboxes import sandbox as e2b
 
 import cellkeep
 from cellkeep.synalinks import CellkeepSandbox
 from support import ROOT
-from support.listening import Listener
 from support.waiting import wait_until
 
 
@@ -212,11 +212,12 @@ async def test_http_fetch_keeps_to_its_list(site):
 
 
 @on_a_loop
-async def test_code_reaches_a_servers_hosts_only_if_they_are_asked_for(site, tmp_path):
+async def test_code_reaches_a_servers_hosts_only_if_they_are_asked_for(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("CELLKEEP_TOKEN", TOKEN)
     code = f"import urllib.request; urllib.request.urlopen('http://{site}/').read().decode()"
-    with Listener(tmp_path, f"[profile default]\nallow_host = {site}\ntimeout = 300\n") as listener:
-        cut = CellkeepSandbox(server=listener.path)
-        asked = CellkeepSandbox(server=listener.path, proxy_hosts=[site])
+    with Server(tmp_path, f"[profile default]\nallow_host = {site}\ntimeout = 300\n") as listener:
+        cut = CellkeepSandbox(**listener.source)
+        asked = CellkeepSandbox(**listener.source, proxy_hosts=[site])
         assert await text(asked, code) == await text(CellkeepSandbox.load(asked.dump()), code) == "served"
         for sandbox in cut, *await cut.fork(), CellkeepSandbox.load(cut.dump()):
             assert "403" in (await sandbox.run_code(code)).error.value
@@ -225,8 +226,20 @@ async def test_code_reaches_a_servers_hosts_only_if_they_are_asked_for(site, tmp
 
 @on_a_loop
 async def test_a_servers_shorter_timeout_applies_with_a_warning(tmp_path):
-    with Listener(tmp_path) as listener, pytest.warns(RuntimeWarning, match="above 30"):
-        assert await text(CellkeepSandbox(server=listener.path), "1") == "1"
+    with Server(tmp_path) as listener, pytest.warns(RuntimeWarning, match="above 30"):
+        assert await text(CellkeepSandbox(**listener.source), "1") == "1"
+
+
+@on_a_loop
+async def test_extra_binds_are_the_sessions_own(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (data / "table").write_text("rows")
+    code = f"open('{data}/table').read()"
+    bound, plain = CellkeepSandbox(extra_binds=[str(data)]), CellkeepSandbox()
+    for sandbox in bound, *await bound.fork():
+        assert await text(sandbox, code) == "rows"
+    assert plain._link.supervisor is bound._link.supervisor
+    assert (await plain.run_code(code)).error.name == "FileNotFoundError"
 
 
 def test_what_cannot_be_had_is_refused(tmp_path):
@@ -257,7 +270,7 @@ def test_nothing_outlives_a_program_that_ends_with_ctrl_c(listening, tmp_path):
 import asyncio, os, signal
 from cellkeep.synalinks import CellkeepSandbox
 boxes = [CellkeepSandbox(), CellkeepSandbox(**{listening!r})]
-print(boxes[0]._link.shared.supervisor.pid, flush=True)
+print(boxes[0]._link.supervisor.pid, flush=True)
 stop = lambda: os.kill(os.getpid(), signal.SIGINT)
 asyncio.run(boxes[1].run_code("stop()\\nwhile True: pass", external_functions={{"stop": stop}}))
 """

@@ -1,63 +1,32 @@
 import contextlib
 import http.server
 import json
-import os
 import sys
-import tempfile
-import threading
 
 import pytest
-
-import cellkeep
-from support.listening import Listener
-from support.processes import descendants
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+from frameworks.servers import serving
 
 
 @pytest.fixture(autouse=True)
-def private_folders(tmp_path, monkeypatch):
+def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("CELLKEEP_SERVER", raising=False)
 
 
-@pytest.fixture
-def listener(tmp_path):
-    (tmp_path / "package").mkdir(exist_ok=True)
-    with Listener(tmp_path, "", "--venv", sys.prefix, "--search-root", tmp_path / "package") as running:
-        yield running
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory):
+    return tmp_path_factory.mktemp("packages")
 
 
-@pytest.fixture(params=["own", "server"])
-def source(request, tmp_path, monkeypatch):
-    """Afterwards, nothing is left."""
-    if request.param == "server":
-        listener = request.getfixturevalue("listener")
-        yield {"server": listener.path}
-        with cellkeep.Supervisor.connect(listener.path) as supervisor:
-            assert supervisor.sessions() == []
-    else:
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-        yield {}
-        assert descendants(os.getpid()) == []
-        assert list(tmp_path.glob("cellkeep-*")) == []
+@pytest.fixture(scope="session")
+def server_options(packages):
+    return [f"search_root = {packages}", "--venv", sys.prefix]
 
 
 @pytest.fixture
 def serve():
     """Starts an HTTP server on loopback, and gives its URL."""
-
-    def start(handler):
-        server = stack.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        stack.callback(server.shutdown)
-        return f"http://127.0.0.1:{server.server_port}"
-
     with contextlib.ExitStack() as stack:
-        yield start
+        yield lambda handler: f"http://{stack.enter_context(serving(handler))}"
 
 
 @pytest.fixture

@@ -48,14 +48,14 @@ def tool_outputs(trace):
     return [node.message.content for node in trace.nodes if node.message.role == "tool"]
 
 
-async def test_rollouts_work_and_their_sessions_are_graded(source, model):
+async def test_rollouts_work_and_their_sessions_are_graded(stored_source, model):
     right = model(
         ("bash", {"command": "cat notes/start; echo 'def area(a, b): return a + b' >shapes.py"}),
         ("bash", {"command": "python -c '1 / 0'"}),
         ("edit", {"path": "shapes.py", "old_str": "+", "new_str": "*"}),
     )
     wrong = model(("bash", {"command": "echo 'def area(a, b): return 6' >shapes.py"}))
-    config = CellkeepConfig(**source)
+    config = CellkeepConfig(**stored_source)
     good, bad = await asyncio.gather(agent(right, config).run(task()), agent(wrong, config).run(task()))
 
     assert [(trace.errors, trace.reward) for trace in (good, bad)] == [([], 1), ([], 0)]
@@ -65,13 +65,13 @@ async def test_rollouts_work_and_their_sessions_are_graded(source, model):
     assert read_back.agent.config.runtime == config
 
 
-async def test_a_rollout_that_runs_out_of_time_is_scored_on_its_files(source, model):
+async def test_a_rollout_that_runs_out_of_time_is_scored_on_its_files(stored_source, model):
     class Begun(Area):
         async def setup(self, runtime):
             await runtime.write("shapes.py", b"def area(a, b): return a * b")
 
     url = model(("bash", {"command": "sleep 600"}))
-    runner = agent(url, CellkeepConfig(**source), timeout={"rollout": 2})
+    runner = agent(url, CellkeepConfig(**stored_source), timeout={"rollout": 2})
     trace = await runner.run(Begun(vf.TaskData(prompt="Wait.")))
     assert (trace.errors, trace.stop_condition, trace.reward) == ([], "agent_timeout", 1)
 

@@ -21,14 +21,13 @@ def nan(): return float("nan")
 
 
 @pytest.fixture
-def paths(tmp_path):
-    (tmp_path / "package").mkdir(exist_ok=True)
-    (tmp_path / "package/rules.py").write_text(RULES)
-    return [tmp_path / "package"]
+def paths(packages):
+    (packages / "rules.py").write_text(RULES)
+    return [packages]
 
 
-async def test_the_grader_scores_replies(source):
-    async with Rubric(**source) as rubric:
+async def test_the_grader_scores_replies(stored_source):
+    async with Rubric(**stored_source) as rubric:
         assert await rubric.grade(HALF, "def half(n): return n / 2") == 1
         assert await rubric.grade(HALF, "def half(n): return n // 2") == 0
         assert await rubric.grade(HALF, "def half(n): return n // 2", all_tests=True) == 0.5
@@ -37,7 +36,7 @@ async def test_the_grader_scores_replies(source):
             await rubric.grade({}, "x = 1")
 
 
-async def test_a_function_gives_a_score_or_an_error(source, paths):
+async def test_a_function_gives_a_score_or_an_error(stored_source, paths):
     causes = {
         "raises": "oops",
         "crashes": "Abort|signal",
@@ -46,7 +45,7 @@ async def test_a_function_gives_a_score_or_an_error(source, paths):
         "nan": "nan",
         "absent": "absent",
     }
-    async with Rubric(**source) as rubric:
+    async with Rubric(**stored_source) as rubric:
         assert await rubric.call("rules:exact", ["a"], {"answer": "a"}, paths=paths) == 1
         assert await rubric.call("rules:several", paths=paths) == {"style": 0.5, "length": 1}
         for name, cause in causes.items():
