@@ -2,17 +2,8 @@
 
 #include <grp.h>
 #include <sys/fsuid.h>
-#include <time.h>
 
 #include "policy/confine/privileges.h"
-
-/* What glibc reads on demand: its modules for character sets and names, and random bytes for SQLite. */
-static const char *const system_paths[] = {
-    "/usr/lib", "/usr/lib64",     "/lib", "/lib64", "/etc/ld.so.cache", "/dev/urandom",
-#ifdef __SANITIZE_ADDRESS__
-    "/proc",    "/proc/self/exe",
-#endif
-};
 
 bool confine_grant(const struct supervisor_rights *rights, const char *path, enum landlock_grant grant,
                    struct error *error)
@@ -26,10 +17,7 @@ static bool start_ruleset(struct supervisor_rights *rights, struct error *error)
     if (landlock_abi() == 0)
         return true;
     rights->ruleset = landlock_deny_files(error);
-    bool is_granted = rights->ruleset >= 0;
-    for (size_t i = 0; is_granted && i < COUNT_OF(system_paths); i++)
-        is_granted = confine_grant(rights, system_paths[i], LANDLOCK_READ, error);
-    return is_granted;
+    return rights->ruleset >= 0;
 }
 
 static bool choose_user(const struct user *user, struct supervisor_rights *rights, struct error *error)
@@ -79,7 +67,6 @@ static bool prepare_store(const struct config *config, struct supervisor_rights 
 
 bool confine_supervisor(const struct config *config, struct supervisor_rights *rights, struct error *error)
 {
-    tzset();
     return choose_user(&config->user, rights, error) && start_ruleset(rights, error) &&
            prepare_store(config, rights, error) && drop_privileges(config, rights, error);
 }

@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <linux/capability.h>
 #include <seccomp.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "policy/common/syscalls.h"
@@ -29,7 +28,7 @@ bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *pro
         (machine->has_broker ? FILTER_BROKER : 0U) | (is_tracking ? FILTER_TRACKING : 0U);
     struct buffer *filter = &machine->filters[is_tracking];
     if (filter->size == 0) {
-        buffer_clear(filter);
+        buffer_free(filter);
         if (!filter_compile(context, SCMP_ARCH_NATIVE, filter, error))
             return false;
     }
@@ -39,15 +38,14 @@ bool machine_filter(struct machine *machine, bool is_tracking, struct bytes *pro
 
 static bool find_program(struct machine *machine, struct error *error)
 {
-    char path[PATH_MAX] = "";
+    char *path = machine->program; /* all zeros */
     char *name =
-        readlink("/proc/self/exe", path, sizeof path - sizeof WORKER_PROGRAM) > 0 ? strrchr(path, '/') : NULL;
+        readlink("/proc/self/exe", path, PATH_MAX - sizeof WORKER_PROGRAM) > 0 ? strrchr(path, '/') : NULL;
     if (name == NULL)
         return error_errno(error, ERROR_WORKER_FAILED,
                            "cannot find " WORKER_PROGRAM " through /proc/self/exe");
     memcpy(name + 1, WORKER_PROGRAM, sizeof WORKER_PROGRAM);
-    machine->program = strdup(path);
-    return machine->program != NULL || error_no_memory(error);
+    return true;
 }
 
 /* The supervisor has made the store's folder by now, if it uses one and could. */
@@ -114,14 +112,11 @@ static bool prepare_cgroups(struct machine *machine, struct error *error)
  * The supervisor has the same limit, and could not hold more sandboxes than this. Here each takes three
  * descriptors once it is handed over, which leaves room for the spares and for those that are ending.
  */
-static bool set_bounds(struct machine *machine, struct error *error)
+static void set_bounds(struct machine *machine)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return error_errno(error, ERROR_INTERNAL, "cannot read the limit on descriptors");
-    machine->max_requested = limit.rlim_cur / LAUNCHER_MAX_SANDBOX_FDS;
-    machine->max_spares = limit.rlim_cur / 3 / SPARE_DESCRIPTORS;
-    return true;
+    size_t limit = (size_t)getdtablesize();
+    machine->max_requested = limit / LAUNCHER_MAX_SANDBOX_FDS;
+    machine->max_spares = limit / 3 / SPARE_DESCRIPTORS;
 }
 
 static bool open_events(struct machine *machine, int *theirs, struct error *error)
@@ -156,7 +151,8 @@ bool machine_prepare_profiles(struct machine *machine, const struct config *conf
 
 static bool prepare(struct machine *machine, int *events, struct error *error)
 {
-    if (!set_bounds(machine, error) || !open_events(machine, events, error))
+    set_bounds(machine);
+    if (!open_events(machine, events, error))
         return false;
     if (!prepare_tier(machine, error)) {
         remedy_append(machine->tier, error);
@@ -207,7 +203,6 @@ void machine_close(struct machine *machine)
     buffer_free(&machine->filters[false]);
     buffer_free(&machine->filters[true]);
     buffer_free(&machine->reuse_filter);
-    free(machine->program);
     free(machine->store);
     free(machine->temporary);
     free(machine->disk_folder);
