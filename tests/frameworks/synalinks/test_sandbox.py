@@ -231,6 +231,14 @@ async def test_a_servers_shorter_timeout_applies_with_a_warning(tmp_path):
 
 
 @on_a_loop
+async def test_the_file_tools_follow_the_shells_folder():
+    sandbox = CellkeepSandbox()
+    await sandbox.run_bash("mkdir deep && cd deep")
+    await sandbox.write("notes", "text")
+    assert await sandbox.read_text("/deep/notes") == await sandbox.read_text("notes") == "text"
+
+
+@on_a_loop
 async def test_extra_binds_are_the_sessions_own(tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "table").write_text("rows")

@@ -41,6 +41,8 @@ LEFT_OUT = {
     "test_cloud_only_features_raise_not_supported",
     "test_default_synthesis",
     "test_program_synthesis_with_timeout",
+    # It makes /work, so it passes only if that is on the way to the virtualenv. test_sandbox.py has its like.
+    "test_file_tools_resolve_relative_paths_in_the_shell_cwd",
     # They make no sandbox, or are for macOS.
     "test_host_allowlist_matching",
     "test_confinement_unavailable_points_to_wsl_on_windows",
