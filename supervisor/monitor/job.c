@@ -173,7 +173,10 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     (void)fd, (void)what;
     struct job *job = argument;
     ssize_t cost = take_packets(job, COST_A_TURN);
-    if (cost < 0)
+    /* The memory limit kills a command before its session is seen to die, and its status would mislead. */
+    if (cost < 0 && job->owner->is_dying(job->context))
+        job->exit_code = -1;
+    else if (cost < 0)
         job_end(job, "the process that looked after it was killed");
     else if (!loop_set_timer(job->rest,
                              (double)cost * (double)job->owner->rivals(job->context) / BYTES_A_SECOND))

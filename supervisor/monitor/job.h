@@ -43,6 +43,8 @@ struct job_waiter {
 struct job_owner {
     /* It must not free the job. `has_exited` is whether the runner gave its status. */
     void (*ended)(void *context, bool has_exited);
+    /* Whether it is about to end all its jobs, and to say why. */
+    bool (*is_dying)(void *context);
     /* How many jobs share the rate at which output is read. */
     uint64_t (*rivals)(void *context);
 };

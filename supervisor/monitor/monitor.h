@@ -146,6 +146,8 @@ uint64_t monitor_peak_memory(struct monitor *monitor);
 
 /* What it holds now; 0 if it has no worker. */
 uint64_t monitor_memory(struct monitor *monitor);
+/* If so, the worker is about to be reported dead. */
+bool monitor_ran_out_of_memory(const struct monitor *monitor);
 
 /* Whether the sandbox runs on between exchanges. */
 void monitor_keep_thawed(struct monitor *monitor, bool keeps);

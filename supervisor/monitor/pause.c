@@ -50,6 +50,11 @@ uint64_t monitor_memory(struct monitor *monitor)
     return monitor->link.fd < 0 ? 0 : sandbox_usage(monitor->sandbox).memory;
 }
 
+bool monitor_ran_out_of_memory(const struct monitor *monitor)
+{
+    return monitor->link.fd >= 0 && sandbox_ran_out_of_memory(monitor->sandbox);
+}
+
 void monitor_keep_thawed(struct monitor *monitor, bool keeps)
 {
     monitor->keeps_thawed = keeps;

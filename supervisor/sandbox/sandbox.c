@@ -92,14 +92,14 @@ static void refuse(struct sandbox *sandbox, const struct error *error)
     end(sandbox, how);
 }
 
-static bool ran_out_of_memory(const struct sandbox *sandbox)
+bool sandbox_ran_out_of_memory(const struct sandbox *sandbox)
 {
     return sandbox_read_number(sandbox, SANDBOX_FD_KILLS, "oom_kill ") > 0;
 }
 
 static void end_by_force(struct sandbox *sandbox)
 {
-    enum sandbox_cause cause = ran_out_of_memory(sandbox) ? SANDBOX_OUT_OF_MEMORY : SANDBOX_SIGNALLED;
+    enum sandbox_cause cause = sandbox_ran_out_of_memory(sandbox) ? SANDBOX_OUT_OF_MEMORY : SANDBOX_SIGNALLED;
     end(sandbox, (struct sandbox_end){.cause = cause, .number = SIGKILL});
 }
 
@@ -121,7 +121,7 @@ static void run(struct sandbox *sandbox)
 /* A session in which any process was killed for its memory is never reported frozen. */
 static bool confirm_frozen(struct sandbox *sandbox)
 {
-    if (ran_out_of_memory(sandbox))
+    if (sandbox_ran_out_of_memory(sandbox))
         end_by_force(sandbox);
     else
         set_state(sandbox, STATE_FROZEN);
@@ -157,7 +157,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
         struct sandbox_end how = sandbox->end;
         set_state(sandbox, STATE_ENDED);
         sandbox->events->ended(sandbox->context, &how);
-    } else if (ran_out_of_memory(sandbox)) {
+    } else if (sandbox_ran_out_of_memory(sandbox)) {
         end_by_force(sandbox);
     } else {
         loop_set_timer(sandbox->timer, MEMORY_KILL_INTERVAL);

@@ -106,6 +106,8 @@ void sandbox_stop_code(struct sandbox *sandbox);
 struct sandbox_usage sandbox_usage(struct sandbox *sandbox);
 /* Likewise: the most that it has held. Where the kernel does not say, what it holds now. */
 uint64_t sandbox_peak_memory(struct sandbox *sandbox);
+/* Whether the kernel has killed any of its processes for its memory. If so, `ended` follows. */
+bool sandbox_ran_out_of_memory(const struct sandbox *sandbox);
 /* The launcher's number for its template. A later template has a higher one. Before `ready`, it may be 0. */
 int64_t sandbox_template(const struct sandbox *sandbox);
 /* From `ready` on: appends {python, isolation: {tier, layers}}, as in force. */

@@ -55,8 +55,12 @@ void job_list_end_all(struct session *session, const char *cause)
     session->jobs.has_run_since_save = false;
     struct job *job;
     TAILQ_FOREACH (job, &session->jobs.all, link) {
-        if (job_is_running(job))
+        if (job_is_running(job)) {
+            /* Even if its status has just come: what ended the worker may have ended it, and its files go. */
+            if (job->cause.message[0] == '\0')
+                error_set(&job->cause, ERROR_CANCELLED, "%s", cause);
             job_end(job, cause);
+        }
         job_log_shrink(&job->log, LOG_WITHOUT_WORKER);
     }
 }

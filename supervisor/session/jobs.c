@@ -50,6 +50,12 @@ static void note_end(void *context, bool has_exited)
         save_files(session);
 }
 
+static bool is_dying(void *context)
+{
+    const struct session *session = context;
+    return session->worker != NULL && monitor_ran_out_of_memory(session->worker);
+}
+
 static uint64_t count_rivals(void *context)
 {
     return ((const struct session *)context)->owner->running_jobs;
@@ -163,7 +169,7 @@ static void forget_first_ended(struct session *session)
 
 struct job *jobs_add(struct session *session, int *theirs, struct error *error)
 {
-    static const struct job_owner events = {.ended = note_end, .rivals = count_rivals};
+    static const struct job_owner events = {.ended = note_end, .is_dying = is_dying, .rivals = count_rivals};
     struct session_jobs *jobs = &session->jobs;
     struct tenant_state *owner = session->owner;
     const struct limits *limits = &session->settings.limits;

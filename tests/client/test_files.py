@@ -161,3 +161,12 @@ def test_a_sparse_file_cannot_fill_the_host(supervisor, tmp_path):
         session.read_file("hole", max_bytes=1 << 20)
     with pytest.raises(cellkeep.TooLarge, match="max_bytes"):
         session.download(".", tmp_path / "out", max_bytes=1 << 20)
+
+
+@pytest.mark.parametrize("mode", ["300", "600"])
+def test_a_folder_that_cannot_be_read_is_not_listed_as_empty(session, mode):
+    session.exec(["mkdir", "-m", mode, "closed"]).check()
+    with pytest.raises(cellkeep.FileError) as raised:
+        session.list_files("closed")
+    assert raised.value.errno == "EACCES"
+    assert [info.path for info in session.list_files()] == ["closed"]

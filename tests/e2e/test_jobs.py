@@ -204,8 +204,9 @@ def test_a_job_that_passes_the_memory_limit_takes_only_its_session_back(server):
         session, "python", "-c", "input(); held = [bytearray(1 << 20) + b'x' for _ in range(1000)]; input()"
     )
     job.call("job_write", data="\n")
-    assert job.finish()["exit_code"] != 0
-    wait_until(lambda: "memory limit" in str(session.run("x")))
+    ending = job.finish()
+    assert ending["exit_code"] == 137 and "memory limit" in ending["cause"]
+    assert "memory limit" in str(session.run("x"))
     assert session.value("x") == 1
     session.call("delete")
 

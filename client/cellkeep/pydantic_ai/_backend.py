@@ -8,7 +8,6 @@ import errno
 import math
 import os
 import posixpath
-import stat
 import threading
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -19,7 +18,6 @@ from pydantic_ai.workspaces import (
     CommandResult,
     FileEntry,
     WorkspaceCommand,
-    WorkspaceError,
     WorkspaceRef,
     WorkspaceUnavailableError,
 )
@@ -51,9 +49,7 @@ def _entry(path: str, info: FileInfo) -> FileEntry:
 
 
 def _listing(session: Session, path: str) -> list[FileEntry]:
-    # `list_files` would describe a file, and pass over a folder that cannot be read.
-    if not session.stat_file(f"{path}/.").mode & stat.S_IRUSR:
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    session.stat_file(f"{path}/.")  # `list_files` would describe a file
     entries = []
     for info in session.list_files(path, depth=1):
         child = posixpath.join(path, posixpath.basename(info.path))
@@ -120,16 +116,13 @@ class CellkeepBackend:
         return _WORKSPACE
 
     def _check_save(self, session: Session) -> None:
-        """A job's replies say nothing of its save, nor of what became of its session."""
+        """A job's replies say nothing of its save."""
         try:
             saved = session.snapshot()
         except SnapshotError as failure:
             self._log.warn(session, str(failure))
             return
         self._log.add(session, saved)
-        # At the memory limit, a command's own end can be reported before the session's.
-        if saved.restored_from is not None and saved.warnings:
-            raise WorkspaceError("; ".join(saved.warnings))
 
     def _run(self, session: Session, command: Command) -> CommandResult:
         try:

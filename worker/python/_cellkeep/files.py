@@ -216,6 +216,8 @@ def stat_file(path: str, request: "Fields") -> "Fields":
 @operation("list")
 def list_files(path: str, request: "Fields") -> "Fields":
     top = os.path.realpath(path) if os.path.isdir(path) else os.path.normpath(path)
+    if os.path.isdir(top) and not os.access(top, os.R_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     files: list[Fields] = []
     for found, status in walk(top, request.get("depth")):
         if found == top and stat.S_ISDIR(status.st_mode):
