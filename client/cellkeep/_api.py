@@ -9,15 +9,15 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from cellkeep import _archives, _files, errors
+from cellkeep import _archives, _files, _params, errors
 from cellkeep._compat import Self, Unpack
 from cellkeep._connection import BaseConnection, Connection
 from cellkeep._grading import Batch, GradeOptions, NamedSession, Row, Sample, params_of
 from cellkeep._host import Answers, Offered, list_answers, split
 from cellkeep._job import AsyncJob, Job, OnOutput
+from cellkeep._params import BaseChoice, Environment
 from cellkeep._peer import Child, Limits, Options, Peer, StrPath, serve_command
 from cellkeep.results import (
-    Base,
     Changed,
     Diff,
     FileInfo,
@@ -40,56 +40,6 @@ from cellkeep.results import (
 )
 
 OnTimeout = Literal["rollback", "interrupt"]
-Environment = Mapping[str, StrPath | bytes]
-
-
-def _several(name: str, items: Iterable[StrPath]) -> list[str | bytes]:
-    if isinstance(items, (str, bytes, os.PathLike)):
-        raise TypeError(f"{name} must be a list, not one {type(items).__name__}")
-    return [text if (text := os.fsdecode(item)).isprintable() else os.fsencode(item) for item in items]
-
-
-def _variables(env: Environment | None) -> dict[str, bytes] | None:
-    for name, value in (env or {}).items():
-        if not isinstance(value, (str, bytes, os.PathLike)):
-            raise TypeError(f"the value of {name} in env must be a str, not {type(value).__name__}")
-    return None if env is None else {name: os.fsencode(value) for name, value in env.items()}
-
-
-def _command(argv: Iterable[StrPath], cwd: StrPath | None, env: Environment | None) -> dict[str, object]:
-    return {
-        "argv": _several("argv", argv),
-        "cwd": None if cwd is None else os.fsencode(cwd),
-        "env": _variables(env),
-    }
-
-
-_BaseChoice = NamedSession | str | Base | Mapping[str, object] | None
-
-
-def _base(base: _BaseChoice, generation: int | None) -> dict[str, object]:
-    fields = {"session": base.session, "generation": base.generation} if isinstance(base, Base) else base
-    if not isinstance(fields, Mapping):
-        return {"session": getattr(base, "name", base), "generation": generation}
-    if generation is None:
-        return dict(fields)
-    if fields.get("generation") is not None:
-        raise TypeError("`base` has a generation already, so `base_generation` cannot be given")
-    return {**fields, "generation": generation}
-
-
-def _choices(paths: Iterable[StrPath] | None, base: _BaseChoice, generation: int | None) -> dict[str, object]:
-    return {
-        "paths": None if paths is None else _several("paths", paths),
-        "base": _base(base, generation),
-    }
-
-
-def _search(paths: Iterable[StrPath], include: Iterable[str]) -> dict[str, object]:
-    return {
-        "paths": [os.path.abspath(path) for path in _several("paths", paths)],
-        "include": _several("include", include) or None,
-    }
 
 
 class AsyncSupervisor:
@@ -199,10 +149,10 @@ class AsyncSupervisor:
             exact=exact,
             allow_hosts=None if allow_hosts is None else list(allow_hosts),
             profile=profile,
-            env=_variables(env),
+            env=_params.variables(env),
             labels=None if labels is None else dict(labels),
             ttl=ttl,
-            ro_bind=None if ro_bind is None else self._located(_several("ro_bind", ro_bind)),
+            ro_bind=None if ro_bind is None else self._located(_params.several("ro_bind", ro_bind)),
         )
         return AsyncSession(self, Opened.from_reply(reply))
 
@@ -254,7 +204,9 @@ class AsyncSupervisor:
         self, ref: str, paths: Iterable[StrPath] = (), *, include: Iterable[str] = ()
     ) -> Resolution:
         """Finds what `package.module:attribute` refers to, and runs none of it."""
-        return Resolution.from_reply(await self._ask("resolve", None, ref=ref, **_search(paths, include)))
+        return Resolution.from_reply(
+            await self._ask("resolve", None, ref=ref, **_params.search(paths, include))
+        )
 
     async def grade(self, problem: Row, sample: Sample, **options: Unpack[GradeOptions]) -> Verdict:
         """Grades a row of a samples file, a bare completion or a session. A fault of the sandbox raises."""
@@ -377,7 +329,7 @@ class AsyncSession(NamedSession):
             timeout=timeout,
             suspend=suspend or None,
             on_timeout=on_timeout,
-            **_search(paths, include),
+            **_params.search(paths, include),
         )
 
     async def resume(
@@ -417,7 +369,7 @@ class AsyncSession(NamedSession):
             timeout=timeout,
             on_timeout=on_timeout,
             binary=binary or None,
-            **_command(argv, cwd, env),
+            **_params.command(argv, cwd, env),
         )
 
     async def _ask_out_of_turn(self, method: str, **params: object) -> Any:
@@ -451,7 +403,7 @@ class AsyncSession(NamedSession):
             pty=pty or None,
             keep_processes=keep_processes or None,
             keep_output=keep_output or None,
-            **_command(argv, cwd, env),
+            **_params.command(argv, cwd, env),
         )
         return str(reply["job"])
 
@@ -503,7 +455,7 @@ class AsyncSession(NamedSession):
 
     async def diff(
         self,
-        base: _BaseChoice = None,
+        base: BaseChoice = None,
         *,
         base_generation: int | None = None,
         generation: int | None = None,
@@ -511,7 +463,7 @@ class AsyncSession(NamedSession):
         patch: bool = False,
     ) -> Diff:
         """What has changed since the base: by default where a fork began, or else the empty session."""
-        choices = _choices(paths, base, base_generation)
+        choices = _params.choices(paths, base, base_generation)
         return Diff.from_reply(await self._ask("diff", generation=generation, patch=patch, **choices))
 
     async def merge(
@@ -521,11 +473,11 @@ class AsyncSession(NamedSession):
         paths: Iterable[StrPath] | None = None,
         force: bool = False,
         variables: bool = False,
-        base: _BaseChoice = None,
+        base: BaseChoice = None,
         base_generation: int | None = None,
     ) -> Merged:
         """Takes the files that `source` has changed. One that both have changed stays, unless `force`."""
-        choices = _choices(paths, base, base_generation) | {"source": getattr(source, "name", source)}
+        choices = _params.choices(paths, base, base_generation) | {"source": getattr(source, "name", source)}
         return Merged.from_reply(await self._ask("merge", force=force, variables=variables, **choices))
 
     async def export(self, target: StrPath | BinaryIO, *, generation: int | None = None) -> int:
