@@ -235,6 +235,12 @@ struct sandbox_usage sandbox_usage(struct sandbox *sandbox)
     return (struct sandbox_usage){.memory = MIB};
 }
 
+bool sandbox_ran_out_of_memory(const struct sandbox *sandbox)
+{
+    (void)sandbox;
+    return false;
+}
+
 int64_t sandbox_template(const struct sandbox *sandbox)
 {
     (void)sandbox;
