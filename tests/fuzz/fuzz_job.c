@@ -14,6 +14,12 @@ static void count_end(void *ends, bool has_exited)
     ++*(int *)ends;
 }
 
+static bool never_dies(void *context)
+{
+    (void)context;
+    return false;
+}
+
 /* Then the job never has to rest. */
 static uint64_t no_rivals(void *context)
 {
@@ -40,7 +46,7 @@ static void check_log(const struct job_log *log, uint64_t position, struct bytes
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct job_owner owner = {.ended = count_end, .rivals = no_rivals};
+    static const struct job_owner owner = {.ended = count_end, .is_dying = never_dies, .rivals = no_rivals};
     if (size == 0 || size > 16 * KIB)
         return 0;
     struct error error;
