@@ -279,6 +279,9 @@ static void begin(struct db *db, enum db_mode mode, size_t growth)
 {
     struct sqlite_db *self = sqlite_of(db);
     self->mode = mode;
+    /* After a change of schema ROLLBACK is compiled anew, so the last one may have run out of memory. */
+    if (!sqlite3_get_autocommit(self->connection))
+        control(self, CONTROL_ROLLBACK);
     store_files_check(&self->files, db);
     if (db->failed)
         return;
