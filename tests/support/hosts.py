@@ -14,7 +14,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import CELLKEEP
+from support import CELLKEEP, ROOT
 
 libc = ctypes.CDLL(None, use_errno=True)
 seccomp = ctypes.CDLL("libseccomp.so.2")
@@ -186,7 +186,9 @@ class Host:
             enter_scope()
         if IS_PRIVILEGED and (self.as_ordinary_user or self.in_container or self.without_cgroups):
             enter_own_mounts()
-            open_the_way_to([sys.base_prefix, sys.prefix, CELLKEEP.parent, embedded_prefix()])
+            open_the_way_to(
+                [sys.base_prefix, sys.prefix, CELLKEEP.parent, ROOT / "client", embedded_prefix()]
+            )
             if self.without_cgroups:
                 mount("tmpfs", "/sys/fs/cgroup", b"tmpfs")
         if self.in_container and os.geteuid() == 0:
