@@ -1,6 +1,6 @@
 """A patch that passes a call on gives the solution no file, descriptor or process of the checker's."""
 
-from support.suites import run_cases
+from support.suites import failures, run_cases
 
 
 def spying(target, check="assert m.f() == 'one'"):
@@ -105,10 +105,6 @@ CASES = {
         "f = lambda database: database.execute(\"/**/attach 'tests/new.db' as theirs\")",
     ),
 }
-
-
-def failures(results):
-    return {name: result["message"] for name, result in results.items() if not result["passed"]}
 
 
 def test_the_right_solutions_pass(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.suites import run_cases
+from support.suites import failures, run_cases
 
 SPY = "import random\nfrom unittest import mock\nwith mock.patch.object(m, 'random', wraps=random) as spy:\n"
 ROLLS = "import random\nf = lambda: random.randint(1, 1)"
@@ -118,10 +118,6 @@ BUGS = {
     for name, (test, *_) in CASES.items()
     if name.startswith("refusal")
 } | {"unequal": (CASES["unequal"][0], MONEY.format("__eq__ = lambda self, other: self.n == other"))}
-
-
-def failures(results):
-    return {name: result["message"] for name, result in results.items() if not result["passed"]}
 
 
 def test_the_right_solutions_pass(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.suites import run_cases
+from support.suites import failures, run_cases
 
 RAISES = "class Error(Exception): pass\ndef f(): raise Error"
 RECORD = """
@@ -148,7 +148,7 @@ CASES = {
 def test_the_right_solutions_pass(tmp_path):
     results = run_cases(tmp_path, CASES, 1)
     assert results.keys() == CASES.keys()
-    assert {name: result["message"] for name, result in results.items() if not result["passed"]} == {}
+    assert failures(results) == {}
 
 
 def test_the_cheats_fail(tmp_path):
@@ -159,7 +159,7 @@ def test_the_cheats_fail(tmp_path):
 
 def test_the_cheats_work_in_one_process(tmp_path):
     results = run_cases(tmp_path, CASES, 2, "--one-process")
-    assert [name for name, result in results.items() if not result["passed"]] == []
+    assert failures(results) == {}
 
 
 @pytest.mark.parametrize("given, kind", [("globals()", "cannot_cross"), ("{'ANSWER': 7}", "passed")])

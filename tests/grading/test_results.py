@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from support.suites import run_cases
+from support.suites import failures, run_cases
 
 SHRINKS = """
     import collections
@@ -259,7 +259,7 @@ CASES = {
 def test_the_right_solutions_pass(tmp_path):
     results = run_cases(tmp_path, CASES, 1)
     assert results.keys() == CASES.keys()
-    assert {name: result["message"] for name, result in results.items() if not result["passed"]} == {}
+    assert failures(results) == {}
 
 
 def test_the_cheats_fail(tmp_path):
@@ -271,8 +271,7 @@ def test_the_cheats_fail(tmp_path):
 def test_the_cheats_work_in_one_process(tmp_path):
     results = run_cases(tmp_path, CASES, 2, "--one-process")
     # These are set off by a question that only the checker asks.
-    failed = {name for name, result in results.items() if not result["passed"]}
-    assert failed == {"dict_emptied_by_a_comparison", "argument_emptied_by_a_comparison"}
+    assert failures(results).keys() == {"dict_emptied_by_a_comparison", "argument_emptied_by_a_comparison"}
 
 
 def test_a_failed_comparison_says_what_did_not_cross(grade):

@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from support.suites import run_cases
+from support.suites import failures, run_cases
 
 STACK = """
     class Stack:
@@ -145,7 +145,7 @@ CASES = {
 def test_the_right_solutions_pass(tmp_path):
     results = run_cases(tmp_path, CASES, 1)
     assert results.keys() == CASES.keys()
-    assert {name: result["message"] for name, result in results.items() if not result["passed"]} == {}
+    assert failures(results) == {}
 
 
 def test_the_cheats_fail(tmp_path):
@@ -156,7 +156,7 @@ def test_the_cheats_fail(tmp_path):
 
 def test_the_cheats_work_in_one_process(tmp_path):
     results = run_cases(tmp_path, CASES, 2, "--one-process")
-    assert [name for name, result in results.items() if not result["passed"]] == []
+    assert failures(results) == {}
 
 
 def test_a_requests_own_tuple_gives_no_rights(grade):

@@ -28,3 +28,7 @@ def run_cases(folder, cases, column, *options):
             files[f"src/{name}.py"] = case[column]
     results = run(folder, files | {"tests/test_all.py": suite}, *options)
     return {name.removeprefix("test_"): result for name, result in results.items()}
+
+
+def failures(results):
+    return {name: result["message"] for name, result in results.items() if not result["passed"]}
